@@ -1,0 +1,1 @@
+"""The learning: numpy and numba, with no I/O, clock or Kafka."""

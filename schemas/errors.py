@@ -1,0 +1,14 @@
+"""The errors that a user can act on."""
+
+
+class EdgewakeError(Exception):
+    """Stops a command. The message is one line that names the cause and the remedy."""
+
+
+class BadRecord(ValueError):  # a verdict on one record; the stream goes on
+    """A record that is no event. `setting` is the one to look at if most records fail so."""
+
+    def __init__(self, reason: str, setting: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.setting = setting

@@ -1,0 +1,38 @@
+"""Events as the models take them, after mapping and checking."""
+
+from typing import Literal
+
+import msgspec
+
+Op = Literal["add", "remove", "erase"]
+
+MAX_ID_BYTES = 512
+
+
+class EdgeEvent(msgspec.Struct, array_like=True, gc=False):
+    """A change to one edge. An `erase` names one node, and its other end is empty."""
+
+    src: str
+    dst: str
+    ts: float
+    weight: float = 1.0
+    op: Op = "add"
+
+
+class TupleEvent(msgspec.Struct, gc=False):
+    """One entry of a tensor: an id for each mode."""
+
+    ids: tuple[str, ...]
+    ts: float
+    weight: float = 1.0
+
+
+class TextEvent(msgspec.Struct, gc=False):
+    """A document, which counts as the tensor of its word triplets."""
+
+    text: str
+    ts: float
+    weight: float = 1.0
+
+
+Event = EdgeEvent | TupleEvent | TextEvent

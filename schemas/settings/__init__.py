@@ -1,0 +1,25 @@
+"""The one typed definition of edgewake's settings."""
+
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from edgewake.schemas.settings.deployment import DeploymentSettings
+from edgewake.schemas.settings.input import InputSettings
+from edgewake.schemas.settings.model import ModelSettings
+from edgewake.schemas.settings.output import OutputSettings
+from edgewake.schemas.settings.worker import WorkerSettings
+
+GROUPS = (DeploymentSettings, InputSettings, ModelSettings, OutputSettings, WorkerSettings)
+
+
+class Settings(
+    BaseSettings, WorkerSettings, OutputSettings, ModelSettings, InputSettings, DeploymentSettings
+):
+    """Every setting, in one flat namespace. `EDGEWAKE_*` variables fill what is not given."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="EDGEWAKE_",
+        env_nested_delimiter="__",
+        extra="forbid",
+        allow_inf_nan=False,
+        hide_input_in_errors=True,
+    )

@@ -1,0 +1,53 @@
+"""Settings of the edge model and the tensor model."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+
+class ModelSettings(BaseModel):
+    """Model"""
+
+    model: Literal["edge", "tensor"] = Field("edge", description="What the worker learns.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds first vectors and every random draw.")
+    drift: float = Field(
+        0.05,
+        gt=0,
+        description="A vector that no event touched is published again once it has moved by "
+        "this share of its length.",
+    )
+
+    preset: Literal["default", "paper"] = Field(
+        "default", description="Edge model: `paper` is diffused SGD as published."
+    )
+    undirected: bool = Field(False, description="Edge model: apply each edge both ways.")
+    steps: int | None = Field(
+        None, ge=1, le=1000, description="Edge model: the floor of SGD steps for each event."
+    )
+    gap_steps: int | None = Field(
+        None,
+        ge=0,
+        le=1000,
+        description="Edge model: steps that each event adds to the gap's budget; 0 turns gap "
+        "training off.",
+    )
+    edge_ttl: float | None = Field(
+        None, gt=0, description="Edge model: seconds of event time until an idle edge expires."
+    )
+    node_ttl: float | None = Field(
+        None, gt=0, description="Edge model: seconds of event time until an idle node expires."
+    )
+    max_nodes: int = Field(2_000_000, ge=16, description="The most nodes that one worker holds.")
+    max_edges: int = Field(
+        10_000_000, ge=16, description="Edge model: the most edges that one worker holds."
+    )
+    max_degree: int = Field(10_000, ge=1, description="Edge model: the most edges of one src.")
+
+    modes: list[str] = Field(
+        default_factory=list,
+        description="Tensor model: the fields that make a tuple, three or more.",
+    )
+    text: str | None = Field(
+        None, description="Tensor model: a text field to split into word triplets."
+    )
+    rank: int = Field(10, ge=1, le=128, description="Tensor model: the number of components.")

@@ -1,0 +1,1 @@
+"""The loop, Kafka, RocksDB and the command line."""

@@ -1,0 +1,101 @@
+"""Makes Kafka clients, with the properties that the promises rest on."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import structlog
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.settings import Settings
+
+log = structlog.get_logger()
+
+Client = TypeVar("Client")
+
+CONNECT_TIMEOUT = 10.0
+
+PRODUCER_DEFAULTS = {
+    "compression.type": "none",  # vectors do not compress
+    "linger.ms": 5,
+    "queue.buffering.max.messages": 0,
+}
+CONSUMER_DEFAULTS = {
+    "fetch.queue.backoff.ms": 10,
+    "queued.max.messages.kbytes": 16_384,
+    "session.timeout.ms": 30_000,
+    "heartbeat.interval.ms": 1_000,
+}
+
+
+class _Forward(logging.Handler):
+    """Passes librdkafka's lines on, less its notes on properties meant for another client."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if "CONFWARN" not in (message := record.getMessage()):
+            log.warning("librdkafka", message=message)
+
+
+_librdkafka = logging.Logger("librdkafka")
+_librdkafka.addHandler(_Forward())
+
+
+def make_admin(settings: Settings) -> AdminClient:
+    """Connect to the brokers. Raises EdgewakeError, with the cause, if none answers."""
+    causes: list[str] = []
+
+    def remember(error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            causes[:] = [error.str()]
+
+    admin = _make(AdminClient, settings, {}, {"error_cb": remember, "log_level": 0})
+    try:
+        admin.list_topics(timeout=CONNECT_TIMEOUT)
+    except KafkaException as error:
+        admin.poll(0)
+        cause = causes[0] if causes else error.args[0].str()
+        raise EdgewakeError(
+            f"cannot reach Kafka at {settings.brokers} ({cause}); "
+            "check the settings `brokers` and `kafka`"
+        ) from None
+    return admin
+
+
+def make_producer(settings: Settings, fixed: dict[str, Any] | None = None) -> Producer:
+    """Make an idempotent producer that partitions keys as Java's client does."""
+    promised = {"enable.idempotence": True, "partitioner": "murmur2_random"}
+    return _make(Producer, settings, PRODUCER_DEFAULTS, promised | (fixed or {}))
+
+
+def make_consumer(settings: Settings, fixed: dict[str, Any] | None = None) -> Consumer:
+    """Make a consumer that reads committed records, reports each end, and commits nothing.
+
+    It joins the deployment's group only if it is told to subscribe.
+    """
+    promised = {
+        "group.id": settings.name,
+        "group.protocol": "classic",
+        "partition.assignment.strategy": "range",
+        "isolation.level": "read_committed",
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        "enable.partition.eof": True,
+        "auto.offset.reset": "error",
+    }
+    return _make(Consumer, settings, CONSUMER_DEFAULTS, promised | (fixed or {}))
+
+
+def _make(
+    kind: Callable[[dict[str, Any]], Client],
+    settings: Settings,
+    defaults: dict[str, Any],
+    fixed: dict[str, Any],
+) -> Client:
+    given = {key: value.get_secret_value() for key, value in settings.kafka.items()}
+    base = {"bootstrap.servers": settings.brokers, "client.id": "edgewake", "logger": _librdkafka}
+    try:
+        return kind({**base, "log_level": 4, **defaults, **given, **fixed})
+    except KafkaException as error:
+        raise EdgewakeError(f"setting `kafka`: {error.args[0].str()}") from None
