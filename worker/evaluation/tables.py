@@ -1,0 +1,96 @@
+"""Lays an evaluation out as tables of text, which the terminal and the report both show."""
+
+from typing import NamedTuple
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from edgewake.worker.evaluation.figures import Evaluation, Protocol, Split
+
+
+class Grid(NamedTuple):
+    """A table whose first column names the rows. `best` holds the cells that lead their column."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    best: set[tuple[int, int]]
+
+
+def lay_out(evaluation: Evaluation) -> list[Grid]:
+    """Return the overall figures, those by kind of edge, and those by the dst's age."""
+    grids = [_all_figures("All edges", evaluation.overall)]
+    if evaluation.new_edges.queries and evaluation.repeated_edges.queries:
+        grids.append(_all_figures("New edges", evaluation.new_edges))
+        if not evaluation.protocol.hides_seen:  # or else they are all misses
+            grids.append(_all_figures("Repeated edges", evaluation.repeated_edges))
+    if ages := [split for split in evaluation.by_age if split.queries]:
+        figures = {
+            method: [split.methods[method].mrr for split in ages] for method in ages[0].methods
+        }
+        header = [f"c={split.first_events}" for split in ages]
+        grids.append(_grid("MRR on a dst's first c events", header, figures))
+        grids[-1].rows.append(["(queries)", *(f"{split.queries:,}" for split in ages)])
+    return grids
+
+
+def describe(protocol: Protocol) -> str:
+    """Say in two sentences what was ranked."""
+    hidden = ", less the src's earlier ones" if protocol.hides_seen else ""
+    return (
+        f"{protocol.events:,} events, {protocol.src:,} src, {protocol.dst:,} dst, "
+        f"{protocol.repeats:.0%} repeated edges. Each query's dst is ranked among all dst seen "
+        f"so far{hidden}, before the event is learned."
+    )
+
+
+def explain_methods(evaluation: Evaluation) -> dict[str, str]:
+    """Say in a few words what each method is."""
+    protocol = evaluation.protocol
+    meanings = {
+        "model": f"preset {protocol.preset}, {protocol.steps} steps an event, as at peak load",
+        "model+gaps": f"with {protocol.gap_steps} more steps an event, as with time to spare",
+        "refreshed": f"the model, brought up to date every {protocol.refresh_every:,} events",
+        "frozen": f"the model as it was after the first {protocol.warm_up:,} events",
+        "trending": f"dst by count, with a half-life of {protocol.trending_half_life:,} events",
+        "own-latest": "the src's own dst, latest first, then trending",
+        "what-follows": "what any src chose next after this src's latest dst",
+    }
+    return {method: meanings[method] for method in evaluation.overall.methods}
+
+
+def print_tables(evaluation: Evaluation, console: Console) -> None:
+    """Print the tables, with the verdict last, where a terminal leaves it in sight."""
+    console.print(describe(evaluation.protocol), end="\n\n")
+    for method, meaning in explain_methods(evaluation).items():
+        console.print(f"  {method:14}{meaning}")
+    for grid in lay_out(evaluation):
+        table = Table(grid.header[0], box=box.SIMPLE_HEAD, show_edge=False)
+        for name in grid.header[1:]:
+            table.add_column(name, justify="right")
+        for row, cells in enumerate(grid.rows):
+            marks = ["[bold]" * ((row, column) in grid.best) for column in range(len(cells))]
+            table.add_row(*(mark + cell for mark, cell in zip(marks, cells, strict=True)))
+        console.print(f"\n[bold]{grid.title}", table)
+    console.print("", *evaluation.verdict.sentences, sep="\n", style="bold")
+
+
+def _all_figures(title: str, split: Split) -> Grid:
+    figures = {
+        method: [quality.mrr, quality.hit_at_10, quality.auc_random, quality.auc_recent]
+        for method, quality in split.methods.items()
+    }
+    header = ["MRR", "hit@10", "AUC random", "AUC recent"]
+    return _grid(f"{title} ({split.queries:,} queries)", header, figures)
+
+
+def _grid(title: str, header: list[str], figures: dict[str, list[float]]) -> Grid:
+    rows = [[method, *(f"{value:.3f}" for value in values)] for method, values in figures.items()]
+    best = {
+        (row, column)
+        for column, values in enumerate(zip(*figures.values(), strict=True), 1)
+        for row, value in enumerate(values)
+        if value == max(values) > min(values)
+    }
+    return Grid(title, ["method", *header], rows, best)

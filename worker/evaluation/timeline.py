@@ -1,0 +1,132 @@
+"""A file's events with their nodes numbered, and the queries that every method must answer."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgewake.schemas.events import EdgeEvent
+
+QUERIES = 3_000
+RECENT = 1_000  # events whose dst count as recently active
+RARE_REPEATS = 0.05  # below this share of repeated edges, a src's earlier dst are not ranked
+
+Numbers = NDArray[np.intp]
+
+
+class Query(NamedTuple):
+    """An added edge, as a question asked just before it is learned."""
+
+    at: int  # the event's position
+    src: int
+    dst: int
+    known: int  # how many dst came before it; they have the lowest numbers
+    repeated: bool
+    age: int  # which of its dst's events this is, from 1
+
+
+class Groups:
+    """Finds the edges that have a key and came before a position, oldest first."""
+
+    def __init__(self, keys: Numbers, at: Numbers) -> None:
+        self.order = np.argsort(keys, kind="stable")
+        self._keys = keys[self.order]
+        self._at = at[self.order]
+
+    def before(self, key: int, position: int) -> Numbers:
+        start, stop = self._keys.searchsorted((key, key + 1))
+        return self.order[start : start + self._at[start:stop].searchsorted(position)]
+
+
+class Nodes:
+    """Numbers ids in order of arrival. An id that returns after an erasure is a new node."""
+
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        self.arrived: list[int] = []
+        self.erased: list[tuple[int, int]] = []  # position, number
+        self._numbers: dict[str, int] = {}
+
+    def number(self, name: str, position: int) -> int:
+        if name not in self._numbers:
+            self._numbers[name] = len(self.ids)
+            self.ids.append(name)
+            self.arrived.append(position)
+        return self._numbers[name]
+
+    def erase(self, name: str, position: int) -> None:
+        if name in self._numbers:
+            self.erased.append((position, self._numbers.pop(name)))
+
+
+class Timeline:
+    """The added edges as the columns `at`, `src` and `dst`, and about `queries` of them to rank.
+
+    After a warm-up of a tenth of the events, every k-th event is a query if it adds an edge to a
+    known src. If `undirected`, each edge also counts the other way, but is asked only as given.
+    """
+
+    def __init__(
+        self, events: Sequence[EdgeEvent], undirected: bool = False, queries: int = QUERIES
+    ) -> None:
+        self.events = events
+        self.warm_up = len(events) // 10
+        self.src_nodes = Nodes()
+        self.dst_nodes = self.src_nodes if undirected else Nodes()
+        self.at, self.src, self.dst = self._number_edges(undirected)
+        self.by_src = Groups(self.src, self.at)
+        self._by_dst = Groups(self.dst, self.at)
+        self._arrived = np.array(self.dst_nodes.arrived, np.intp)
+        self._erased_at, self._erased = np.array(self.dst_nodes.erased, np.intp).reshape(-1, 2).T
+        pairs = np.sort(self.src * len(self._arrived) + self.dst)
+        self.repeats = float((pairs[1:] == pairs[:-1]).sum() / max(len(pairs), 1))
+        self.hides_seen = self.repeats < RARE_REPEATS
+        self.queries = self._choose_queries(max(len(events) // queries, 1))
+
+    def history(self, src: int, position: int) -> Numbers:
+        """Return the dst of a src's edges before a position, oldest first."""
+        return self.dst[self.by_src.before(src, position)]
+
+    def candidates(self, query: Query) -> NDArray[np.bool_]:
+        """Mark which of the known dst are ranked."""
+        ranked = np.ones(query.known, np.bool_)
+        ranked[self._erased[: self._erased_at.searchsorted(query.at)]] = False
+        if self.hides_seen:
+            ranked[self.history(query.src, query.at)] = False
+        return ranked
+
+    def recently_active(self, query: Query) -> NDArray[np.bool_]:
+        """Mark which of the known dst had an event lately."""
+        start, stop = self.at.searchsorted((query.at - RECENT, query.at))
+        active = np.zeros(query.known, np.bool_)
+        active[self.dst[start:stop]] = True
+        return active
+
+    def _number_edges(self, undirected: bool) -> tuple[Numbers, Numbers, Numbers]:
+        flat: list[int] = []
+        for at, event in enumerate(self.events):
+            if event.op == "add":
+                src = self.src_nodes.number(event.src, at)
+                dst = self.dst_nodes.number(event.dst, at)
+                flat += (at, src, dst)
+                if undirected and src != dst:
+                    flat += (at, dst, src)
+            elif event.op == "erase":
+                nodes = self.src_nodes if event.src else self.dst_nodes
+                nodes.erase(event.src or event.dst, at)
+        columns = np.array(flat, np.intp).reshape(-1, 3).T.copy()
+        return columns[0], columns[1], columns[2]
+
+    def _choose_queries(self, every: int) -> list[Query]:
+        queries = []
+        for at in range(0, len(self.events), every):
+            if at <= self.warm_up or self.events[at].op != "add":
+                continue
+            edge = self.at.searchsorted(at)
+            src, dst = int(self.src[edge]), int(self.dst[edge])
+            if len(history := self.history(src, at)):
+                known = int(self._arrived.searchsorted(at))
+                age = len(self._by_dst.before(dst, at)) + 1
+                queries.append(Query(at, src, dst, known, dst in history, age))
+        return queries
