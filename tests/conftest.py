@@ -1,0 +1,68 @@
+"""Gives tests a real Apache Kafka, and makes a skip a failure in CI."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import pytest
+
+from tests.support.broker import Broker
+from tests.support.broker_hosts import why_no_broker
+
+RUNNING_BROKER = "TEST_KAFKA_BROKERS"
+
+
+class SharedBroker(NamedTuple):
+    address: str
+
+
+@pytest.fixture(scope="session")
+def broker() -> Iterator[SharedBroker]:
+    """The broker that all tests share, so each must use topic and group names of its own."""
+    if address := os.environ.get(RUNNING_BROKER):
+        yield SharedBroker(address)
+        return
+    _skip_without_kafka()
+    with Broker() as started:
+        yield SharedBroker(started.address)
+
+
+@pytest.fixture(scope="module")
+def start_broker() -> Iterator:
+    """Starts private brokers, to stop, kill or configure. Takes the arguments of `Broker`."""
+    _skip_without_kafka()
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **kwargs: stack.enter_context(Broker(*args, **kwargs))
+
+
+def _skip_without_kafka() -> None:
+    if reason := why_no_broker():
+        pytest.skip(reason)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config: pytest.Config) -> None:
+    """Start one broker for all of xdist's processes, which inherit the variable."""
+    if not os.environ.get(RUNNING_BROKER) and not why_no_broker():
+        shared = Broker()
+        config.add_cleanup(shared.close)
+        shared.start()
+        os.environ[RUNNING_BROKER] = shared.address
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_skip_in_ci((yield))
+
+
+def _fail_skip_in_ci(report):
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"A skip is a failure in CI. {report.longrepr[2]}"
+    return report
