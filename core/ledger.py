@@ -29,6 +29,11 @@ class Records(NamedTuple):
     keys: list[bytes]
     values: list[bytes | None]
 
+    def add(self, shard: int, key: bytes, value: bytes | None) -> None:
+        self.shards.append(shard)
+        self.keys.append(key)
+        self.values.append(value)
+
 
 class Vectors(NamedTuple):
     """The vectors of one role to publish, and the ids that have left. No id is in both."""

@@ -17,17 +17,36 @@ Client = TypeVar("Client")
 
 CONNECT_TIMEOUT = 10.0
 
+COMMON_DEFAULTS = {"log_level": 4, "reconnect.backoff.max.ms": 1_000}
 PRODUCER_DEFAULTS = {
     "compression.type": "none",  # vectors do not compress
     "linger.ms": 5,
     "queue.buffering.max.messages": 0,
+    "retry.backoff.ms": 10,
+    "socket.nagle.disable": True,
 }
 CONSUMER_DEFAULTS = {
     "fetch.queue.backoff.ms": 10,
+    "fetch.wait.max.ms": 100,
+    "fetch.error.backoff.ms": 50,
     "queued.max.messages.kbytes": 16_384,
     "session.timeout.ms": 30_000,
     "heartbeat.interval.ms": 1_000,
 }
+
+REFUSALS = frozenset(
+    {
+        KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+        KafkaError.FENCED_INSTANCE_ID,
+        KafkaError.GROUP_AUTHORIZATION_FAILED,
+        KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+        KafkaError.INVALID_SESSION_TIMEOUT,
+        KafkaError.INVALID_TRANSACTION_TIMEOUT,
+        KafkaError.MSG_SIZE_TOO_LARGE,
+        KafkaError.TOPIC_AUTHORIZATION_FAILED,
+        KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+    }
+)
 
 
 class _Forward(logging.Handler):
@@ -40,6 +59,11 @@ class _Forward(logging.Handler):
 
 _librdkafka = logging.Logger("librdkafka")
 _librdkafka.addHandler(_Forward())
+
+
+def is_refusal(error: KafkaError) -> bool:
+    """Say whether the broker said no in a way that trying again cannot change."""
+    return error.code() in REFUSALS
 
 
 def make_admin(settings: Settings) -> AdminClient:
@@ -96,6 +120,6 @@ def _make(
     given = {key: value.get_secret_value() for key, value in settings.kafka.items()}
     base = {"bootstrap.servers": settings.brokers, "client.id": "edgewake", "logger": _librdkafka}
     try:
-        return kind({**base, "log_level": 4, **defaults, **given, **fixed})
+        return kind({**base, **COMMON_DEFAULTS, **defaults, **given, **fixed})
     except KafkaException as error:
         raise EdgewakeError(f"setting `kafka`: {error.args[0].str()}") from None

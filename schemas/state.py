@@ -1,0 +1,116 @@
+"""The worker's own state records: each shard's head, and forwarded events."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.events import EdgeEvent, Event
+from edgewake.schemas.settings import Settings
+from edgewake.schemas.settings.model import ModelSettings
+from edgewake.schemas.settings.output import OutputSettings
+
+FORMAT = 1
+
+HEAD_KEY = b"\0head"
+EVENTS_MAIL_KEY = b"events"
+MODEL_MAIL_KEY = b"model"
+
+# Settings under which stored state, or what was published from it, would mean something else.
+SHAPING = ("topic", "model", "seed", "preset", "undirected", "modes", "rank")
+SHAPING += tuple(OutputSettings.model_fields)
+
+EVENTS_PER_MAIL = 450  # under 512 KiB even with the longest ids
+
+
+class Replay(msgspec.Struct, frozen=True):
+    """A backfill's range: as the user asked for it, and as offsets by input partition."""
+
+    request: str
+    starts: dict[int, int]
+    ends: dict[int, int]
+    finished: bool = False
+
+
+class Tally(msgspec.Struct, frozen=True):
+    """What became of input records."""
+
+    events: int = 0
+    skipped: int = 0
+    dead_letters: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.events + other.events,
+            self.skipped + other.skipped,
+            self.dead_letters + other.dead_letters,
+        )
+
+
+class Head(msgspec.Struct, frozen=True, kw_only=True):
+    """Where a shard stands. Every commit writes one for each shard that its worker owns.
+
+    A worker adds its `tally` to its lowest shard, so only the sum over all shards has meaning.
+    """
+
+    format: int = FORMAT
+    settings: dict[str, Any]
+    shards: int
+    topic_ids: dict[str, str]
+    owned: tuple[int, ...]
+    epoch: int
+    commit: int
+    positions: dict[int, int]
+    mail_position: int
+    behind: bool
+    tally: Tally
+    replay: Replay | None
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def encode_head(head: Head) -> bytes:
+    return msgspec.msgpack.encode(head)
+
+
+def decode_head(value: bytes) -> Head:
+    """Raises EdgewakeError for a format that this release does not know."""
+    try:
+        version = msgspec.msgpack.decode(value, type=_Versioned).format
+        if version != FORMAT:
+            raise EdgewakeError(
+                f"the state has format {version} and this release reads format {FORMAT}; "
+                "run the release that wrote it, or a later one"
+            )
+        return msgspec.msgpack.decode(value, type=Head)
+    except msgspec.DecodeError as error:
+        raise EdgewakeError(
+            f"the state holds a record that edgewake did not write ({error}); use another `name`"
+        ) from None
+
+
+def stored_settings(settings: Settings) -> dict[str, Any]:
+    """The settings that a head records: enough to load the model without any others."""
+    return settings.model_dump(mode="json", include={*SHAPING, *ModelSettings.model_fields})
+
+
+def check_settings(head: Head, settings: Settings) -> None:
+    """Raise EdgewakeError if the state was made with other shaping settings."""
+    given = stored_settings(settings)
+    for name in SHAPING:
+        if head.settings[name] != given[name]:
+            raise EdgewakeError(
+                f"deployment {settings.name} was made with {name}={head.settings[name]!r}, not "
+                f"{given[name]!r}; set it back, or backfill under a new `name`"
+            )
+
+
+def encode_forwarded(events: Sequence[Event]) -> Iterator[bytes]:
+    for start in range(0, len(events), EVENTS_PER_MAIL):
+        yield msgspec.msgpack.encode(events[start : start + EVENTS_PER_MAIL])
+
+
+decode_forwarded = msgspec.msgpack.Decoder(list[EdgeEvent]).decode

@@ -1,0 +1,36 @@
+"""The one list of metrics. Memory and CPU come from the client library's `process_*` metrics."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0)
+
+LAG_RECORDS = Gauge("edgewake_lag_records", "Input records that wait to be learned.")
+LAG_SECONDS = Gauge("edgewake_lag_seconds", "Age of the record being read; 0 when caught up.")
+EVENTS = Counter("edgewake_events", "Input records committed as events.")
+SKIPPED = Counter("edgewake_skipped", "Input records that were filtered or had a null value.")
+DEAD_LETTERS = Counter("edgewake_dead_letters", "Input records committed as dead letters.")
+STEPS = Counter("edgewake_steps", "Training steps, by kind: floor or gap.", ["kind"])
+COMMIT_SECONDS = Histogram("edgewake_commit_seconds", "Time that a commit took.", buckets=SECONDS)
+PUBLISH_DELAY = Histogram(
+    "edgewake_publish_delay_seconds",
+    "Time from the timestamp of a commit's oldest record to the commit's end.",
+    buckets=SECONDS,
+)
+FAILED_COMMITS = Counter("edgewake_failed_commits", "Commits that failed and led to a restore.")
+PUBLISHED = Counter("edgewake_published", "Vectors and tombstones published.")
+STATE_BYTES = Counter("edgewake_state_bytes", "Bytes of state records committed.")
+NODES = Gauge("edgewake_nodes", "Nodes at home on this worker, by role.", ["role"])
+EDGES = Gauge("edgewake_edges", "Edges on this worker.")
+SHARDS = Gauge("edgewake_shards", "Shards assigned to this worker.")
+RESTORING = Gauge("edgewake_restoring", "1 during a restore.")
+RESTORE_REMAINING = Gauge(
+    "edgewake_restore_remaining_records", "Offsets of state that a restore has yet to read."
+)
+QUALITY = Gauge(
+    "edgewake_quality_mrr",
+    "Recent MRR on events before they are learned, by ranker: model or trending.",
+    ["ranker"],
+)
+
+FLOOR_STEPS = STEPS.labels("floor")
+GAP_STEPS = STEPS.labels("gap")

@@ -1,0 +1,50 @@
+"""Makes the model that the settings describe."""
+
+from typing import Any
+
+from edgewake.core import EdgeLedger
+from edgewake.core.ledger import Ownership
+from edgewake.schemas.events import EdgeEvent, Event
+from edgewake.schemas.settings import Settings
+from edgewake.worker.edge_learner import EdgeLearner
+from edgewake.worker.learner import Learner
+
+EDGE_OPTIONS = {
+    "seed",
+    "preset",
+    "steps",
+    "gap_steps",
+    "edge_ttl",
+    "node_ttl",
+    "max_nodes",
+    "max_edges",
+    "max_degree",
+}
+
+
+def edge_options(settings: Settings) -> dict[str, Any]:
+    """The keywords that `EdgeModel` and `EdgeLedger` share."""
+    return settings.model_dump(include=EDGE_OPTIONS)
+
+
+def make_learner(settings: Settings, ownership: Ownership) -> Learner:
+    """Make a learner whose ledger is still to be loaded."""
+    ledger = EdgeLedger(ownership, drift=settings.drift, **edge_options(settings))
+    return EdgeLearner(ledger, ownership, settings)
+
+
+def compile_kernels(settings: Settings) -> None:
+    """Run a tiny model through a commit and a restore, so that no shard waits for the compiler."""
+    learner = make_learner(settings, Ownership())
+    learner.ledger.finish_load()
+    learner.learn(_sample_events(settings))
+    learner.ledger.train(1)
+    changes = learner.ledger.changes(hurry=True)
+    restored = make_learner(settings, Ownership()).ledger
+    for records in (changes.private, changes.shared):
+        restored.load(0, records.keys, [value or b"" for value in records.values])
+    restored.finish_load()
+
+
+def _sample_events(settings: Settings) -> list[Event]:
+    return [EdgeEvent("a", "b", 0.0), EdgeEvent("a", "c", 1.0)]

@@ -1,0 +1,123 @@
+"""One Kafka transaction for each commit."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from edgewake.core.ledger import Records
+from edgewake.schemas.settings import Settings
+from edgewake.worker.clients import make_producer
+from edgewake.worker.dead_letters import DeadLetter
+from edgewake.worker.offsets import QUERY_TIMEOUT, Partition, partition_of
+from edgewake.worker.topics import Topics
+
+PATIENCE = 20.0  # seconds for which one stage of a commit is tried
+
+
+class Parcel(NamedTuple):
+    """What one transaction carries. `sharded` and `vectors` are by topic."""
+
+    sharded: dict[str, Records]
+    vectors: list[tuple[str, list[bytes], list[bytes | None]]]
+    dead_letters: list[DeadLetter]
+    offsets: list[TopicPartition]
+
+
+class Transactor:
+    """A transactional producer. Making one settles any transaction left open under its id.
+
+    After a KafkaException the outcome is unknown: close it, make another and restore, which
+    shows whether the commit landed.
+    """
+
+    def __init__(
+        self, settings: Settings, topics: Topics, worker_id: str, beat: Callable[[], None]
+    ) -> None:
+        self._dead_letters = topics.dead_letters
+        self._beat = beat
+        self._ends: dict[Partition, int] = {}
+        self._producer: Producer = make_producer(
+            settings, {"transactional.id": f"{settings.name}-{worker_id}"}
+        )
+        self._patiently(self._producer.init_transactions)
+        for topic in (*topics.sharded, *topics.outputs, topics.dead_letters):
+            self._producer.list_topics(topic, QUERY_TIMEOUT)  # else a first record waits a second
+
+    def commit(self, parcel: Parcel, generation: Any) -> dict[Partition, int]:
+        """Commit, and return the offset after the last record in each sharded partition written.
+
+        The offsets go last, as they carry the generation: a worker that has been replaced fails
+        there, and one that passes has written all that its successor will wait for.
+        """
+        self._ends = {}
+        self._producer.begin_transaction()
+        self._produce(parcel)
+        self._flush()
+        self._send_offsets(parcel.offsets, generation)
+        self._end()
+        return self._ends
+
+    def close(self) -> None:
+        self._producer.purge(blocking=False)
+        self._producer.poll(0)
+        del self._producer
+
+    def poll(self) -> None:
+        """Serve the producer's logs between commits."""
+        self._producer.poll(0)
+
+    def _produce(self, parcel: Parcel) -> None:
+        for topic, records in parcel.sharded.items():
+            self._produce_sharded(topic, records)
+        for topic, keys, values in parcel.vectors:
+            self._produce_keyed(topic, zip(keys, values, strict=True))
+        for letter in parcel.dead_letters:
+            for key, value, headers in letter.parts():
+                partition = 0  # keeps the parts of one letter in order
+                self._producer.produce(self._dead_letters, value, key, partition, headers=headers)
+
+    def _produce_sharded(self, topic: str, records: Records) -> None:
+        produce = self._producer.produce
+        last = {shard: index for index, shard in enumerate(records.shards)}
+        for index, (shard, key, value) in enumerate(zip(*records, strict=True)):
+            if index == last[shard]:
+                produce(topic, value, key, shard, self._note_end)
+            else:
+                produce(topic, value, key, shard)
+
+    def _produce_keyed(self, topic: str, records: Iterable[tuple[bytes, bytes | None]]) -> None:
+        produce = self._producer.produce
+        for key, value in records:
+            produce(topic, value, key)
+
+    def _note_end(self, error: KafkaError | None, message: Message) -> None:
+        offset = message.offset()
+        # A retried batch may come back without offsets; the copy on disk then simply trails.
+        if error is None and offset is not None and offset >= 0:
+            self._ends[partition_of(message)] = offset + 1
+
+    def _flush(self) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while self._producer.flush(1.0):
+            self._beat()
+            if time.monotonic() > deadline:
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the broker takes no records"))
+
+    def _send_offsets(self, offsets: list[TopicPartition], generation: Any) -> None:
+        self._producer.send_offsets_to_transaction(offsets, generation, PATIENCE)
+
+    def _end(self) -> None:
+        self._patiently(self._producer.commit_transaction)
+
+    def _patiently(self, call: Callable[[float], None]) -> None:
+        """Resume a call that timed out, a second at a time."""
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            self._beat()
+            try:
+                return call(1.0)
+            except KafkaException as error:
+                if not error.args[0].retriable() or time.monotonic() > deadline:
+                    raise
