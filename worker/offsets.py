@@ -1,17 +1,20 @@
 """Asks Kafka for offsets, and reads partitions up to them."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import structlog
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
+from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.worker.clients import is_refusal, make_consumer
 
 log = structlog.get_logger()
 
 QUERY_TIMEOUT = 5.0
+READ_PATIENCE = 30.0
 READ_BATCH = 10_000
 
 Partition = tuple[str, int]
@@ -98,6 +101,17 @@ def read_spans(
             yield records, reached
     finally:
         consumer.close()
+
+
+def read_patiently(settings: Settings, spans: Mapping[Partition, Span]) -> Iterator[Message]:
+    """Yield the spans' committed records. Raises EdgewakeError if the broker stops sending."""
+    before, deadline = -1, 0.0
+    for messages, reached in read_spans(settings, spans):
+        yield from messages
+        if sum(reached.values()) != before:
+            before, deadline = sum(reached.values()), time.monotonic() + READ_PATIENCE
+        elif time.monotonic() > deadline:
+            raise EdgewakeError(f"Kafka at {settings.brokers} stopped sending records; try again")
 
 
 def partition_of(message: Message) -> Partition:

@@ -1,11 +1,10 @@
 """Reads a deployment's committed state from Kafka, beside its workers and without their disks."""
 
 import time
-from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import NamedTuple
 
-from confluent_kafka import IsolationLevel, Message, TopicPartition
+from confluent_kafka import IsolationLevel, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from edgewake.schemas.errors import EdgewakeError
@@ -14,7 +13,7 @@ from edgewake.schemas.state import HEAD_KEY, Head, decode_head
 from edgewake.worker.clients import CONNECT_TIMEOUT
 from edgewake.worker.learner import Learner
 from edgewake.worker.models import make_learner
-from edgewake.worker.offsets import Partition, Probe, Span, partition_of, read_spans
+from edgewake.worker.offsets import Partition, Probe, Span, partition_of, read_patiently
 from edgewake.worker.positions import ownership
 from edgewake.worker.topics import Topics, describe
 
@@ -73,17 +72,6 @@ def read_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
         records.clear()
     learner.ledger.finish_load()
     return Snapshot(heads, learner)
-
-
-def read_patiently(settings: Settings, spans: Mapping[Partition, Span]) -> Iterator[Message]:
-    """Yield the spans' committed records. Raises EdgewakeError if the broker stops sending."""
-    before, deadline = -1, 0.0
-    for messages, reached in read_spans(settings, spans):
-        yield from messages
-        if sum(reached.values()) != before:
-            before, deadline = sum(reached.values()), time.monotonic() + 3 * CONNECT_TIMEOUT
-        elif time.monotonic() > deadline:
-            raise EdgewakeError(f"Kafka at {settings.brokers} stopped sending records; try again")
 
 
 def _between_commits(admin: AdminClient, partitions: list[Partition]) -> dict[Partition, Span] | None:

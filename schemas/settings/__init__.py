@@ -8,6 +8,16 @@ from edgewake.schemas.settings.model import ModelSettings
 from edgewake.schemas.settings.output import OutputSettings
 from edgewake.schemas.settings.worker import WorkerSettings
 
+__all__ = [
+    "GROUPS",
+    "DeploymentSettings",
+    "InputSettings",
+    "ModelSettings",
+    "OutputSettings",
+    "Settings",
+    "WorkerSettings",
+]
+
 GROUPS = (DeploymentSettings, InputSettings, ModelSettings, OutputSettings, WorkerSettings)
 
 
