@@ -80,5 +80,7 @@ def _offsets(
         raise EdgewakeError(f"give an offset for each partition of {topic}: 0 to {len(lasts) - 1}")
     for number, last in lasts.items():
         if bound[number] > last:
-            raise EdgewakeError(f"partition {number} of {topic} ends at {last}, not {bound[number]}")
+            raise EdgewakeError(
+                f"partition {number} of {topic} ends at {last}, not {bound[number]}"
+            )
     return bound

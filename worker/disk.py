@@ -27,8 +27,6 @@ DEPLOYMENT_KEY = b"deployment"
 MACHINE_FAULTS = ("No space", "quota", "too large", "denied", "Read-only", "open files", "lock")
 
 
-
-
 class Mark(NamedTuple):
     """How far a partition's copy goes, and when it was last known to lack nothing."""
 

@@ -128,7 +128,9 @@ class Feed:
     def _reach_end(self, number: int, offset: int) -> None:
         """Step over the transaction markers and aborted records at a partition's end."""
         lane = self._lanes[number]
-        lane.read_to = max(lane.read_to, min(offset, self._ends[number]) if self._bounded else offset)
+        lane.read_to = max(
+            lane.read_to, min(offset, self._ends[number]) if self._bounded else offset
+        )
         self._at_end.add(number)
 
     def _unread(self, number: int) -> int:

@@ -54,7 +54,9 @@ class Worker:
             self._disk = stack.enter_context(closing(Disk(folder, layout)))
             self._probe = stack.enter_context(closing(Probe(settings)))
             self._stable_probe = stack.enter_context(closing(Probe(settings, "read_committed")))
-            self._group = stack.enter_context(closing(Membership(settings, layout, self._on_revoke)))
+            self._group = stack.enter_context(
+                closing(Membership(settings, layout, self._on_revoke))
+            )
             self._resources = stack.pop_all()
 
     def step(self) -> None:

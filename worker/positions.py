@@ -72,7 +72,9 @@ def within(settings: Settings, where: str, position: int, span: Span) -> int:
         lost = f"offsets {position} to {span.start - 1} of {where} were deleted before being read"
         _gap(settings, f"{lost}, most likely by retention", "skip them")
     elif position > span.end:
-        _gap(settings, f"{where} ends at {span.end}, before offset {position}", "go on from its end")
+        _gap(
+            settings, f"{where} ends at {span.end}, before offset {position}", "go on from its end"
+        )
     return min(max(position, span.start), span.end)
 
 

@@ -52,7 +52,9 @@ class Restore:
         """
         began = self.logged_at = time.monotonic()
         topics = self.layout.topics
-        own = [(topic, shard) for topic in (topics.changelog, topics.shared) for shard in self.owned]
+        own = [
+            (topic, shard) for topic in (topics.changelog, topics.shared) for shard in self.owned
+        ]
         shards = range(self.layout.shards)
         followed = [(topics.shared, shard) for shard in shards if shard not in self.owned]
         # A copy that nobody keeps up to date would hold on to erased nodes.
@@ -84,14 +86,18 @@ class Restore:
         now = time.time()
         stored = spans.keys() & self.disk.marks.keys()
         self.disk.drop(one for one in stored if self._is_stale(one, spans[one], now))
-        marks = {one: self.disk.marks.get(one, Mark(span.start, now)) for one, span in spans.items()}
+        marks = {
+            one: self.disk.marks.get(one, Mark(span.start, now)) for one, span in spans.items()
+        }
         tails = {one: Span(marks[one].offset, span.end) for one, span in spans.items()}
         for messages, reached in read_spans(self.settings, tails):
             records = {topic: Records([], [], []) for topic, _ in spans}
             for message in messages:
                 topic, shard = partition_of(message)
                 records[topic].add(shard, message.key() or b"", message.value())
-            self.disk.write(records, {one: marks[one]._replace(offset=reached[one]) for one in spans})
+            self.disk.write(
+                records, {one: marks[one]._replace(offset=reached[one]) for one in spans}
+            )
             remaining = sum(span.end - reached[one] for one, span in spans.items())
             metrics.RESTORE_REMAINING.set(remaining)
             self._log("restoring", remaining=remaining)
@@ -108,12 +114,16 @@ class Restore:
             )
         stale = mark.offset < span.start or now - mark.caught_up_at > self.layout.tombstone_life / 2
         if stale:
-            log.info("the local copy is too old; rebuilding", topic=partition[0], shard=partition[1])
+            log.info(
+                "the local copy is too old; rebuilding", topic=partition[0], shard=partition[1]
+            )
         return stale
 
     def _heads(self) -> dict[int, Head]:
         shared = self.layout.topics.shared
-        values = ((shard, self.disk.get((shared, shard), HEAD_KEY)) for shard in range(self.layout.shards))
+        values = (
+            (shard, self.disk.get((shared, shard), HEAD_KEY)) for shard in range(self.layout.shards)
+        )
         return {shard: decode_head(value) for shard, value in values if value}
 
     def _start(self, heads: dict[int, Head], restored: dict[Partition, Span]) -> Start:
@@ -135,8 +145,12 @@ class Restore:
                 lanes[number] = Span(position, span.end)
             elif number in replay.ends:
                 where = f"partition {number} of {topics.input}"
-                position = position if heads else within(settings, where, replay.starts[number], span)
-                lanes[number] = Span(position, within(settings, where, max(replay.ends[number], position), span))
+                position = (
+                    position if heads else within(settings, where, replay.starts[number], span)
+                )
+                lanes[number] = Span(
+                    position, within(settings, where, max(replay.ends[number], position), span)
+                )
         mailboxes = {}
         for shard in self.owned:
             span = spans[topics.mailbox, shard]

@@ -74,12 +74,16 @@ def read_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
     return Snapshot(heads, learner)
 
 
-def _between_commits(admin: AdminClient, partitions: list[Partition]) -> dict[Partition, Span] | None:
+def _between_commits(
+    admin: AdminClient, partitions: list[Partition]
+) -> dict[Partition, Span] | None:
     """Find ends that cut no transaction: stable ends that the log has not grown past since."""
 
     def ask(spec: OffsetSpec, isolation: IsolationLevel) -> dict[Partition, int]:
         asked = {TopicPartition(*partition): spec for partition in partitions}
-        answers = admin.list_offsets(asked, isolation_level=isolation, request_timeout=CONNECT_TIMEOUT)
+        answers = admin.list_offsets(
+            asked, isolation_level=isolation, request_timeout=CONNECT_TIMEOUT
+        )
         return {(one.topic, one.partition): answers[one].result().offset for one in answers}
 
     starts = ask(OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED)

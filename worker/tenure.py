@@ -140,14 +140,18 @@ class Tenure:
         state = {topics.changelog: changes.private, topics.shared: changes.shared}
         mail = self._mail.collect(changes.mail)
         vectors = [self._encode(vectors) for vectors in changes.vectors]
-        parcel = Parcel(state | {topics.mailbox: mail}, vectors, self._dead_letters, self._offsets())
+        parcel = Parcel(
+            state | {topics.mailbox: mail}, vectors, self._dead_letters, self._offsets()
+        )
 
         ends = transactor.commit(parcel, generation)
         own = [(topic, shard) for topic in state for shard in self.owned]
         marks = {one: Mark(ends.get(one, self._disk.marks[one].offset), now) for one in own}
         self._disk.write(state, marks)
 
-        self._mail.note_sent(mail, {k: end for (name, k), end in ends.items() if name == topics.mailbox})
+        self._mail.note_sent(
+            mail, {k: end for (name, k), end in ends.items() if name == topics.mailbox}
+        )
         self.heads |= heads
         self._note_backlog()
         self._report(changes, began)
@@ -252,7 +256,9 @@ class Tenure:
                 owned=self.owned,
                 epoch=self._epoch,
                 commit=last.commit + 1 if last else 1,
-                positions={n: positions[n] for n in self._layout.inputs_of(shard) if n in positions},
+                positions={
+                    n: positions[n] for n in self._layout.inputs_of(shard) if n in positions
+                },
                 mail_position=self._mail.positions[shard],
                 behind=behind,
                 tally=tally + self._tally if shard == self.owned[0] else tally,
@@ -266,7 +272,9 @@ class Tenure:
         note = REPLAYING if self.replaying else ""
         return [
             TopicPartition(topic, number, offset, note)
-            for topic, offsets in zip((topics.input, topics.mailbox), self._positions(), strict=True)
+            for topic, offsets in zip(
+                (topics.input, topics.mailbox), self._positions(), strict=True
+            )
             for number, offset in offsets.items()
         ]
 

@@ -103,7 +103,9 @@ class Transactor:
         while self._producer.flush(1.0):
             self._beat()
             if time.monotonic() > deadline:
-                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the broker takes no records"))
+                raise KafkaException(
+                    KafkaError(KafkaError._TIMED_OUT, "the broker takes no records")
+                )
 
     def _send_offsets(self, offsets: list[TopicPartition], generation: Any) -> None:
         self._producer.send_offsets_to_transaction(offsets, generation, PATIENCE)

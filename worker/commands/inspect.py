@@ -40,7 +40,9 @@ def inspect(settings: Settings, as_json: bool) -> None:
         lags = {"partitions": partitions, "mailboxes": mailboxes}
         click.echo(json.dumps(summary | {"counts": counts} | lags))
         return
-    print_table("Deployment", ("", ""), [(k, _text(v)) for k, v in [*summary.items(), *counts.items()]])
+    print_table(
+        "Deployment", ("", ""), [(k, _text(v)) for k, v in [*summary.items(), *counts.items()]]
+    )
     for title, rows in (("Input", partitions), ("Mailboxes", mailboxes)):
         print_table(title, list(rows[0]), [list(row.values()) for row in rows])
     if learner is None:

@@ -29,10 +29,18 @@ def recommend(settings: Settings, node: str, similar: str | None, top: int, as_j
         hint = f"; for the {others[0]} of that id, use --similar {others[0]}" if others else ""
         raise EdgewakeError(f"no vector is published for the {role} {node!r}{hint}")
     if similar:
-        title, header, best = f"Nearest to {role} {node}", (role, "cosine"), table.similar(node, top)
+        title, header, best = (
+            f"Nearest to {role} {node}",
+            (role, "cosine"),
+            table.similar(node, top),
+        )
     else:
         query = table.rows[table.ids.index(node)]
-        title, header, best = f"Top dst for src {node}", ("dst", "score"), tables["dst"].top(query, top)
+        title, header, best = (
+            f"Top dst for src {node}",
+            ("dst", "score"),
+            tables["dst"].top(query, top),
+        )
     if as_json:
         click.echo(json.dumps([{"id": other, "score": score} for other, score in best]))
     else:

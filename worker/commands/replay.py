@@ -56,7 +56,9 @@ def _either(offset: Bound, moment: Bound, side: str) -> Bound:
 @click.option("--from-offset", type=_offsets, metavar="N|P:N,...", help="The first offset to read.")
 @click.option("--from-time", type=_time, metavar="ISO", help="Start at this Kafka timestamp (UTC).")
 @click.option("--to-offset", type=_offsets, metavar="N|P:N,...", help="Stop before this offset.")
-@click.option("--to-time", type=_time, metavar="ISO", help="Stop before this Kafka timestamp (UTC).")
+@click.option(
+    "--to-time", type=_time, metavar="ISO", help="Stop before this Kafka timestamp (UTC)."
+)
 @with_settings(*GROUPS)
 def replay(
     settings: Settings, from_offset: Bound, from_time: Bound, to_offset: Bound, to_time: Bound
