@@ -94,7 +94,7 @@ def prepare_topics(admin: AdminClient, settings: Settings) -> Layout:
     required = dict.fromkeys((topics.changelog, topics.shared, *topics.outputs), COMPACTED)
     required |= {topics.mailbox: KEPT_UNTIL_READ, topics.dead_letters: {}}
     if missing := [name for name in required if name not in found]:
-        found |= _create(admin, [_new_topic(name, shards, required[name]) for name in missing])
+        found |= create_topics(admin, [_new_topic(name, shards, required[name]) for name in missing])
 
     configs = _configs(admin, required)
     faults = [fault for name in required for fault in _faults(name, configs[name], required[name])]
@@ -137,7 +137,8 @@ def _new_topic(name: str, partitions: int, required: dict[str, str]) -> NewTopic
     return NewTopic(name, partitions, config=SMALL_SEGMENTS | advised | required)
 
 
-def _create(admin: AdminClient, new: list[NewTopic]) -> dict[str, Any]:
+def create_topics(admin: AdminClient, new: list[NewTopic]) -> dict[str, Any]:
+    """Create topics, wait until they show, and return their descriptions."""
     for name, answer in admin.create_topics(new, request_timeout=3 * CONNECT_TIMEOUT).items():
         error = answer.exception()
         # Workers that start together all try; one wins.
