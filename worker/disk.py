@@ -3,15 +3,23 @@
 import fcntl
 import os
 import struct
+import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import structlog
-from rocksdict import DBCompressionType, Options, Rdict, WriteBatch
+from rocksdict import (
+    BottommostLevelCompaction,
+    CompactOptions,
+    DBCompressionType,
+    Options,
+    Rdict,
+    WriteBatch,
+)
 
 from edgewake.core.ledger import Records
 from edgewake.schemas.errors import EdgewakeError
@@ -24,6 +32,8 @@ SCAN_BATCH = 20_000
 MARK = struct.Struct(">qd")
 MARK_PREFIX = b"m"
 DEPLOYMENT_KEY = b"deployment"
+SCRUBBED_KEY = b"rewritten"
+TIME = struct.Struct(">d")
 MACHINE_FAULTS = ("No space", "quota", "too large", "denied", "Read-only", "open files", "lock")
 
 
@@ -70,6 +80,8 @@ class Disk:
     def __init__(self, folder: StateFolder, layout: Layout) -> None:
         self.marks: dict[Partition, Mark] = {}
         self._path = folder.path / "rocksdb"
+        self._scrub: threading.Thread | None = None
+        self._scrub_every = layout.tombstone_life
         topics = layout.topics
         self._prefixes = {
             topic: [kind + shard.to_bytes(2) for shard in range(layout.shards)]
@@ -124,6 +136,14 @@ class Disk:
                 self._db.write(batch)
             del self.marks[topic, shard]
 
+    def scrub_if_due(self, now: float) -> None:
+        """Rewrite all files, in the background, once in a tombstone's life: erased bytes go."""
+        if now - self._scrubbed_at < self._scrub_every or (self._scrub and self._scrub.is_alive()):
+            return
+        self._scrub = threading.Thread(target=_rewrite, args=(self._db, now))
+        self._scrub.start()
+        self._scrubbed_at = now
+
     def set_aside(self, cause: DiskCorrupt) -> None:
         """Move the damaged files out of the way, and start empty."""
         self.close()
@@ -132,6 +152,9 @@ class Disk:
         self._open()
 
     def close(self) -> None:
+        if self._scrub and self._scrub.is_alive():
+            self._db.cancel_all_background(True)
+            self._scrub.join()
         # Dropping the handle closes it; `Rdict.close` would raise again on a full or damaged disk.
         vars(self).pop("_db", None)
 
@@ -140,7 +163,9 @@ class Disk:
             self._db = Rdict(str(self._path), _options())
             stored = self._db.get(DEPLOYMENT_KEY)
             if stored is None:
+                self._db[SCRUBBED_KEY] = TIME.pack(time.time())
                 self._db[DEPLOYMENT_KEY] = stored = self._deployment
+            [self._scrubbed_at] = TIME.unpack(self._db[SCRUBBED_KEY])
             self.marks = {
                 (topic, shard): Mark(*MARK.unpack(value))
                 for topic, prefixes in self._prefixes.items()
@@ -187,6 +212,14 @@ class Disk:
             if not cause.startswith("Corruption") and any(map(cause.__contains__, MACHINE_FAULTS)):
                 raise _unusable(self._path.parent, cause) from None
             raise DiskCorrupt(cause) from None
+
+
+def _rewrite(db: Rdict, now: float) -> None:
+    options = CompactOptions()
+    options.set_bottommost_level_compaction(BottommostLevelCompaction.force_optimized())
+    with suppress(Exception):  # the loop meets the same fault at its next write, and explains it
+        db.compact_range(None, None, options)
+        db[SCRUBBED_KEY] = TIME.pack(now)
 
 
 def _unusable(path: Path, cause: str | None) -> EdgewakeError:

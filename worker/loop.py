@@ -192,6 +192,7 @@ class Worker:
         if self._transactor:
             self._transactor.poll()
         _report(self.tenure)
+        self._disk.scrub_if_due(time.time())
         if tenure := self.tenure:
             read = {k: head.mail_position for k, head in tenure.heads.items() if k in tenure.owned}
             self._upkeep.trim_mail(self._layout.topics.mailbox, read)

@@ -1,0 +1,62 @@
+"""Writes the settings reference from the definition: `python -m edgewake.worker.reference`."""
+
+import json
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from edgewake.schemas.settings import GROUPS
+from edgewake.schemas.settings.deployment import RESERVED_PROPERTIES
+from edgewake.schemas.state import SHAPING
+
+INTRODUCTION = """\
+# Settings
+
+<!-- Generated: python -m edgewake.worker.reference > docs/settings.md -->
+
+A setting comes from a TOML file (`--config FILE` or `EDGEWAKE_CONFIG`), then from a variable, then
+from a flag; the later one wins. `state_dir` in the file is `EDGEWAKE_STATE_DIR` and `--state-dir`.
+In a variable, a list or a table is JSON.
+
+```toml
+name = "news"
+brokers = "kafka:9093"
+topic = "clicks"
+
+[kafka]
+"security.protocol" = "SASL_SSL"
+```
+
+A librdkafka property is also `--kafka KEY=VALUE`, or a variable such as
+`EDGEWAKE_KAFKA__SASL_PASSWORD`. These are refused, because the promises rest on them:
+{reserved}.
+
+The state records the settings marked *fixed*, and a worker that has other values stops. To change
+one, backfill under a new `name`. The rest may change at any restart.
+"""
+
+
+def render() -> str:
+    reserved = ", ".join(f"`{name}`" for name in sorted(RESERVED_PROPERTIES))
+    lines = [INTRODUCTION.format(reserved=reserved)]
+    for group in GROUPS:
+        lines += [f"## {group.__doc__}", "", "| setting | default | meaning |", "|---|---|---|"]
+        lines += [_row(name, field) for name, field in group.model_fields.items()]
+        lines.append("")
+    return "\n".join(lines)
+
+
+def _row(name: str, field: FieldInfo) -> str:
+    default = field.get_default(call_default_factory=True)
+    shown = json.dumps(str(default) if isinstance(default, Path) else default)
+    meaning = (field.description or "").replace("|", "\\|")
+    if get_origin(field.annotation) is Literal:
+        meaning += f" One of {', '.join(f'`{choice}`' for choice in get_args(field.annotation))}."
+    if name in (*SHAPING, "shards"):
+        meaning += " *Fixed.*"
+    return f"| `{name}` | {'' if default in (None, [], {}) else f'`{shown}`'} | {meaning} |"
+
+
+if __name__ == "__main__":
+    print(render(), end="")
