@@ -36,6 +36,15 @@ def start_broker() -> Iterator:
         yield lambda *args, **kwargs: stack.enter_context(Broker(*args, **kwargs))
 
 
+@pytest.fixture
+def deploy(broker, tmp_path) -> Iterator:
+    """Makes deployments on the shared broker. Takes `partitions`, and any settings."""
+    from tests.support.deployment import Deployment  # tests of core need not import the worker
+
+    with contextlib.ExitStack() as stack:
+        yield lambda **kwargs: stack.enter_context(Deployment(broker.address, tmp_path, **kwargs))
+
+
 def _skip_without_kafka() -> None:
     if reason := why_no_broker():
         pytest.skip(reason)

@@ -1,0 +1,164 @@
+"""A deployment under test: its own name and input topic, and real worker processes."""
+
+import contextlib
+import json
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from confluent_kafka import KafkaException, Message
+from confluent_kafka.admin import NewTopic
+
+from edgewake.schemas.settings import Settings
+from edgewake.worker.clients import make_admin, make_producer
+from edgewake.worker.offsets import Partition, Probe, Span, read_patiently
+from edgewake.worker.snapshot import Snapshot, read_snapshot
+from edgewake.worker.topics import Topics, describe
+from tests.support.process import Process
+from tests.support.waiting import PATIENCE, wait_until
+
+QUICK_REBALANCE = {"heartbeat.interval.ms": "200", "transaction.timeout.ms": "20000"}
+
+
+def by_src(event: dict) -> str | None:
+    return event.get("src")
+
+
+class Deployment:
+    """Creates an input topic. `settings` reach every command as `EDGEWAKE_*` variables.
+
+    `close` kills the processes that are left, and deletes the topics.
+    """
+
+    process_class = Process
+
+    def __init__(self, brokers: str, folder: Path, partitions: int = 1, **settings: Any) -> None:
+        self.name = f"test-{uuid.uuid4().hex[:12]}"
+        self.folder = folder / self.name
+        self.processes: list[Process] = []
+        self.sent: list[dict] = []
+        own = {"name": self.name, "brokers": brokers, "topic": f"{self.name}-events"}
+        self._given = own | {"log_format": "json"} | settings
+        self._given["kafka"] = QUICK_REBALANCE | settings.get("kafka", {})
+        self.settings = Settings(**self._given)
+        self.topics = Topics.of(self.settings)
+        self.admin = make_admin(self.settings)
+        self._producer = make_producer(self.settings)
+        self._probe = Probe(self.settings)
+        if "topic" not in settings:
+            self.create_topic(self.topics.input, partitions)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def create_topic(self, name: str, partitions: int, config: Mapping[str, str] = {}) -> None:
+        self.admin.create_topics([NewTopic(name, partitions, config=dict(config))])[name].result()
+        wait_until(lambda: describe(self.admin, [name]), f"topic {name}")
+
+    def send(
+        self, events: Iterable[dict | bytes], key: Callable[[dict], str | None] | None = by_src
+    ) -> None:
+        """Produce dicts as JSON, and bytes as they are. Dicts are remembered in `sent`."""
+        failures = []
+        for event in events:
+            value, name = event, None
+            if isinstance(event, dict):
+                self.sent.append(event)
+                value, name = json.dumps(event), key and key(event)
+            self._producer.produce(
+                self.topics.input, value, name, on_delivery=lambda error, _: failures.append(error)
+            )
+        assert self._producer.flush(PATIENCE) == 0
+        assert not any(failures)
+
+    def spawn(self, *arguments: object, **settings: Any) -> Process:
+        """Start any command, with these settings over the deployment's."""
+        given = {"state_dir": self.folder / "disk"} | self._given | settings
+        env = {
+            f"EDGEWAKE_{name.upper()}": json.dumps(value)
+            if isinstance(value, dict | list | bool)
+            else str(value)
+            for name, value in given.items()
+            if value is not None
+        }
+        label = "-".join(filter(None, [str(arguments[0]), given.get("instance_id")]))
+        folder = self.folder / f"{len(self.processes)}-{label}"
+        self.processes.append(self.process_class([*map(str, arguments)], folder, env))
+        return self.processes[-1]
+
+    def start(self, worker: str = "a", static: bool = True, **settings: Any) -> Process:
+        """Start `run`. A worker's name gives it its disk and, if `static`, its instance id."""
+        own = {"state_dir": self.disk(worker).parent, "instance_id": worker if static else None}
+        return self.spawn("run", **own | settings)
+
+    def command(self, *arguments: object, code: int = 0, **settings: Any) -> Process:
+        """Run a command to its end, and insist on its exit code."""
+        process = self.spawn(*arguments, **settings)
+        assert process.wait() == code, process.stderr
+        return process
+
+    def disk(self, worker: str = "a") -> Path:
+        """The state folder of a worker."""
+        return self.folder / f"disk-{worker}" / self.settings.name
+
+    def wait_until(self, condition: Callable[[], Any], what: str) -> Any:
+        """Wait, but fail at once if a process dies that nobody stopped or waited for."""
+
+        def unless_crashed() -> Any:
+            for process in self.processes:
+                crashed = process.returncode and not process.ended_on_purpose
+                assert not crashed, f"{process.folder.name} died:\n{process.stderr}"
+            with contextlib.suppress(KafkaException):
+                return condition()
+
+        return wait_until(unless_crashed, what)
+
+    def wait_until_caught_up(self) -> None:
+        """Wait until all input, and all the mail that it caused, has been committed."""
+        self.wait_until(
+            lambda: self.lag(self.topics.input) == 0 and self.lag(self.topics.mailbox) == 0,
+            "the workers to catch up",
+        )
+
+    def lag(self, topic: str) -> int | None:
+        """Count the offsets past the group's, or return None if there is no such topic yet."""
+        spans = self.spans(topic)
+        at = {one.partition: one.offset for one in self._probe.committed(spans)}
+        return sum(span.end - at.get(n, 0) for (_, n), span in spans.items()) if spans else None
+
+    def spans(self, topic: str) -> dict[Partition, Span]:
+        """Each partition's first offset and its end, open transactions included."""
+        found = describe(self.admin, [topic]).values()
+        return self._probe.spans((topic, part.id) for one in found for part in one.partitions)
+
+    def records(self, topic: str) -> list[Message]:
+        """Read all that is committed to a topic, waiting for open transactions to end."""
+        return list(read_patiently(self.settings, self.spans(topic)))
+
+    def snapshot(self) -> Snapshot:
+        """The committed state: each shard's head, and all shards as one model."""
+
+        def between_commits() -> Snapshot | None:
+            snapshot = read_snapshot(self.settings, self.admin)
+            return snapshot if snapshot.learner else None
+
+        return self.wait_until(between_commits, "a pause between commits")
+
+    def digest(self) -> str:
+        return self.snapshot().learner.ledger.digest()
+
+    def close(self) -> None:
+        """Also prints each process's last lines, which pytest shows if the test failed."""
+        for process in self.processes:
+            process.kill()
+            print(f"--- {process.folder.name}", *process.stderr.splitlines()[-40:], sep="\n")
+        self._probe.close()
+        with contextlib.suppress(KafkaException):
+            names = self.admin.list_topics(timeout=5).topics
+            if own := [name for name in names if name.startswith(self.name)]:
+                for answer in self.admin.delete_topics(own).values():
+                    answer.result()

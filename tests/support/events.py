@@ -1,0 +1,36 @@
+"""Synthetic events, and the edges that they should leave."""
+
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+FIRST_TIME = 1_700_000_000.0
+
+
+def clicks(seed: int = 0, users: int = 200, items: int = 60, removals: float = 0) -> Iterator[dict]:
+    """An endless stream, ten events a second, in which a share are removals of recent edges."""
+    rng = random.Random(seed)
+    ts, recent = FIRST_TIME, []
+    while True:
+        ts += 0.1
+        if recent and rng.random() < removals:
+            yield rng.choice(recent) | {"ts": ts, "op": "remove"}
+        else:
+            edge = {"src": f"u{rng.randrange(users)}", "dst": f"a{int(items * rng.random() ** 2)}"}
+            recent = [*recent[-50:], edge]
+            yield edge | {"ts": ts}
+
+
+def edges_after(events: Iterable[dict]) -> dict[tuple[str, str], int]:
+    """Apply directed events once each, in order, and return each edge's count."""
+    edges: Counter[tuple[str, str]] = Counter()
+    for event in events:
+        src, dst, op = event.get("src"), event.get("dst"), event.get("op", "add")
+        if op == "add":
+            edges[src, dst] += 1
+        elif op == "remove":
+            del edges[src, dst]
+        else:
+            for edge in [edge for edge in edges if edge[0] == src or edge[1] == dst]:
+                del edges[edge]
+    return dict(edges)

@@ -1,0 +1,71 @@
+"""Checks of the promises, made from what a deployment has committed to Kafka."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from edgewake.schemas.state import HEAD_KEY, decode_head
+from edgewake.worker.published import read_published
+from edgewake.worker.snapshot import Snapshot
+from tests.support.deployment import Deployment
+from tests.support.events import edges_after
+from tests.support.waiting import eventually
+
+
+def check_promises(deployment: Deployment) -> Snapshot:
+    """Wait for an edge model's workers to catch up, and make every check. Return the state."""
+    deployment.wait_until_caught_up()
+
+    def check() -> Snapshot:
+        snapshot = deployment.snapshot()
+        check_applied_once(deployment, snapshot)
+        check_output_equals_state(deployment, snapshot)
+        return snapshot
+
+    snapshot = eventually(check)  # the sweep may still be on its way
+    check_one_history(deployment)
+    return snapshot
+
+
+def check_applied_once(deployment: Deployment, snapshot: Snapshot) -> None:
+    """The state's edges and counts, and its tally, are those of the events sent."""
+    found, expected = edges_of(snapshot), edges_after(deployment.sent)
+    wrong = {
+        edge: (found.get(edge), expected.get(edge))
+        for edge in found.keys() | expected.keys()
+        if found.get(edge) != expected.get(edge)
+    }
+    assert not wrong, f"{len(wrong)} edges (found, expected): {sorted(wrong.items())[:10]}"
+    tally = sum(head.tally.events for head in snapshot.heads.values())
+    assert tally == len(deployment.sent), f"counted {tally} of {len(deployment.sent)} events"
+
+
+def check_output_equals_state(deployment: Deployment, snapshot: Snapshot) -> None:
+    """The output holds the state's nodes and no others, each within the drift threshold."""
+    model, tables = snapshot.learner.ledger.model, read_published(deployment.settings)
+    for role, vectors in (("src", model.src_vectors), ("dst", model.dst_vectors)):
+        ids, published, _ = tables[role]
+        odd = set(ids) ^ set(model.ids(role))
+        assert not odd, f"{role} in only one of output and state: {sorted(odd)[:10]}"
+        assert np.isfinite(published).all()
+        rows = vectors(ids)
+        length = np.maximum(np.linalg.norm(rows, axis=1), np.linalg.norm(published, axis=1))
+        drift = np.linalg.norm(rows - published, axis=1) / np.maximum(length, 1e-12)
+        assert drift.max() <= deployment.settings.drift * 1.001 + 1e-6, (
+            f"{role} {ids[drift.argmax()]} is published {drift.max():.3f} away from the state"
+        )
+
+
+def check_one_history(deployment: Deployment) -> None:
+    """Each shard's commit numbers only rise: a zombie's commit would repeat or lower one."""
+    history = defaultdict(list)
+    for record in deployment.records(deployment.topics.shared):
+        if record.key() == HEAD_KEY:
+            history[record.partition()].append(decode_head(record.value()).commit)
+    assert history
+    for shard, commits in history.items():
+        assert commits == sorted(set(commits)), f"shard {shard} forked: {commits}"
+
+
+def edges_of(snapshot: Snapshot) -> dict[tuple[str, str], int]:
+    return {(src, dst): count for src, dst, count in snapshot.learner.ledger.model.edges()}
