@@ -1,4 +1,4 @@
-"""Writes the settings reference from the definition: `python -m edgewake.worker.reference`."""
+"""Writes the settings reference from the definition: `python -m docs.settings_reference`."""
 
 import json
 from pathlib import Path
@@ -13,7 +13,7 @@ from edgewake.schemas.state import SHAPING
 INTRODUCTION = """\
 # Settings
 
-<!-- Generated: python -m edgewake.worker.reference > docs/settings.md -->
+<!-- Generated: python -m docs.settings_reference > docs/settings.md -->
 
 A setting comes from a TOML file (`--config FILE` or `EDGEWAKE_CONFIG`), then from a variable, then
 from a flag; the later one wins. `state_dir` in the file is `EDGEWAKE_STATE_DIR` and `--state-dir`.
