@@ -1,0 +1,89 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.core.registry import CPUDispatcher
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Lets sums be reordered into vector lanes, while infinities and NaN keep their meaning.
+VECTORISE = {"reassoc", "contract", "nsz"}
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": False}
+_CORE = Path(__file__).parent
+_IMPORT = re.compile(rb"^from edgewake\.core([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+@cache
+def _imports(path: Path) -> list[Path]:
+    """List the modules of core that a file imports."""
+    found = []
+    for module, names in _IMPORT.findall(path.read_bytes()):
+        stem = _CORE.joinpath(*module.decode().split("."))
+        found.append(stem.with_suffix(".py"))
+        found.extend(stem / f"{name}.py" for name in re.findall(r"\w+", names.decode()))
+    return [each for each in found if each.is_file()]
+
+
+@cache
+def _source_hash(path: Path) -> str:
+    """Hash a file together with all of core that it imports, directly or not."""
+    paths = [path]
+    for each in paths:
+        paths.extend([other for other in dict.fromkeys(_imports(each)) if other not in paths])
+    return hashlib.sha256(b"".join(each.read_bytes() for each in paths)).hexdigest()
+
+
+class _Routine(CPUDispatcher):  # type: ignore[misc]
+    """Compiled without the wrapper for Python, which takes longer to compile than most bodies."""
+
+    def __call__(self, *args: Any) -> Any:
+        raise TypeError(f"only kernels can call {self.__name__}")
+
+    def get_call_template(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
+        # numba would compile once more for each constant that a caller passes.
+        return super().get_call_template(tuple(map(numba.types.unliteral, args)), kws)
+
+
+def _cached(function: F, **options: Any) -> F:
+    compiled = numba.njit(**_OPTIONS | options)(function)
+    if numba.config.DISABLE_JIT:
+        return function
+    # numba raises RuntimeError when no folder is writable; the kernel then compiles at each start.
+    with suppress(RuntimeError):
+        store = FunctionCache(function)
+        # numba watches only the kernel's own file, and would keep stale code of its callees.
+        store._cache_file._source_stamp = _source_hash(Path(function.__code__.co_filename))
+        compiled._cache = store
+    return cast(F, compiled)
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    return _cached(function, _nrt=True)
+
+
+def kernel_with(**options: Any) -> Callable[[F], F]:
+    """Make a `kernel` with options of `numba.njit`, such as `fastmath=VECTORISE`."""
+    return partial(_cached, **options)
+
+
+def lean_kernel(function: F) -> F:
+    """Compile a `kernel` that allocates nothing, and so need not count references to arrays."""
+    return _cached(function, _nrt=False)
+
+
+def routine(function: F) -> F:
+    """Compile a function that only kernels call. It allocates nothing, and its sums vectorise."""
+    if numba.config.DISABLE_JIT:
+        return function
+    options = {"nopython": True, "_nrt": False, "no_cpython_wrapper": True, "fastmath": VECTORISE}
+    return cast(F, _Routine(function, targetoptions=_OPTIONS | options))
