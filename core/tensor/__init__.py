@@ -1,0 +1,1 @@
+"""Expected tensor decomposition: CP factors learned from a stream of sparse tensors."""

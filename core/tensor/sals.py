@@ -1,0 +1,194 @@
+"""Stochastic ALS over a stream of entries: when a step is taken, and what it stores."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgewake.core.tensor import factor as lazy
+from edgewake.core.tensor.factor import Factor, Matrix
+from edgewake.core.tensor.nodes import Nodes, Slots
+from edgewake.core.tensor.step import (
+    Block,
+    Optimizer,
+    Sample,
+    balance,
+    descend,
+    make_sample,
+    revive,
+)
+
+DECAY_STEPS = 3.0  # the step size halves over this many steps, then falls as 1 / t
+
+
+class Rules(NamedTuple):
+    """The settings that shape a model; `TensorModel` describes them."""
+
+    order: int
+    text: bool
+    rank: int
+    seed: int
+    optimizer: Optimizer
+    step_entries: int
+    step_size: float
+    min_step_size: float
+    l2: float
+    max_nodes: int
+
+
+@dataclass
+class Journal:
+    """What has happened to the nodes since a ledger last looked."""
+
+    named: set[int] = field(default_factory=set)  # slots that an event named
+    stored: set[int] = field(default_factory=set)  # slots whose rows were written
+    left: set[str] = field(default_factory=set)  # keys that were evicted
+
+
+class Sals:
+    """Takes a step for every `step_entries` entries, wherever batches and documents end.
+
+    Reading looks ahead: it sees the factors as if the part-filled step were taken now. So the
+    latest event always shows, and when anyone reads leaves no trace in the state.
+    """
+
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+        self.nodes = Nodes(rules.order if rules.text else 1, rules.rank)
+        self.factors = [lazy.zero_factor(rules.rank) for _ in range(rules.order)]
+        self.entries = np.zeros((rules.order, rules.step_entries), np.int32)
+        self.weights = np.zeros(rules.step_entries)
+        self.filled = 0
+        self.steps = 0
+        self.total_weight = 0.0  # of the steps taken
+        self.journal: Journal | None = None
+        self._ahead: tuple[Sample, Block] | None = None
+
+    @property
+    def room(self) -> int:
+        """How many more entries the part-filled step takes."""
+        return self.rules.step_entries - self.filled
+
+    def add(self, entries: Slots, ts: NDArray[np.float64], weights: NDArray[np.float64]) -> None:
+        """Add at most `room` entries, given as a row of slots for each mode."""
+        end = self.filled + len(weights)
+        self.entries[:, self.filled : end] = entries
+        self.weights[self.filled : end] = weights
+        self.filled, self._ahead = end, None
+        for slots in entries:
+            np.maximum.at(self.nodes.ts, slots, ts)
+        if self.journal is not None:
+            self.journal.named.update(entries.ravel().tolist())
+        if not self.room:
+            self._take_step()
+
+    def read(self, mode: int, slots: Slots) -> Matrix:
+        """Return a mode's rows, with the part-filled step counted in."""
+        if not self.filled:
+            return self._read(self.factors[mode], mode, slots)
+        sample, block = self._look_ahead()
+        rows = self._read(block.factors[mode], mode, slots)
+        by_slot = np.argsort(sample.slots[mode])
+        nearest = np.searchsorted(sample.slots[mode], slots, sorter=by_slot)
+        places = by_slot[np.minimum(nearest, len(by_slot) - 1)]
+        named = sample.slots[mode][places] == slots
+        rows[named] = block.rows[mode][places[named]]
+        return rows
+
+    def gram(self, mode: int) -> Matrix:
+        """Return U'U for the rows that `read` gives."""
+        factors = self._look_ahead()[1].factors if self.filled else self.factors
+        return factors[mode].gram
+
+    def count(self, mode: int) -> int:
+        """Count the rows of a mode."""
+        return len(self.nodes) if self.rules.text else self.nodes.by_initial[self.prefix(mode)]
+
+    def column(self, mode: int) -> int:
+        """Say which of a node's rows belongs to a mode."""
+        return mode if self.rules.text else 0
+
+    def in_mode(self, mode: int, slots: Slots) -> Slots:
+        """Keep those slots, all in use, whose node has a row in a mode."""
+        if self.rules.text:
+            return slots
+        names, prefix = self.nodes.names, self.prefix(mode)
+        return slots[np.array([names[slot][0] == prefix for slot in slots.tolist()], bool)]
+
+    def prefix(self, mode: int) -> str:
+        """Return what makes an id into its node's key. Words are shared by the modes."""
+        return "" if self.rules.text else chr(ord("a") + mode)
+
+    def _read(self, factor: Factor, mode: int, slots: Slots) -> Matrix:
+        column = self.column(mode)
+        stored = self.nodes.rows.take(slots, axis=0)[:, column]
+        return lazy.read_rows(factor, stored, self.nodes.eras[slots, column])
+
+    def _store(self, mode: int, slots: Slots, rows: Matrix) -> None:
+        factor, column = self.factors[mode], self.column(mode)
+        self.nodes.rows[slots, column] = lazy.stored_form(factor, rows)
+        self.nodes.eras[slots, column] = factor.era
+        if self.journal is not None:
+            self.journal.stored.update(slots.tolist())
+
+    def _look_ahead(self) -> tuple[Sample, Block]:
+        """Work out the step on the entries so far, and change nothing."""
+        if self._ahead is None:
+            rules = self.rules
+            sample = make_sample(self.entries[:, : self.filled], self.weights[: self.filled])
+            rows = [self._read(self.factors[m], m, slots) for m, slots in enumerate(sample.slots)]
+            block = Block(list(self.factors), rows)
+            revive(block, sample, (rules.seed, self.steps))
+            descend(block, sample, rules.optimizer, self._step_size(), rules.l2)
+            balance(block)
+            self._ahead = sample, block
+        return self._ahead
+
+    def _step_size(self) -> float:
+        """Return step_size * c / (c + t), for a step that may weigh more or less than the mean."""
+        rules = self.rules
+        share = 1.0
+        if self.steps:
+            share = self.weights[: self.filled].sum() / (self.total_weight / self.steps)
+        decaying = rules.step_size * DECAY_STEPS * share / (DECAY_STEPS * share + self.steps)
+        return float(max(decaying, rules.min_step_size * share))
+
+    def _take_step(self) -> None:
+        sample, block = self._look_ahead()
+        self.factors = block.factors
+        self.total_weight += float(self.weights.sum())
+        self.steps += 1
+        self.filled, self._ahead = 0, None
+        for mode, slots in enumerate(sample.slots):
+            if lazy.needs_new_era(self.factors[mode]):
+                self._open_era(mode)
+            self._store(mode, slots, block.rows[mode])
+            self.nodes.seen[slots] = self.steps
+        excess = len(self.nodes) + self.entries.size - self.rules.max_nodes
+        if excess > 0:  # leave room for a step in which every id is new
+            self._evict(self.nodes.stalest(excess))
+
+    def _open_era(self, mode: int) -> None:
+        """Open an era, and rewrite the rows that it would leave behind before they have faded.
+
+        A second-order scale shrinks every direction alike, so there the rows have faded.
+        """
+        factor = self.factors[mode]
+        self.factors[mode] = lazy.open_era(factor)
+        oldest = len(factor.carries) - 1
+        if oldest + 1 < lazy.KEPT_ERAS:
+            return
+        behind = np.flatnonzero(self.nodes.eras[:, self.column(mode)] == factor.era - oldest)
+        slots = self.in_mode(mode, behind.astype(np.int32))
+        rows = self._read(factor, mode, slots)
+        alive = np.abs(rows).max(axis=1, initial=0.0) > lazy.NEGLIGIBLE
+        self._store(mode, slots[alive], rows[alive])
+
+    def _evict(self, slots: Slots) -> None:
+        for mode, factor in enumerate(self.factors):
+            rows = self._read(factor, mode, self.in_mode(mode, slots))
+            self.factors[mode] = lazy.replace_rows(factor, rows, np.zeros_like(rows))
+        if self.journal is not None:
+            self.journal.left.update(self.nodes.names[slot] for slot in slots.tolist())
+        self.nodes.remove(slots)

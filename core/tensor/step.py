@@ -1,0 +1,159 @@
+"""One step of stochastic ALS (Maehara, Hayashi and Kawarabayashi, AAAI 2016).
+
+For the factor U of each mode in turn, with V and W the others:
+
+    H          (V'V) * (W'W) + l2 I
+    M[i]       the sum of x_ijk * (V[j] * W[k]) over the step's entries
+    first      U <- U (I - eta H) + eta M
+    second     U <- (1 - eta) U + eta M inv(H)
+
+Only the rows that the entries name are read or written. The rest move with the lazy scale.
+"""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgewake.core.jit import kernel
+from edgewake.core.tensor.factor import Factor, Matrix, multiply, replace_rows
+from edgewake.core.tensor.nodes import Slots
+
+Optimizer = Literal["first", "second"]
+
+MAX_SHRINK = 0.9  # no step takes more than this share of a row, so the scale stays invertible
+DAMPING = 1e-4  # of H's diagonal: keeps inv(H) tame when components are nearly parallel
+DEAD = 1e-9  # a component this weak starts again
+START = 0.01  # a start this much weaker than the sample is soon overruled by the data
+
+
+class Sample(NamedTuple):
+    """A step's sparse tensor: entry n has `values[n]` at row `places[m, n]` of `slots[m]`."""
+
+    slots: list[Slots]
+    places: NDArray[np.int32]
+    values: NDArray[np.float64]
+
+
+class Block(NamedTuple):
+    """The factors, and for each the true values of the rows that a sample names."""
+
+    factors: list[Factor]
+    rows: list[Matrix]
+
+
+def make_sample(entries: Slots, weights: NDArray[np.float64]) -> Sample:
+    """Turn entries, a row of slots for each mode, into a tensor that sums to 1."""
+    places = np.empty(entries.shape, np.int32)
+    slots = [_number_slots(entries[mode], places[mode]) for mode in range(len(entries))]
+    return Sample(slots, places, weights / weights.sum())
+
+
+def descend(block: Block, sample: Sample, optimizer: Optimizer, eta: float, l2: float) -> None:
+    """Update each mode of the block in turn."""
+    factors, rows = block
+    rule = _first_order if optimizer == "first" else _second_order
+    for mode in range(len(factors)):
+        others = [factor.gram for other, factor in enumerate(factors) if other != mode]
+        shrink, gain = rule(np.prod(others, axis=0), eta, l2)
+        shrunk = rows[mode] @ shrink
+        rows[mode] = shrunk + _mttkrp(rows, sample, mode) @ gain
+        factors[mode] = replace_rows(multiply(factors[mode], shrink), shrunk, rows[mode])
+
+
+def _first_order(product: Matrix, eta: float, l2: float) -> tuple[Matrix, Matrix]:
+    identity = np.eye(len(product))
+    hessian = product + l2 * identity
+    eta = min(eta, MAX_SHRINK / np.linalg.eigvalsh(hessian)[-1])
+    return identity - eta * hessian, eta * identity
+
+
+def _second_order(product: Matrix, eta: float, l2: float) -> tuple[Matrix, Matrix]:
+    hessian = product + np.diag(l2 + DAMPING * np.abs(product.diagonal()))
+    eta = min(eta, MAX_SHRINK)
+    return (1 - eta) * np.eye(len(product)), eta * np.linalg.inv(hessian)
+
+
+def balance(block: Block) -> None:
+    """Give each component the same length in every mode, which leaves the tensor as it is.
+
+    Without this, noise moves length from one mode to another for as long as the stream runs.
+    """
+    lengths = _lengths(block.factors)
+    lengths[:, lengths.prod(axis=0) < DEAD] = 1.0
+    shared = np.exp(np.log(lengths).mean(axis=0))
+    for mode, ratios in enumerate(shared / lengths):
+        block.factors[mode] = multiply(block.factors[mode], np.diag(ratios))
+        block.rows[mode] *= ratios
+
+
+def revive(block: Block, sample: Sample, seed: tuple[int, int]) -> None:
+    """Start each dead component from random values on the sample's rows. At first all are dead."""
+    factors, rows = block
+    dead = _lengths(factors).prod(axis=0) < DEAD
+    if not dead.any():
+        return
+    random = np.random.default_rng(seed)
+    length = (START * np.linalg.norm(sample.values) / len(dead)) ** (1 / len(factors))
+    for mode, old in enumerate(rows):
+        start = random.random((len(old), dead.sum()))
+        rows[mode] = old.copy()
+        rows[mode][:, dead] = start * (length / np.linalg.norm(start, axis=0))
+        factors[mode] = replace_rows(factors[mode], old, rows[mode])
+
+
+def _lengths(factors: list[Factor]) -> Matrix:
+    return np.sqrt(np.maximum([factor.gram.diagonal() for factor in factors], 0.0))
+
+
+def _mttkrp(rows: list[Matrix], sample: Sample, mode: int) -> Matrix:
+    """M: the sample, unfolded along a mode, times the Khatri-Rao product of the other factors."""
+    starts = np.cumsum([0, *map(len, rows)])
+    sums = np.zeros_like(rows[mode])
+    _add_products(sums, np.concatenate(rows), starts, sample.places, sample.values, mode)
+    return sums
+
+
+@kernel
+def _add_products(
+    sums: Matrix,
+    rows: Matrix,
+    starts: NDArray[np.int64],
+    places: NDArray[np.int32],
+    values: NDArray[np.float64],
+    mode: int,
+) -> None:
+    rank = sums.shape[1]
+    product = np.empty(rank)
+    for entry in range(len(values)):
+        for r in range(rank):
+            product[r] = values[entry]
+        for other in range(len(places)):
+            if other != mode:
+                row = starts[other] + places[other, entry]
+                for r in range(rank):
+                    product[r] *= rows[row, r]
+        row = places[mode, entry]
+        for r in range(rank):
+            sums[row, r] += product[r]
+
+
+@kernel
+def _number_slots(slots: Slots, places: NDArray[np.int32]) -> Slots:
+    """Return the distinct slots in order of appearance, and set each entry's place among them."""
+    size = 16
+    while size < 2 * len(slots):
+        size *= 2
+    table = np.zeros(size, np.int32)  # open addressing; holds a place plus one
+    distinct = np.empty(len(slots), np.int32)
+    count = 0
+    for entry in range(len(slots)):
+        cell = (slots[entry] * 2654435761 >> 8) & (size - 1)
+        while table[cell] and distinct[table[cell] - 1] != slots[entry]:
+            cell = (cell + 1) & (size - 1)
+        if not table[cell]:
+            distinct[count] = slots[entry]
+            count += 1
+            table[cell] = count
+        places[entry] = table[cell] - 1
+    return distinct[:count]
