@@ -1,1 +1,6 @@
 """The learning: numpy and numba, with no I/O, clock or Kafka."""
+
+from edgewake.core.tensor.ledger import TensorLedger
+from edgewake.core.tensor.model import TensorModel
+
+__all__ = ["TensorLedger", "TensorModel"]

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from edgewake.core import EdgeLedger
+from edgewake.core import EdgeLedger, TensorLedger
 from edgewake.core.ledger import Ownership
-from edgewake.schemas.events import EdgeEvent, Event
+from edgewake.schemas.events import EdgeEvent, Event, TextEvent, TupleEvent
 from edgewake.schemas.settings import Settings
 from edgewake.worker.edge_learner import EdgeLearner
 from edgewake.worker.learner import Learner
+from edgewake.worker.tensor_learner import TensorLearner, tensor_options
 
 EDGE_OPTIONS = {
     "seed",
@@ -29,6 +30,9 @@ def edge_options(settings: Settings) -> dict[str, Any]:
 
 def make_learner(settings: Settings, ownership: Ownership) -> Learner:
     """Make a learner whose ledger is still to be loaded."""
+    if settings.model == "tensor":
+        tensor = TensorLedger(ownership, drift=settings.drift, **tensor_options(settings))
+        return TensorLearner(tensor, ownership)
     ledger = EdgeLedger(ownership, drift=settings.drift, **edge_options(settings))
     return EdgeLearner(ledger, ownership, settings)
 
@@ -47,4 +51,7 @@ def compile_kernels(settings: Settings) -> None:
 
 
 def _sample_events(settings: Settings) -> list[Event]:
+    if settings.model == "tensor":
+        ids = tuple(settings.modes)
+        return [TupleEvent(ids, 0.0) if ids else TextEvent("one two three", 0.0)]
     return [EdgeEvent("a", "b", 0.0), EdgeEvent("a", "c", 1.0)]

@@ -83,6 +83,11 @@ class TensorModel:
         _check(rules)
         self._sals = Sals(rules)
 
+    @property
+    def steps(self) -> int:
+        """The number of whole steps taken."""
+        return self._sals.steps
+
     def learn(
         self,
         columns: Sequence[Sequence[Id]],

@@ -1,10 +1,10 @@
 """A tensor model's state as records. All numbers are little-endian.
 
-    n KEY        a node: its slot, times, stored rows, and the rows as last published
-    h            the header: counters
-    f MODE       a factor's era, Gram matrix and scale
-    c MODE AGE   one of its carries
-    p INDEX      a chunk of the part-filled step
+n KEY        a node: its slot, times, stored rows, and the rows as last published
+h            the header: counters
+f MODE       a factor's era, Gram matrix and scale
+c MODE AGE   one of its carries
+p INDEX      a chunk of the part-filled step
 """
 
 import struct
@@ -78,13 +78,12 @@ def unpack(
     nodes, layout = sals.nodes, node_layout(sals.nodes)
     if len(table) != len(names) * layout.itemsize or b"h" not in rest:
         raise ValueError("the stored state is not that of a tensor model of this rank and modes")
-    sals.steps, sals.filled, top, nodes.hand, sals.total_weight = _HEADER.unpack(rest[b"h"])
+    sals.steps, filled, top, nodes.hand, sals.total_weight = _HEADER.unpack(rest[b"h"])
     sals.factors = [_unpack_factor(rest, mode, sals.rules.rank) for mode in range(sals.rules.order)]
 
-    chunks = (rest[b"p%d" % (start // _CHUNK)] for start in range(0, sals.filled, _CHUNK))
+    chunks = (rest[b"p%d" % (start // _CHUNK)] for start in range(0, filled, _CHUNK))
     pending = np.frombuffer(b"".join(chunks), _entry_layout(sals))
-    sals.entries[:, : sals.filled] = pending["slots"].T
-    sals.weights[: sals.filled] = pending["weight"]
+    sals.resume(np.ascontiguousarray(pending["slots"].T), pending["weight"])
 
     stored = np.frombuffer(table, layout)
     by_slot = dict(zip(stored["slot"].tolist(), names, strict=True))

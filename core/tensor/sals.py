@@ -68,7 +68,7 @@ class Sals:
     @property
     def room(self) -> int:
         """How many more entries the part-filled step takes."""
-        return self.rules.step_entries - self.filled
+        return max(self.rules.step_entries - self.filled, 1)  # a restored one may be overfull
 
     def add(self, entries: Slots, ts: NDArray[np.float64], weights: NDArray[np.float64]) -> None:
         """Add at most `room` entries, given as a row of slots for each mode."""
@@ -80,8 +80,14 @@ class Sals:
             np.maximum.at(self.nodes.ts, slots, ts)
         if self.journal is not None:
             self.journal.named.update(entries.ravel().tolist())
-        if not self.room:
+        if end >= self.rules.step_entries:
             self._take_step()
+
+    def resume(self, entries: Slots, weights: NDArray[np.float64]) -> None:
+        """Take back a part-filled step, which may date from a larger `step_entries`."""
+        self.filled = len(weights)
+        self.entries = np.pad(entries, ((0, 0), (0, self.room)))
+        self.weights = np.pad(weights, (0, self.room))
 
     def read(self, mode: int, slots: Slots) -> Matrix:
         """Return a mode's rows, with the part-filled step counted in."""
@@ -157,7 +163,7 @@ class Sals:
     def _take_step(self) -> None:
         sample, block = self._look_ahead()
         self.factors = block.factors
-        self.total_weight += float(self.weights.sum())
+        self.total_weight += float(self.weights[: self.filled].sum())
         self.steps += 1
         self.filled, self._ahead = 0, None
         for mode, slots in enumerate(sample.slots):
@@ -165,9 +171,10 @@ class Sals:
                 self._open_era(mode)
             self._store(mode, slots, block.rows[mode])
             self.nodes.seen[slots] = self.steps
-        excess = len(self.nodes) + self.entries.size - self.rules.max_nodes
-        if excess > 0:  # leave room for a step in which every id is new
-            self._evict(self.nodes.stalest(excess))
+        most_new = self.rules.order * self.rules.step_entries
+        excess = len(self.nodes) + most_new - self.rules.max_nodes
+        if excess > 0:  # a lowered cap is reached over many steps, so that commits stay small
+            self._evict(self.nodes.stalest(min(excess, 2 * most_new)))
 
     def _open_era(self, mode: int) -> None:
         """Open an era, and rewrite the rows that it would leave behind before they have faded.

@@ -51,3 +51,16 @@ class ModelSettings(BaseModel):
         None, description="Tensor model: a text field to split into word triplets."
     )
     rank: int = Field(10, ge=1, le=128, description="Tensor model: the number of components.")
+    step_entries: int = Field(
+        8192, ge=1, le=65_536, description="Tensor model: the tuples or word triplets in a step."
+    )
+    min_step_size: float = Field(
+        0.0,
+        ge=0,
+        le=0.9,
+        description="Tensor model: where the step size stops decaying. Above 0 it stays constant, "
+        "and the model forgets over about 1 / min_step_size steps.",
+    )
+    l2: float = Field(
+        1e-12, gt=0, le=1, description="Tensor model: the weight of the L2 penalty on the factors."
+    )
