@@ -1,0 +1,1 @@
+"""Benchmarks through real Apache Kafka, with real worker processes."""

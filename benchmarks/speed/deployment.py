@@ -1,0 +1,161 @@
+"""A deployment that lasts for one measurement, and its processes."""
+
+import shutil
+import subprocess
+import sys
+import time
+import urllib.request
+import uuid
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import click
+from confluent_kafka.admin import AdminClient, NewTopic
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.broker import free_port
+
+PARTITIONS = 4
+PATIENCE = 3_600
+MIB = 1 << 20
+
+CPU = "process_cpu_seconds_total"
+MEMORY = "process_resident_memory_bytes"
+PEAK_MEMORY = "peak_memory_bytes"
+EVENTS = "edgewake_events_total"
+STATE_BYTES = "edgewake_state_bytes_total"
+PUBLISHED = "edgewake_published_total"
+
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Rig(NamedTuple):
+    """Where benchmarks run, and the folder of public streams."""
+
+    brokers: str
+    folder: Path
+    data: Path
+
+
+class Process:
+    """One `edgewake` command. Its metrics are summed over their labels."""
+
+    def __init__(self, folder: Path, arguments: Sequence[object], port: int | None = None) -> None:
+        self._port = port
+        self._log = folder / f"{uuid.uuid4().hex}.log"
+        self._last_metrics = self._log.with_suffix(".prom")
+        launch = [sys.executable, "-m", "benchmarks.speed.launch", self._last_metrics, *arguments]
+        self.began = time.monotonic()
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(list(map(str, launch)), stdout=log, stderr=log)
+
+    def metrics(self) -> Counter[str]:
+        """Scrape the metrics; there are none before the process listens."""
+        if self._process.poll() is not None:
+            raise self._failure()
+        try:
+            with _direct.open(f"http://127.0.0.1:{self._port}/metrics", timeout=60) as answer:
+                return _parse(answer.read().decode())
+        except OSError:
+            return Counter()
+
+    def finish(self) -> Counter[str]:
+        """Wait for a clean exit, and return the last metrics."""
+        if self._process.wait():
+            raise self._failure()
+        return _parse(self._last_metrics.read_text())
+
+    def stop(self) -> Counter[str]:
+        self._process.terminate()
+        return self.finish()
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def _failure(self) -> click.ClickException:
+        code, log = self._process.returncode, self._log.read_text()[-3000:]
+        return click.ClickException(f"edgewake exited with {code}:\n{log}")
+
+
+class Deployment:
+    """On leaving the `with` block, its processes, topics and folders are removed."""
+
+    def __init__(self, rig: Rig, *flags: object, name: str | None = None) -> None:
+        self.name = name or f"speed-{uuid.uuid4().hex[:8]}"
+        self.brokers, self.folder = rig.brokers, rig.folder / self.name
+        self.topic, self.output = f"{self.name}-events", f"{self.name}-vectors"
+        self._flags = flags
+        self._admin = AdminClient({"bootstrap.servers": rig.brokers})
+        self._processes: list[Process] = []
+
+    def __enter__(self) -> Self:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in self._processes:
+            process.kill()
+        topics = [name for name in self._admin.list_topics(timeout=30).topics if self.name in name]
+        for answer in self._admin.delete_topics(topics).values() if topics else ():
+            answer.result()
+        shutil.rmtree(self.folder)
+
+    def create_input(self, partitions: int = PARTITIONS) -> None:
+        self._admin.create_topics([NewTopic(self.topic, partitions)])[self.topic].result()
+
+    def state_dir(self, number: int = 0) -> Path:
+        return self.folder / f"worker-{number}"
+
+    def state_size(self) -> int:
+        """Count the bytes in the first worker's folder, where files may come and go."""
+        size = 0
+        for file in self.state_dir().rglob("*"):
+            with suppress(FileNotFoundError):
+                size += file.stat().st_size
+        return size
+
+    def command(self, *arguments: object, port: int | None = None) -> Process:
+        place = ("--brokers", self.brokers, "--topic", self.topic, "--name", self.name)
+        self._processes.append(Process(self.folder, (*arguments, *place, *self._flags), port))
+        return self._processes[-1]
+
+    def worker(self, number: int = 0) -> Process:
+        """Start a static member, so that its successor waits out no session timeout."""
+        port = free_port()
+        own = ("--instance-id", f"worker-{number}", "--state-dir", self.state_dir(number))
+        return self.command("run", *own, "--http", f"127.0.0.1:{port}", port=port)
+
+    def group(self, size: int, running: Sequence[Process] = ()) -> list[Process]:
+        """Add workers up to `size`, and return once each has restored an equal share."""
+        workers = [*running, *map(self.worker, range(len(running), size))]
+
+        def is_ready(metrics: Counter[str]) -> bool:
+            shared_out = metrics["edgewake_shards"] == PARTITIONS // size
+            return shared_out and not metrics["edgewake_restoring"]
+
+        wait_until(lambda: all(is_ready(worker.metrics()) for worker in workers))
+        return workers
+
+
+def total(workers: Sequence[Process]) -> Counter[str]:
+    return sum((worker.metrics() for worker in workers), Counter())
+
+
+def wait_until(condition: Callable[[], bool], pause: float = 0.25) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        if time.monotonic() > deadline:
+            raise click.ClickException(f"gave up waiting after {PATIENCE} s")
+        time.sleep(pause)
+
+
+def _parse(text: str) -> Counter[str]:
+    values: Counter[str] = Counter()
+    for family in text_string_to_metric_families(text):
+        for sample in family.samples:
+            values[sample.name] += sample.value
+    return values

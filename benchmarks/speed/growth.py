@@ -1,0 +1,121 @@
+"""Thirty million events: a graph ten times globo's, and ever-new ids under the caps."""
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from benchmarks import streams
+from benchmarks.speed.deployment import EVENTS, MEMORY, MIB, STATE_BYTES, Deployment, Process, Rig
+from benchmarks.speed.globo import LIVE_RATE, mean_commit
+from benchmarks.speed.latency import LiveEvents, measure_delays
+from benchmarks.speed.report import figure, heading
+from benchmarks.speed.traffic import encode, pour
+
+COPIES = 10
+UNCAPPED = ("--max-nodes", 10_000_000, "--max-edges", 100_000_000)
+COMMIT_SECONDS = 10
+
+NEW_EVENTS = 30_000_000
+EVENTS_PER_SRC = 10
+EVENTS_PER_DST = 60
+STAGES = 10
+
+Events = Iterator[tuple[str, str, float]]
+
+
+def measure_tenfold(rig: Rig, limit: int | None) -> None:
+    stream = streams.load(rig.data, "globo", limit)
+    small, large = (_grow(rig, stream, copies) for copies in (1, COPIES))
+    heading(f"{COPIES} copies over one")
+    figure("rate", large["rate"] / small["rate"], least=1 / 3)
+    figure("memory", large["memory"] / small["memory"], most=COPIES)
+    figure("live commit", large["commit"] / small["commit"], most=1)
+
+
+def measure_plateau(rig: Rig, limit: int | None) -> None:
+    count = limit or NEW_EVENTS
+    caps = ("--max-nodes", count // 100, "--max-edges", count // 15)
+    heading(f"{count:,} synthetic events of ever-new ids, with {' '.join(map(str, caps))}")
+    with Deployment(rig, *caps) as deployment:
+        deployment.create_input()
+        pour(deployment, encode(ever_new(count)))
+        samples = _catch_up(deployment, deployment.worker(), count)
+    stages = [_stage(samples, count, number) for number in range(STAGES)]
+    for name, unit in (("rate", "events/s"), ("memory", "MiB"), ("state folder", "MiB")):
+        for number, stage in enumerate(stages, 1):
+            figure(f"{name}, tenth {number}", stage[name], unit)
+        early, late = (np.mean([one[name] for one in part]) for part in (stages[2:5], stages[-3:]))
+        bound = {"least": 0.9} if name == "rate" else {"most": 1.1}
+        figure(f"{name}: the last three tenths over tenths 3 to 5", late / early, **bound)
+
+
+def copied(stream: streams.Stream, copies: int) -> Events:
+    """The stream again and again, each time later and with new ids."""
+    span = stream.ts[-1] - stream.ts[0]
+    for copy in range(copies):
+        prefix, shift = f"{copy}-" if copy else "", (copy - copies + 1) * span
+        for src, dst, ts in zip(*stream, strict=True):
+            yield prefix + src, prefix + dst, ts + shift
+
+
+def ever_new(count: int) -> Events:
+    """Users who click for a while and never return, on articles that fade as new ones appear."""
+    random = np.random.default_rng(0)
+    for start in range(0, count, 100_000):
+        at = np.arange(start, min(start + 100_000, count))
+        src = at // EVENTS_PER_SRC + random.integers(2_000, size=len(at))
+        dst = at // EVENTS_PER_DST - random.geometric(1 / 200, len(at))
+        ts = 1.5e9 + at / LIVE_RATE
+        yield from zip(map(str, src.tolist()), map(str, dst.tolist()), ts.tolist(), strict=True)
+
+
+def _grow(rig: Rig, stream: streams.Stream, copies: int) -> dict[str, float]:
+    count = copies * len(stream.src)
+    heading(f"{count:,} events: globo {copies} time(s), each with new ids")
+    with Deployment(rig, *UNCAPPED) as deployment:
+        deployment.create_input()
+        pour(deployment, encode(copied(stream, copies)))
+        worker = deployment.worker()
+        last = _catch_up(deployment, worker, count)[-1]
+        live = LiveEvents(stream)
+        for seconds in (COMMIT_SECONDS / 2, COMMIT_SECONDS):  # the first lets the sweep pass
+            before = worker.metrics()
+            measure_delays(
+                deployment, live.take(int(LIVE_RATE * seconds), LIVE_RATE), LIVE_RATE, 60
+            )
+        spent = worker.metrics() - before
+    result = {"rate": count / last["time"], "memory": last[MEMORY], "commit": mean_commit(spent)}
+    figure("nodes", last["edgewake_nodes"])
+    figure("edges", last["edgewake_edges"])
+    figure("rate of `run` catching up", result["rate"], "events/s")
+    figure("memory", result["memory"] / MIB, "MiB")
+    figure("state folder", last["folder"] / MIB, "MiB")
+    figure(f"mean commit at {LIVE_RATE:,} events/s", 1000 * result["commit"], "ms")
+    figure("its changelog", spent[STATE_BYTES] / spent[EVENTS], "B/event")
+    return result
+
+
+def _catch_up(deployment: Deployment, worker: Process, count: int) -> list[Counter[str]]:
+    """Sample a worker's metrics twice a second, until it has committed `count` events."""
+    samples: list[Counter[str]] = []
+    while not samples or samples[-1][EVENTS] < count:
+        time.sleep(0.5)
+        samples.append(worker.metrics())
+        samples[-1].update(time=time.monotonic() - worker.began, folder=deployment.state_size())
+    return samples
+
+
+def _stage(samples: list[Counter[str]], count: int, number: int) -> dict[str, float]:
+    """Give one tenth's rate, and the most memory and disk that it took."""
+    commits = [next(same) for _, same in itertools.groupby(samples, lambda one: one[EVENTS])]
+    bounds = np.array([number, number + 1]) * count / STAGES
+    began, ended = np.interp(bounds, *([one[key] for one in commits] for key in (EVENTS, "time")))
+    within = [one for one in samples if began <= one["time"] <= ended + 0.5]
+    return {
+        "rate": count / STAGES / (ended - began),
+        "memory": max(one[MEMORY] for one in within) / MIB,
+        "state folder": max(one["folder"] for one in within) / MIB,
+    }

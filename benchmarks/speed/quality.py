@@ -1,0 +1,122 @@
+"""Ranking quality of one worker and of four, scored from the output topic as it was read."""
+
+from collections import deque
+from contextlib import closing
+
+import numpy as np
+from confluent_kafka import Message
+from numpy.typing import NDArray
+
+from benchmarks import streams
+from benchmarks.speed.deployment import EVENTS, Deployment, Rig, total, wait_until
+from benchmarks.speed.report import figure, heading
+from benchmarks.speed.traffic import Traffic, encode, pour
+from edgewake.schemas.events import EdgeEvent
+from edgewake.schemas.vectors import decode_vector
+from edgewake.worker.evaluation.ranking import rank_model
+from edgewake.worker.evaluation.timeline import Timeline
+
+RATE = 1_400
+STREAMS = ("collegemsg", "wikipedia", "globo")
+PREFIX = 42_000
+QUERIES = 14_000
+BACKLOG = 500_000
+AFTER_BACKLOG = 14_000
+
+
+class Playback:
+    """A model for `rank_model` whose vectors are those read before each event was produced."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self.longest = 0.0
+        self._log: deque[tuple[int, list[bytes]]] = deque()
+        self._position = 0
+        self._numbers = {node: number for number, node in enumerate(timeline.dst_nodes.ids)}
+        self._src: dict[str, NDArray[np.float32]] = {}
+        self._dst = np.zeros((len(self._numbers), 0), np.float32)
+
+    def record(self, produced: int, messages: list[Message]) -> None:
+        self._log.append((produced, [message.value() for message in messages]))
+
+    def learn(self, src: list[str], *_: object) -> None:
+        self._position += len(src)
+        while self._log and self._log[0][0] <= self._position:
+            for value in self._log.popleft()[1]:
+                self._store(*decode_vector("msgpack", value)[:3])
+
+    def src_vectors(self, ids: list[str]) -> NDArray[np.float32]:
+        unknown = np.zeros(self._dst.shape[1], np.float32)
+        return np.array([self._src.get(node, unknown) for node in ids])
+
+    def dst_vectors(self, ids: list[str]) -> NDArray[np.float32]:
+        """`rank_model` asks for the timeline's first dst, in order."""
+        return self._dst[: len(ids)]
+
+    def _store(self, role: str, node: str, row: NDArray[np.float32]) -> None:
+        if not self._dst.size:
+            self._dst = np.zeros((len(self._numbers), len(row)), np.float32)
+        if role == "src":
+            self._src[node] = row
+        else:
+            self._dst[self._numbers[node]] = row
+            self.longest = max(self.longest, float(row @ row) ** 0.5)
+
+
+def measure_groups(rig: Rig, limit: int | None) -> None:
+    for name in STREAMS:
+        timeline = _timeline(rig, name, limit or PREFIX, QUERIES)
+        heading(f"Group quality: the first {len(timeline.events):,} events of {name}")
+        one, four = (_score(rig, timeline, size)[0] for size in (1, 4))
+        figure("MRR of one worker", one)
+        figure("MRR of four workers", four)
+        figure("four over one", four / one, least=0.95)
+
+
+def measure_sharing(rig: Rig, limit: int | None) -> None:
+    timeline = _timeline(rig, "wikipedia", limit or PREFIX, QUERIES)
+    heading(f"One space: preset paper on the first {len(timeline.events):,} events of wikipedia")
+    for label, size, flags in (
+        ("one worker", 1, ()),
+        ("four workers", 4, ()),
+        ("four workers with the exchange cut", 4, ("--cut-exchange",)),
+    ):
+        figure(f"MRR of {label}", _score(rig, timeline, size, "--preset", "paper", *flags)[0])
+
+
+def measure_backlog(rig: Rig, limit: int | None) -> None:
+    backlog = limit or BACKLOG
+    timeline = _timeline(rig, "globo", backlog + AFTER_BACKLOG, (backlog + AFTER_BACKLOG) // 2)
+    timeline.queries = [query for query in timeline.queries if query.at >= backlog]
+    heading(f"After a backlog of {backlog:,} events of globo: the next {AFTER_BACKLOG:,}, live")
+    scores = {}
+    for size in (1, 4):
+        scores[size], longest = _score(rig, timeline, size, backlog=backlog)
+        figure(f"group of {size}: MRR", scores[size])
+        figure(f"group of {size}: longest dst vector ever published", longest)
+    figure("four over one", scores[4] / scores[1])
+
+
+def _timeline(rig: Rig, name: str, events: int, queries: int) -> Timeline:
+    stream = streams.load(rig.data, name, events)
+    return Timeline([EdgeEvent(*event) for event in zip(*stream, strict=True)], queries=queries)
+
+
+def _score(
+    rig: Rig, timeline: Timeline, size: int, *flags: str, backlog: int = 0
+) -> tuple[float, float]:
+    """Return a new group's MRR, and the length of the longest dst vector that it published."""
+    records = list(encode((event.src, event.dst, event.ts) for event in timeline.events))
+    playback = Playback(timeline)
+    with Deployment(rig, *flags) as deployment:
+        deployment.create_input()
+        workers = deployment.group(size)
+        pour(deployment, records[:backlog])
+        wait_until(lambda: total(workers)[EVENTS] >= backlog)
+        with closing(Traffic(deployment, from_start=True)) as traffic:
+            while backlog and (read := traffic.read(0.3)):
+                playback.record(backlog, read)
+            traffic.pace(
+                records[backlog:], RATE, lambda sent, read: playback.record(backlog + sent, read)
+            )
+        wait_until(lambda: total(workers)[EVENTS] >= len(records))
+    return rank_model(playback, timeline).mrr, playback.longest

@@ -1,0 +1,134 @@
+"""Produces events at a steady rate or at once, and reads vectors as any consumer would."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+
+import msgspec
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from benchmarks.speed.deployment import Deployment
+
+TICK = 0.002
+BATCH = 10_000
+
+Record = tuple[bytes, bytes]
+
+
+class Click(msgspec.Struct, gc=False):
+    src: str
+    dst: str
+    ts: float
+
+
+def encode(events: Iterable[tuple[str, str, float]]) -> Iterator[Record]:
+    """JSON events, keyed by src."""
+    dump = msgspec.json.Encoder().encode
+    return ((src.encode(), dump(Click(src, dst, ts))) for src, dst, ts in events)
+
+
+def pour(deployment: Deployment, records: Iterable[Record]) -> None:
+    """Produce records as fast as the broker takes them."""
+    producer = _producer(deployment, linger_ms=50)
+    produce, topic = producer.produce, deployment.topic
+    for count, (key, value) in enumerate(records):
+        produce(topic, value, key)
+        if not count % 200_000:
+            producer.flush()
+    producer.flush()
+
+
+def open_reader(brokers: str, topic: str, *, from_start: bool) -> Consumer:
+    """Return a consumer of committed records, which reports the end of each partition."""
+    consumer = Consumer(
+        {
+            "bootstrap.servers": brokers,
+            "group.id": uuid.uuid4().hex,
+            "enable.auto.commit": False,
+            "enable.partition.eof": True,
+            "isolation.level": "read_committed",
+            "fetch.queue.backoff.ms": 10,
+            "fetch.wait.max.ms": 100,
+        }
+    )
+    partitions = [TopicPartition(topic, number) for number in _partitions(consumer, topic)]
+    for partition in partitions:
+        partition.offset = consumer.get_watermark_offsets(partition, 30)[0 if from_start else 1]
+    consumer.assign(partitions)
+    return consumer
+
+
+def read_all(brokers: str, topic: str) -> Iterator[list[Message]]:
+    """Yield a topic's committed records in batches."""
+    with closing(open_reader(brokers, topic, from_start=True)) as consumer:
+        unread = _partitions(consumer, topic)
+        while unread:
+            messages = consumer.consume(BATCH, 0.05)
+            records = [message for message in messages if message.error() is None]
+            if len(records) < len(messages):
+                unread -= {_ended(message) for message in messages if message.error()}
+            yield records
+
+
+class Traffic:
+    """A producer to a deployment's input, and a reader of its output from now on."""
+
+    def __init__(self, deployment: Deployment, *, from_start: bool = False) -> None:
+        self._topic = deployment.topic
+        self._producer = _producer(deployment, linger_ms=5)
+        self._reader = open_reader(deployment.brokers, deployment.output, from_start=from_start)
+
+    def pace(
+        self, records: list[Record], rate: float, on_read: Callable[[int, list[Message]], object]
+    ) -> float:
+        """Produce record n at n / rate seconds from now, and return that start.
+
+        `on_read` gets the vectors as they arrive, with the number of records produced before.
+        """
+        produce, topic, sent = self._producer.produce, self._topic, 0
+        began = time.monotonic()
+        while sent < len(records):
+            due = min(int((time.monotonic() - began) * rate) + 1, len(records))
+            for key, value in records[sent:due]:
+                produce(topic, value, key)
+            sent = due
+            self._producer.poll(0)
+            if messages := self.read():
+                on_read(sent, messages)
+        return began
+
+    def read(self, timeout: float = TICK) -> list[Message]:
+        return [one for one in self._reader.consume(BATCH, timeout) if one.error() is None]
+
+    def close(self) -> None:
+        self._producer.flush()
+        self._reader.close()
+
+
+def _producer(deployment: Deployment, linger_ms: int) -> Producer:
+    producer = Producer(
+        {
+            "bootstrap.servers": deployment.brokers,
+            "enable.idempotence": True,
+            "partitioner": "murmur2_random",
+            "linger.ms": linger_ms,
+            "queue.buffering.max.messages": 0,
+            "socket.nagle.disable": True,
+        }
+    )
+    producer.list_topics(deployment.topic, 30)
+    return producer
+
+
+def _partitions(consumer: Consumer, topic: str) -> set[int]:
+    found = consumer.list_topics(topic, 30).topics[topic]
+    if found.error:
+        raise KafkaException(found.error)
+    return set(found.partitions)
+
+
+def _ended(message: Message) -> int:
+    if message.error().code() != KafkaError._PARTITION_EOF:
+        raise KafkaException(message.error())
+    return message.partition()
