@@ -32,7 +32,7 @@ def make_learner(settings: Settings, ownership: Ownership) -> Learner:
     """Make a learner whose ledger is still to be loaded."""
     if settings.model == "tensor":
         tensor = TensorLedger(ownership, drift=settings.drift, **tensor_options(settings))
-        return TensorLearner(tensor, ownership)
+        return TensorLearner(tensor)
     ledger = EdgeLedger(ownership, drift=settings.drift, **edge_options(settings))
     return EdgeLearner(ledger, ownership, settings)
 

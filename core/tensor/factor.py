@@ -34,9 +34,9 @@ def zero_factor(rank: int) -> Factor:
     return Factor(np.zeros((rank, rank)), np.eye(rank), np.eye(rank)[None], 0)
 
 
-def read_rows(factor: Factor, stored: NDArray[np.float32], eras: NDArray[np.int32]) -> Matrix:
+def read_rows(factor: Factor, stored: Matrix, eras: NDArray[np.int32]) -> Matrix:
     """Return the true values of stored rows."""
-    rows = stored.astype(np.float64) @ factor.scale
+    rows = stored @ factor.scale
     if factor.era:
         ages = factor.era - eras
         rows[ages >= len(factor.carries)] = 0.0
@@ -46,9 +46,9 @@ def read_rows(factor: Factor, stored: NDArray[np.float32], eras: NDArray[np.int3
     return rows
 
 
-def stored_form(factor: Factor, rows: Matrix) -> NDArray[np.float32]:
+def stored_form(factor: Factor, rows: Matrix) -> Matrix:
     """Return what to store in the factor's present era, so that it reads as `rows`."""
-    return (rows @ np.linalg.inv(factor.scale)).astype(np.float32)
+    return rows @ np.linalg.inv(factor.scale)
 
 
 def multiply(factor: Factor, matrix: Matrix) -> Factor:
@@ -67,6 +67,8 @@ def needs_new_era(factor: Factor) -> bool:
     lengths = np.linalg.norm(factor.scale, axis=1)
     if lengths.min() < 1 / _MAX_SHRINK or lengths.max() > _MAX_SHRINK:
         return True
+    if np.count_nonzero(factor.scale) == len(lengths):  # diagonal, as always in second order
+        return False
     return bool(np.linalg.cond(factor.scale / lengths[:, None]) > _MAX_CONDITION)
 
 

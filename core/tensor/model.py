@@ -1,15 +1,16 @@
 """The public tensor model."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from edgewake.core.jit import kernel
 from edgewake.core.tensor.sals import Rules, Sals
 from edgewake.core.tensor.step import Optimizer
-from edgewake.core.tensor.words import TEXT_MODES, split_words
+from edgewake.core.tensor.words import TEXT_MODES, Triplets, triplets
 
 Id = str | int
 
@@ -105,13 +106,10 @@ class TensorModel:
             raise ValueError(f"give {len(self.modes)} columns of one length, one for each mode")
         keys = [self._keys(mode, column) for mode, column in enumerate(columns)]
         times, amounts = _numbers(len(keys[0]), ts, weights)
-        start = 0
-        while start < len(times):
-            part = slice(start, min(start + sals.room, len(times)))
+        for part in self._parts(len(times)):
             by_event = chain.from_iterable(zip(*(column[part] for column in keys), strict=True))
-            slots = sals.nodes.admit(by_event, (part.stop - start) * len(keys))
+            slots = sals.nodes.admit(by_event, (part.stop - part.start) * len(keys))
             sals.add(slots.reshape(-1, len(keys)).T, times[part], amounts[part])
-            start = part.stop
 
     def learn_texts(
         self, texts: Sequence[str], ts: ArrayLike | None = None, weights: ArrayLike | None = None
@@ -123,12 +121,8 @@ class TensorModel:
         if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
             raise ValueError("texts must be a list of strings")
         times, amounts = _numbers(len(texts), ts, weights)
-        for words, owners, counts in self._passages(texts):
-            slots = sals.nodes.admit(words, len(words))
-            passage = np.repeat(np.arange(len(counts)), counts)
-            firsts = np.arange(len(passage)) + 2 * passage  # a passage's last two words start none
-            entries = np.stack([slots[firsts], slots[firsts + 1], slots[firsts + 2]])
-            sals.add(entries, times[owners][passage], amounts[owners][passage])
+        for found in triplets(texts):
+            self._learn_triplets(found, times[found.owners], amounts[found.owners])
 
     def ids(self, mode: str) -> list[str]:
         """Return the ids that have a row in a mode."""
@@ -158,27 +152,41 @@ class TensorModel:
         prefix = self._sals.prefix(mode)
         return [f"{prefix}{id_}" for id_ in ids]
 
-    def _passages(self, texts: Iterable[str]) -> Iterator[tuple[list[str], list[int], list[int]]]:
-        """Cut texts into passages, and group those to end where steps end.
+    def _learn_triplets(
+        self, found: Triplets, ts: NDArray[np.float64], weights: NDArray[np.float64]
+    ) -> None:
+        sals = self._sals
+        slots = np.full(len(found.words), -1, np.int32)
+        for part in self._parts(len(ts)):
+            places = np.ascontiguousarray(found.places[:, part])
+            new = _unknown(places, slots)
+            slots[new] = sals.nodes.admit(map(found.words.__getitem__, new.tolist()), len(new))
+            known = len(sals.nodes)
+            sals.add(slots.take(places), ts[part], weights[part])
+            if len(sals.nodes) < known:  # words were evicted
+                slots[:] = -1
 
-        Yield a group's words, and for each passage its text's index and its count of triplets.
-        """
-        words: list[str] = []
-        owners: list[int] = []
-        counts: list[int] = []
-        room = self._sals.room
-        for index, text in enumerate(map(split_words, texts)):
-            start = 0
-            while (count := min(len(text) - 2 - start, room)) > 0:
-                words += text[start : start + count + 2]
-                owners.append(index)
-                counts.append(count)
-                start, room = start + count, room - count
-                if not room:
-                    yield words, owners, counts
-                    words, owners, counts, room = [], [], [], self._sals.room
-        if words:
-            yield words, owners, counts
+    def _parts(self, count: int) -> Iterator[slice]:
+        """Cut entries where steps end. Each part must be added before the next is asked for."""
+        start = 0
+        while start < count:
+            end = min(start + self._sals.room, count)
+            yield slice(start, end)
+            start = end
+
+
+@kernel
+def _unknown(places: NDArray[np.int32], slots: NDArray[np.int32]) -> NDArray[np.int32]:
+    """List the words with no slot yet, once each and in the text's order, and mark them."""
+    found = np.empty(places.size, np.int32)
+    count = 0
+    for entry in range(places.shape[1]):
+        for mode in range(len(places)):
+            word = places[mode, entry]
+            if slots[word] < 0:
+                slots[word], found[count] = 0, word
+                count += 1
+    return found[:count]
 
 
 def _check(rules: Rules) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgewake.core.tensor.factor import NEVER
+from edgewake.core.jit import lean_kernel
+from edgewake.core.tensor.factor import NEVER, Matrix
 
 Slots = NDArray[np.int32]
 
@@ -56,6 +57,18 @@ class Nodes(dict[str, int]):
                 grow(array, count)
             self.eras[held:] = NEVER
 
+    def fetch(self, slots: Slots, column: int) -> tuple[Matrix, NDArray[np.int32]]:
+        """Return one stored row of each node, and its era."""
+        rows, eras = np.empty((len(slots), self.rows.shape[2])), np.empty(len(slots), np.int32)
+        _gather(self.rows, self.eras, slots, column, rows, eras)
+        return rows, eras
+
+    def store(self, slots: Slots, column: int, rows: Matrix, era: int) -> None:
+        _scatter(self.rows, self.eras, slots, column, rows, era)
+
+    def stamp(self, entries: Slots, ts: NDArray[np.float64]) -> None:
+        _keep_latest(self.ts, np.ascontiguousarray(entries), np.require(ts, requirements="CW"))
+
     def restore(self, names: list[str]) -> None:
         """Fill an empty table with keys by slot. The caller then fills the arrays."""
         self.names = names
@@ -92,3 +105,46 @@ def grow(array: NDArray[Any], count: int) -> None:
     if count > len(array):
         # Reallocation remaps pages where a copy would hold the factors twice.
         array.resize((count + count // 16 + 64, *array.shape[1:]), refcheck=False)
+
+
+# numpy's indexing by arrays takes several times as long as these loops, on rows this short.
+
+
+@lean_kernel
+def _gather(
+    stored: NDArray[np.float32],
+    stored_eras: NDArray[np.int32],
+    slots: Slots,
+    column: int,
+    rows: Matrix,
+    eras: NDArray[np.int32],
+) -> None:
+    for place in range(len(slots)):
+        eras[place] = stored_eras[slots[place], column]
+        source, target = stored[slots[place], column], rows[place]
+        for r in range(len(target)):
+            target[r] = source[r]
+
+
+@lean_kernel
+def _scatter(
+    stored: NDArray[np.float32],
+    stored_eras: NDArray[np.int32],
+    slots: Slots,
+    column: int,
+    rows: Matrix,
+    era: int,
+) -> None:
+    for place in range(len(slots)):
+        stored_eras[slots[place], column] = era
+        source, target = rows[place], stored[slots[place], column]
+        for r in range(len(target)):
+            target[r] = source[r]
+
+
+@lean_kernel
+def _keep_latest(latest: NDArray[np.float64], entries: Slots, ts: NDArray[np.float64]) -> None:
+    for mode in range(len(entries)):
+        for entry in range(len(ts)):
+            slot = entries[mode, entry]
+            latest[slot] = max(latest[slot], ts[entry])

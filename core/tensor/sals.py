@@ -76,8 +76,7 @@ class Sals:
         self.entries[:, self.filled : end] = entries
         self.weights[self.filled : end] = weights
         self.filled, self._ahead = end, None
-        for slots in entries:
-            np.maximum.at(self.nodes.ts, slots, ts)
+        self.nodes.stamp(entries, ts)
         if self.journal is not None:
             self.journal.named.update(entries.ravel().tolist())
         if end >= self.rules.step_entries:
@@ -127,14 +126,11 @@ class Sals:
         return "" if self.rules.text else chr(ord("a") + mode)
 
     def _read(self, factor: Factor, mode: int, slots: Slots) -> Matrix:
-        column = self.column(mode)
-        stored = self.nodes.rows.take(slots, axis=0)[:, column]
-        return lazy.read_rows(factor, stored, self.nodes.eras[slots, column])
+        return lazy.read_rows(factor, *self.nodes.fetch(slots, self.column(mode)))
 
     def _store(self, mode: int, slots: Slots, rows: Matrix) -> None:
-        factor, column = self.factors[mode], self.column(mode)
-        self.nodes.rows[slots, column] = lazy.stored_form(factor, rows)
-        self.nodes.eras[slots, column] = factor.era
+        factor = self.factors[mode]
+        self.nodes.store(slots, self.column(mode), lazy.stored_form(factor, rows), factor.era)
         if self.journal is not None:
             self.journal.stored.update(slots.tolist())
 
@@ -144,7 +140,7 @@ class Sals:
             rules = self.rules
             sample = make_sample(self.entries[:, : self.filled], self.weights[: self.filled])
             rows = [self._read(self.factors[m], m, slots) for m, slots in enumerate(sample.slots)]
-            block = Block(list(self.factors), rows)
+            block = Block(self.factors, rows)
             revive(block, sample, (rules.seed, self.steps))
             descend(block, sample, rules.optimizer, self._step_size(), rules.l2)
             balance(block)

@@ -35,11 +35,14 @@ class Sample(NamedTuple):
     values: NDArray[np.float64]
 
 
-class Block(NamedTuple):
+class Block:
     """The factors, and for each the true values of the rows that a sample names."""
 
-    factors: list[Factor]
-    rows: list[Matrix]
+    def __init__(self, factors: list[Factor], rows: list[Matrix]) -> None:
+        self.factors = list(factors)
+        self.joined = np.concatenate(rows)  # one array, so that one kernel serves every order
+        self.starts = np.cumsum([0, *map(len, rows)])
+        self.rows = np.split(self.joined, self.starts[1:-1])
 
 
 def make_sample(entries: Slots, weights: NDArray[np.float64]) -> Sample:
@@ -51,13 +54,14 @@ def make_sample(entries: Slots, weights: NDArray[np.float64]) -> Sample:
 
 def descend(block: Block, sample: Sample, optimizer: Optimizer, eta: float, l2: float) -> None:
     """Update each mode of the block in turn."""
-    factors, rows = block
+    factors, rows = block.factors, block.rows
     rule = _first_order if optimizer == "first" else _second_order
     for mode in range(len(factors)):
         others = [factor.gram for other, factor in enumerate(factors) if other != mode]
         shrink, gain = rule(np.prod(others, axis=0), eta, l2)
         shrunk = rows[mode] @ shrink
-        rows[mode] = shrunk + _mttkrp(rows, sample, mode) @ gain
+        pull = _mttkrp(block.joined, block.starts, sample.places, sample.values, mode)
+        np.add(shrunk, pull @ gain, out=rows[mode])
         factors[mode] = replace_rows(multiply(factors[mode], shrink), shrunk, rows[mode])
 
 
@@ -84,20 +88,19 @@ def balance(block: Block) -> None:
     shared = np.exp(np.log(lengths).mean(axis=0))
     for mode, ratios in enumerate(shared / lengths):
         block.factors[mode] = multiply(block.factors[mode], np.diag(ratios))
-        block.rows[mode] *= ratios
+        block.rows[mode][:] = block.rows[mode] @ np.diag(ratios)  # faster than broadcasting
 
 
 def revive(block: Block, sample: Sample, seed: tuple[int, int]) -> None:
     """Start each dead component from random values on the sample's rows. At first all are dead."""
-    factors, rows = block
+    factors, rows = block.factors, block.rows
     dead = _lengths(factors).prod(axis=0) < DEAD
     if not dead.any():
         return
     random = np.random.default_rng(seed)
     length = (START * np.linalg.norm(sample.values) / len(dead)) ** (1 / len(factors))
-    for mode, old in enumerate(rows):
+    for mode, old in enumerate(map(np.copy, rows)):
         start = random.random((len(old), dead.sum()))
-        rows[mode] = old.copy()
         rows[mode][:, dead] = start * (length / np.linalg.norm(start, axis=0))
         factors[mode] = replace_rows(factors[mode], old, rows[mode])
 
@@ -106,36 +109,31 @@ def _lengths(factors: list[Factor]) -> Matrix:
     return np.sqrt(np.maximum([factor.gram.diagonal() for factor in factors], 0.0))
 
 
-def _mttkrp(rows: list[Matrix], sample: Sample, mode: int) -> Matrix:
-    """M: the sample, unfolded along a mode, times the Khatri-Rao product of the other factors."""
-    starts = np.cumsum([0, *map(len, rows)])
-    sums = np.zeros_like(rows[mode])
-    _add_products(sums, np.concatenate(rows), starts, sample.places, sample.values, mode)
-    return sums
-
-
 @kernel
-def _add_products(
-    sums: Matrix,
+def _mttkrp(
     rows: Matrix,
     starts: NDArray[np.int64],
     places: NDArray[np.int32],
     values: NDArray[np.float64],
     mode: int,
-) -> None:
-    rank = sums.shape[1]
-    product = np.empty(rank)
+) -> Matrix:
+    """M: the sample, unfolded along a mode, times the Khatri-Rao product of the other factors."""
+    order, rank = len(places), rows.shape[1]
+    sums = np.zeros((starts[mode + 1] - starts[mode], rank))
+    product = np.ones(rank)  # of any modes past the third
+    second, third = (mode + 1) % order, (mode + 2) % order
     for entry in range(len(values)):
+        for further in range(3, order):
+            other = (mode + further) % order
+            row = rows[starts[other] + places[other, entry]]
+            for r in range(rank):
+                product[r] = row[r] if further == 3 else product[r] * row[r]
+        value, total = values[entry], sums[places[mode, entry]]
+        v = rows[starts[second] + places[second, entry]]
+        w = rows[starts[third] + places[third, entry]]
         for r in range(rank):
-            product[r] = values[entry]
-        for other in range(len(places)):
-            if other != mode:
-                row = starts[other] + places[other, entry]
-                for r in range(rank):
-                    product[r] *= rows[row, r]
-        row = places[mode, entry]
-        for r in range(rank):
-            sums[row, r] += product[r]
+            total[r] += value * v[r] * w[r] * product[r]
+    return sums
 
 
 @kernel
