@@ -12,3 +12,7 @@ class BadRecord(ValueError):  # a verdict on one record; the stream goes on
         super().__init__(reason)
         self.reason = reason
         self.setting = setting
+
+
+class RegistryUnavailable(EdgewakeError):
+    """The Schema Registry gave no verdict. The record is not at fault: try it again later."""

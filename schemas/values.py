@@ -1,0 +1,106 @@
+"""Checks the single values of an event: ids, times and weights."""
+
+import math
+import re
+import reprlib
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from uuid import UUID
+
+from edgewake.schemas.errors import BadRecord
+from edgewake.schemas.events import MAX_ID_BYTES
+from edgewake.schemas.settings.input import TimeUnit
+
+DAY = 86_400.0
+LAST_TIME = 1e10  # in 2286; bounds a time when the record's own timestamp is absent or absurd
+MAX_WEIGHT = 1e18  # its square still fits a float32
+PER_SECOND: dict[TimeUnit, float] = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+# Any date until 2286, counted in a coarser unit than the stated one, reads as earlier than this.
+FIRST_FINE_TIME = LAST_TIME / 1e3
+
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+
+_short = reprlib.Repr()
+_short.maxlevel = 1
+_short.maxstring = _short.maxother = 60
+
+
+def quote(value: object) -> str:
+    """Show a user's value in a message: short, on one line, with control codes escaped."""
+    return _short.repr(value)
+
+
+def to_id(value: object, role: str, setting: str) -> str:
+    """Return the id that a string or an integer stands for."""
+    if type(value) is str:
+        text = value
+    elif type(value) is int or isinstance(value, UUID) or _is_whole_decimal(value):
+        text = str(value)
+    elif value is None:
+        raise BadRecord(f"no {role} id", setting)
+    else:
+        raise BadRecord(f"the {role} id is not a string or an integer: {quote(value)}", setting)
+    if not text:
+        raise BadRecord(f"the {role} id is empty", setting)
+    if len(text) > MAX_ID_BYTES // 4 and len(text.encode()) > MAX_ID_BYTES:
+        raise BadRecord(f"the {role} id is over {MAX_ID_BYTES} bytes", setting)
+    return text
+
+
+def to_weight(value: object) -> float:
+    """Return a positive, finite weight."""
+    weight = _to_number(value)
+    if weight is None:
+        raise BadRecord(f"the weight is not a number: {quote(value)}", "weight_field")
+    if not 0 < weight <= MAX_WEIGHT:
+        reason = f"the weight is not above 0 and at most {MAX_WEIGHT:g}: {quote(value)}"
+        raise BadRecord(reason, "weight_field")
+    return weight
+
+
+def to_seconds(value: object, unit: TimeUnit, stamp: float) -> float:
+    """Return a time between 0 and a day past `stamp`, which is negative if it is unknown."""
+    latest = min(stamp + DAY, LAST_TIME) if stamp >= 0 else LAST_TIME
+    number = _to_number(value)
+    seconds = _parse_date(value) if number is None else number / PER_SECOND[unit]
+    if not 0 <= seconds < math.inf:
+        raise BadRecord(f"the time is before 1970 or not finite: {quote(value)}", "ts_field")
+    if number is not None and (seconds > latest or (unit != "s" and seconds < FIRST_FINE_TIME)):
+        for other, scale in PER_SECOND.items():
+            if FIRST_FINE_TIME <= number / scale <= latest:
+                reason = f"the time looks like {other}, but `ts_unit` is {unit}: {quote(value)}"
+                raise BadRecord(reason, "ts_unit")
+        if seconds <= latest:
+            raise BadRecord(f"the time, read as {unit}, is in 1970: {quote(value)}", "ts_unit")
+    if seconds > latest:
+        raise BadRecord(f"the time is over a day in the future: {quote(value)}", "ts_field")
+    return seconds
+
+
+def _is_whole_decimal(value: object) -> bool:
+    return isinstance(value, Decimal) and value.as_tuple().exponent == 0
+
+
+def _to_number(value: object) -> float | None:
+    if type(value) is float:
+        return value
+    if type(value) is int:
+        return float(value) if value.bit_length() < 1000 else math.inf
+    if isinstance(value, Decimal) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
+        return float(value)
+    return None
+
+
+def _parse_date(value: object) -> float:
+    """Read ISO 8601, or a date that the format itself carries. One with no zone is in UTC."""
+    try:
+        if isinstance(value, str):
+            value = datetime.fromisoformat(value.upper().removesuffix(" UTC"))
+        if isinstance(value, datetime):
+            return value.replace(tzinfo=value.tzinfo or UTC).timestamp()
+        if isinstance(value, date):
+            return datetime(value.year, value.month, value.day, tzinfo=UTC).timestamp()
+    except ValueError:
+        pass
+    reason = f"the time is neither a plain number nor ISO 8601 (2024-12-31T23:59): {quote(value)}"
+    raise BadRecord(reason, "ts_field")
