@@ -57,7 +57,7 @@ class Published:
             role, node, row, ts = decode_vector(self._format, value)
             by_role.setdefault(role, []).append((node, row, ts))
         tables = {}
-        for role, entries in by_role.items():
+        for role, entries in sorted(by_role.items()):
             ids, rows, times = zip(*sorted(entries, key=lambda entry: entry[0]), strict=True)
             tables[role] = Table(list(ids), np.stack(rows), np.array(times, np.float64))
         return tables

@@ -1,0 +1,71 @@
+import time
+
+import pytest
+
+from edgewake.core.ledger import Records
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.settings import Settings
+from edgewake.worker import disk as disk_module
+from edgewake.worker.disk import Disk, Mark, StateFolder
+from edgewake.worker.topics import Layout, Topics
+from tests.support.waiting import wait_until
+
+TOPICS = Topics.of(Settings())
+LOG = TOPICS.changelog
+
+
+def layout(topic_id="first"):
+    return Layout(TOPICS, 2, 2, dict.fromkeys(TOPICS.lasting, topic_id))
+
+
+def contents(disk, partition):
+    return {k: v for keys, values in disk.scan(partition) for k, v in zip(keys, values, strict=True)}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder = StateFolder(tmp_path / "state")
+    yield folder
+    folder.close()
+
+
+def test_records_and_marks_are_there_after_reopening(folder, monkeypatch):
+    monkeypatch.setattr(disk_module, "SCAN_BATCH", 2)
+    disk = Disk(folder, layout())
+    keys = [b"\0head", b"c", b"a", b"b", b"d", b"a", b"b", b"a"]
+    values = [b"h", b"3", b"1", b"2", b"4", b"5", None, b"6"]
+    disk.write({LOG: Records([0] * 7 + [1], keys, values)}, {(LOG, 0): Mark(7, 1.5)})
+    disk.close()
+    disk = Disk(folder, layout())
+    assert contents(disk, (LOG, 0)) == {b"a": b"5", b"c": b"3", b"d": b"4"}
+    assert disk.get((LOG, 0), b"\0head") == b"h"
+    assert disk.marks == {(LOG, 0): Mark(7, 1.5)}
+    disk.drop([(LOG, 0)])
+    assert (contents(disk, (LOG, 0)), contents(disk, (LOG, 1))) == ({}, {b"a": b"6"})
+    disk.close()
+
+
+def test_the_folder_of_other_topics_is_refused(folder):
+    Disk(folder, layout()).close()
+    with pytest.raises(EdgewakeError, match="recreated, or this is another cluster"):
+        Disk(folder, layout("second"))
+
+
+def test_deleted_bytes_leave_the_files_within_a_day(folder):
+    def on_disk():
+        files = [*folder.path.rglob("*.sst"), *folder.path.rglob("*.log")]
+        try:
+            return any(b"private" in file.read_bytes() for file in files)
+        except FileNotFoundError:
+            return True
+
+    disk = Disk(folder, layout())
+    disk.write({LOG: Records([0, 0], [b"private id", b"z"], [b"private vector", b"1"])}, {})
+    disk.close()
+    disk = Disk(folder, layout())
+    disk.write({LOG: Records([0], [b"private id"], [None])}, {})
+    assert on_disk()
+    disk.scrub_if_due(time.time() + 86_401)
+    wait_until(lambda: not on_disk(), "the bytes to go")
+    assert contents(disk, (LOG, 0)) == {b"z": b"1"}
+    disk.close()

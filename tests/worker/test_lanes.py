@@ -1,0 +1,47 @@
+import random
+
+import pytest
+
+from edgewake.schemas.events import EdgeEvent
+from edgewake.worker.lanes import Lane, merge
+
+
+def one_at_a_time(partitions):
+    queues = [list(events) for events in partitions]
+    while any(queues):
+        yield min((queue for queue in queues if queue), key=lambda queue: queue[0].ts).pop(0)
+
+
+def ragged_partitions(rng):
+    """Times with ties and stragglers, in partitions of very different lengths."""
+    return [
+        [
+            EdgeEvent(f"{number}", f"{offset}", float(offset // 3 + rng.choice([0, 0, 0, -40, 9])))
+            for offset in range(rng.choice([0, 5, 400, 900]))
+        ]
+        for number in range(4)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_merged_order_does_not_depend_on_how_records_arrive(seed):
+    rng = random.Random(seed)
+    partitions = ragged_partitions(rng)
+    lanes = [Lane(0, more=bool(events)) for events in partitions]
+    merged = []
+    while any(lane.more or lane.events for lane in lanes):
+        lane, events = rng.choice(list(zip(lanes, partitions, strict=True)))
+        end = min(lane.read_to + rng.choice([1, 30, 600]), len(events))
+        lane.events += events[lane.read_to : end]
+        lane.offsets += range(lane.read_to, end)
+        lane.read_to, lane.more = end, end < len(events)
+        merged += merge(lanes, rng.choice([1, 100, 5000]))
+    assert merged == list(one_at_a_time(partitions))
+
+
+def test_a_reject_is_taken_only_once_the_events_before_it_are():
+    lane = Lane(3, events=[EdgeEvent("u", "a", 1.0)], offsets=[1])
+    lane.rejects += [(0, "before"), (2, "after")]
+    assert (lane.take_rejects(), lane.position) == (["before"], 1)
+    lane.take(1)
+    assert (lane.take_rejects(), lane.position) == (["after"], 3)

@@ -1,0 +1,67 @@
+import inspect
+from pathlib import Path
+
+import pytest
+
+from docs import settings_reference
+from edgewake.core import EdgeModel
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.worker.models import edge_options
+from edgewake.worker.options import load_settings
+
+
+def properties(settings):
+    return {key: value.get_secret_value() for key, value in settings.kafka.items()}
+
+
+def test_variables_override_the_file_and_flags_override_both(tmp_path, monkeypatch):
+    config = tmp_path / "edgewake.toml"
+    config.write_text('name = "file"\ntopic = "file"\nbrokers = "file"\n')
+    monkeypatch.setenv("EDGEWAKE_TOPIC", "variable")
+    monkeypatch.setenv("EDGEWAKE_BROKERS", "variable")
+    settings = load_settings(config, {"brokers": "flag"})
+    assert (settings.name, settings.topic, settings.brokers) == ("file", "variable", "flag")
+
+
+def test_kafka_properties_from_all_three_places_add_up(tmp_path, monkeypatch):
+    config = tmp_path / "edgewake.toml"
+    config.write_text('[kafka]\nlinger.ms = 1\n"sasl.username" = "file"\n"sasl.password" = "file"')
+    monkeypatch.setenv("EDGEWAKE_KAFKA__SASL_PASSWORD", "007")
+    monkeypatch.setenv("EDGEWAKE_KAFKA__SASL_USERNAME", "variable")
+    settings = load_settings(config, {"kafka": {"sasl.username": "flag"}})
+    assert properties(settings) == {"linger.ms": "1", "sasl.password": "007", "sasl.username": "flag"}
+    assert "007" not in repr(settings)
+
+
+def test_a_file_saved_on_windows_reads_like_any_other(tmp_path):
+    config = tmp_path / "edgewake.toml"
+    config.write_bytes(b'\xef\xbb\xbfname = "news"\r\n')
+    assert load_settings(config, {}).name == "news"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('topik = "a"', "there is no setting `topik`"),
+        ('name = "../up"', "setting `name`"),
+        ("commit_interval = nan", "setting `commit_interval`"),
+        ('kafka = {"isolation.level" = "read_uncommitted"}', "sets isolation.level itself"),
+        ("name = ", "not valid TOML.*line 1|not valid TOML.*end of document"),
+    ],
+)
+def test_a_wrong_setting_is_named(tmp_path, text, cause):
+    config = tmp_path / "edgewake.toml"
+    config.write_text(text)
+    with pytest.raises(EdgewakeError, match=cause):
+        load_settings(config, {})
+
+
+def test_the_worker_and_the_library_have_the_same_defaults():
+    parameters = inspect.signature(EdgeModel).parameters
+    options = edge_options(load_settings(None, {}))
+    assert options == {name: parameters[name].default for name in options}
+
+
+def test_the_settings_reference_is_current():
+    page = Path(settings_reference.__file__).with_name("settings.md")
+    assert page.read_text() == settings_reference.render()
