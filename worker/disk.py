@@ -81,6 +81,7 @@ class Disk:
         self.marks: dict[Partition, Mark] = {}
         self._path = folder.path / "rocksdb"
         self._scrub: threading.Thread | None = None
+        self._scrubbed_at = 0.0
         self._scrub_every = layout.tombstone_life
         topics = layout.topics
         self._prefixes = {
@@ -165,7 +166,7 @@ class Disk:
             if stored is None:
                 self._db[SCRUBBED_KEY] = TIME.pack(time.time())
                 self._db[DEPLOYMENT_KEY] = stored = self._deployment
-            [self._scrubbed_at] = TIME.unpack(self._db[SCRUBBED_KEY])
+            [self._scrubbed_at] = TIME.unpack(self._db[SCRUBBED_KEY] or b"")
             self.marks = {
                 (topic, shard): Mark(*MARK.unpack(value))
                 for topic, prefixes in self._prefixes.items()
