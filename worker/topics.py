@@ -94,7 +94,9 @@ def prepare_topics(admin: AdminClient, settings: Settings) -> Layout:
     required = dict.fromkeys((topics.changelog, topics.shared, *topics.outputs), COMPACTED)
     required |= {topics.mailbox: KEPT_UNTIL_READ, topics.dead_letters: {}}
     if missing := [name for name in required if name not in found]:
-        found |= create_topics(admin, [_new_topic(name, shards, required[name]) for name in missing])
+        found |= create_topics(
+            admin, [_new_topic(name, shards, required[name]) for name in missing]
+        )
 
     configs = _configs(admin, required)
     faults = [fault for name in required for fault in _faults(name, configs[name], required[name])]

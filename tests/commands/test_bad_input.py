@@ -43,7 +43,7 @@ def test_a_topic_where_nearly_all_fails_stops_the_worker_and_loses_nothing(deplo
     deployment.sent = list(islice(clicks(), 300))
     renamed = ({"user": one["src"], "dst": one["dst"], "ts": one["ts"]} for one in deployment.sent)
     deployment.send(json.dumps(event).encode() for event in renamed)
-    assert "check the setting `src`" in deployment.command("run", code=1).stderr
+    assert "check the setting `src_field`" in deployment.command("run", code=1).stderr
     assert not deployment.records(deployment.topics.dead_letters)
-    deployment.start(src="user")
+    deployment.start(src_field="user")
     check_promises(deployment)

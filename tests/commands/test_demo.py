@@ -23,7 +23,7 @@ def test_the_demo_recommends_from_each_reader_s_own_section(tmp_path, monkeypatc
 def test_the_demo_runs_a_file_on_a_real_broker_and_leaves_no_topics(tmp_path, broker, deploy):
     file = tmp_path / "clicks.csv"
     file.write_text("user,dst,ts\n" + "".join(f"u{n % 7},a{n % 11},{n}\n" for n in range(50)))
-    printed = demo(tmp_path, file, "--src", "user", "--brokers", broker.address)
+    printed = demo(tmp_path, file, "--src-field", "user", "--brokers", broker.address)
     assert "Learned 50 events; read 11 dst and 7 src vectors" in printed
     deployment = deploy()
 

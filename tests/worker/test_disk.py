@@ -19,7 +19,9 @@ def layout(topic_id="first"):
 
 
 def contents(disk, partition):
-    return {k: v for keys, values in disk.scan(partition) for k, v in zip(keys, values, strict=True)}
+    return {
+        k: v for keys, values in disk.scan(partition) for k, v in zip(keys, values, strict=True)
+    }
 
 
 @pytest.fixture

@@ -29,7 +29,11 @@ def test_kafka_properties_from_all_three_places_add_up(tmp_path, monkeypatch):
     monkeypatch.setenv("EDGEWAKE_KAFKA__SASL_PASSWORD", "007")
     monkeypatch.setenv("EDGEWAKE_KAFKA__SASL_USERNAME", "variable")
     settings = load_settings(config, {"kafka": {"sasl.username": "flag"}})
-    assert properties(settings) == {"linger.ms": "1", "sasl.password": "007", "sasl.username": "flag"}
+    assert properties(settings) == {
+        "linger.ms": "1",
+        "sasl.password": "007",
+        "sasl.username": "flag",
+    }
     assert "007" not in repr(settings)
 
 
