@@ -1,6 +1,7 @@
 """The learning: numpy and numba, with no I/O, clock or Kafka."""
 
+from edgewake.core.edge_model import EdgeModel
 from edgewake.core.tensor.ledger import TensorLedger
 from edgewake.core.tensor.model import TensorModel
 
-__all__ = ["TensorLedger", "TensorModel"]
+__all__ = ["EdgeModel", "TensorLedger", "TensorModel"]

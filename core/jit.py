@@ -81,9 +81,18 @@ def lean_kernel(function: F) -> F:
     return _cached(function, _nrt=False)
 
 
-def routine(function: F) -> F:
-    """Compile a function that only kernels call. It allocates nothing, and its sums vectorise."""
+def _routine(function: F, nrt: bool) -> F:
     if numba.config.DISABLE_JIT:
         return function
-    options = {"nopython": True, "_nrt": False, "no_cpython_wrapper": True, "fastmath": VECTORISE}
+    options = {"nopython": True, "_nrt": nrt, "no_cpython_wrapper": True, "fastmath": VECTORISE}
     return cast(F, _Routine(function, targetoptions=_OPTIONS | options))
+
+
+def routine(function: F) -> F:
+    """Compile a function that only kernels call. It allocates nothing, and its sums vectorise."""
+    return _routine(function, nrt=False)
+
+
+def view_routine(function: F) -> F:
+    """Compile a `routine` that returns a view into a bundle, which has no references to count."""
+    return _routine(function, nrt=True)

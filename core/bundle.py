@@ -1,0 +1,118 @@
+"""Named arrays that kernels pass to each other as one pointer.
+
+A named tuple of arrays reads the same in a kernel, but is passed as seven words an array, which
+slows both the calls and their compilation.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import (
+    NativeValue,
+    infer_getattr,
+    lower_getattr_generic,
+    models,
+    register_model,
+    unbox,
+)
+from numba.np.arrayobj import populate_array
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_WORDS = 3  # for each field: its address, rows and columns
+
+
+class Bundle:
+    """Base of dataclasses whose fields are bundles, or C-ordered arrays of one or two dimensions.
+
+    Python may replace a field with one of the same type, though not while a kernel runs.
+    """
+
+    __dataclass_fields__: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        members = tuple((name, numba.typeof(value)) for name, value in fields.items())
+        self._numba_type_ = _BundleType(type(self).__name__, members)
+        self._table = np.zeros((len(fields), _WORDS), np.intp)
+        self._address = self._table.ctypes.data
+        for name, value in fields.items():
+            setattr(self, name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dataclass_fields__ and hasattr(self, "_table"):
+            index, expected = self._numba_type_.member(name)
+            if numba.typeof(value) != expected:
+                raise TypeError(f"{name} must stay of type {expected}")
+            if isinstance(value, Bundle):
+                self._table[index, 0] = value._address
+            else:
+                self._table[index] = value.ctypes.data, value.shape[0], value.shape[-1]
+        super().__setattr__(name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy needs a table of its own addresses.
+        return type(self), tuple(getattr(self, name) for name in self.__dataclass_fields__)
+
+
+class _BundleType(types.Type):  # type: ignore[misc]
+    def __init__(self, name: str, members: tuple[tuple[str, Any], ...]) -> None:
+        self.members = members
+        super().__init__(name)
+
+    @property
+    def key(self) -> Any:
+        return self.name, self.members
+
+    def member(self, name: str) -> tuple[int, Any]:
+        found = ((index, kind) for index, (each, kind) in enumerate(self.members) if each == name)
+        return next(found, (-1, None))
+
+
+class _Attributes(AttributeTemplate):  # type: ignore[misc]
+    key = _BundleType
+
+    def generic_resolve(self, bundle: _BundleType, name: str) -> Any:
+        return bundle.member(name)[1]
+
+
+def _unbox(bundle: _BundleType, value: Any, c: Any) -> Any:
+    address = c.pyapi.object_getattr_string(value, "_address")
+    pointer = c.pyapi.long_as_voidptr(address)
+    c.pyapi.decref(address)
+    return NativeValue(pointer)
+
+
+def _get_member(context: Any, builder: Any, bundle: _BundleType, table: Any, name: str) -> Any:
+    index, kind = bundle.member(name)
+    words = builder.bitcast(table, cgutils.intp_t.as_pointer())
+
+    def word(offset: int) -> Any:
+        value = builder.load(builder.gep(words, [cgutils.intp_t(_WORDS * index + offset)]))
+        value.set_metadata("invariant.load", builder.module.add_metadata([]))
+        return value
+
+    if isinstance(kind, _BundleType):
+        return builder.inttoptr(word(0), ir.IntType(8).as_pointer())
+    array = context.make_array(kind)(context, builder)
+    size = cgutils.intp_t(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+    populate_array(
+        array,
+        data=builder.inttoptr(word(0), array.data.type),
+        shape=[word(1), word(2)][: kind.ndim],
+        strides=[builder.mul(word(2), size), size][-kind.ndim :],
+        itemsize=size,
+        meminfo=None,
+    )
+    return array._getvalue()
+
+
+register_model(_BundleType)(models.OpaqueModel)
+infer_getattr(_Attributes)
+unbox(_BundleType)(_unbox)
+lower_getattr_generic(_BundleType)(_get_member)

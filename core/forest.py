@@ -1,0 +1,258 @@
+"""Segment trees of weighted items, many to one arena.
+
+A tree keeps its items in the order of their arrival, and a removal leaves a hole. Which item a
+draw finds therefore depends on that order alone, never on when the tree was last packed.
+
+Weights are integers, so sums are exact. Each tree has one lazy tag, which counts towards the
+weight of every item: adding to all items is one addition. A cell has eight children. A tree's
+levels lie one after another, the top first and the leaves last.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgewake.core.bundle import Array, Bundle
+from edgewake.core.jit import lean_kernel, routine
+
+FAN, SHIFT = 8, 3
+
+TREE = np.dtype(
+    [
+        ("total", "i8"),  # of the leaves, without the tag
+        ("tag", "i8"),
+        ("top", "i4"),  # the first cell of the top level
+        ("leaves", "i4"),  # the first leaf
+        ("depth", "i4"),  # levels above the leaves
+        ("capacity", "i4"),
+        ("used", "i4"),  # leaves taken, holes included
+        ("live", "i4"),
+    ]
+)
+
+
+@dataclass(eq=False)
+class Forest(Bundle):
+    """Trees and their cells. An item is a number that stands in at most one tree."""
+
+    trees: Array
+    places: Array  # for each item, its leaf within its tree
+    sums: Array  # for each cell, the weight below it, without the tag
+    marks: Array  # in a leaf, its item + 1, or 0 for a hole; above, the items below
+    taken: Array  # the number of cells handed out
+
+
+def new_forest(trees: int, items: int) -> Forest:
+    """Make empty trees. `repack` gives them room."""
+    sums, marks = np.zeros(FAN, np.int64), np.zeros(FAN, np.int32)
+    places = np.zeros(items, np.int32)
+    return Forest(np.zeros(trees, TREE), places, sums, marks, np.zeros(1, np.int64))
+
+
+@routine
+def tree_weight(f: Forest, tree: int) -> int:
+    t = f.trees[tree]
+    weight: int = t.total + t.tag * t.live
+    return weight
+
+
+@routine
+def item_at(f: Forest, tree: int, place: int) -> int:
+    """Return the item in a leaf, or -1 for a hole."""
+    item: int = f.marks[f.trees[tree].leaves + place] - 1
+    return item
+
+
+@routine
+def item_weight(f: Forest, tree: int, item: int) -> int:
+    t = f.trees[tree]
+    weight: int = f.sums[t.leaves + f.places[item]] + t.tag
+    return weight
+
+
+@routine
+def _level_size(capacity: int, level: int) -> int:
+    return ((capacity - 1) >> (SHIFT * level)) + 1
+
+
+@routine
+def _add(f: Forest, tree: int, place: int, weight: int, count: int) -> None:
+    t = f.trees[tree]
+    start, capacity = t.leaves, t.capacity
+    t.total += weight
+    t.live += count
+    f.sums[np.uint64(start + place)] += weight
+    for level in range(1, t.depth + 1):
+        start -= _level_size(capacity, level)
+        cell = np.uint64(start + (place >> (SHIFT * level)))  # unsigned: no check for wrap-around
+        f.sums[cell] += weight
+        if count:
+            f.marks[cell] += count
+
+
+@routine
+def set_weight(f: Forest, tree: int, item: int, weight: int) -> None:
+    change = weight - item_weight(f, tree, item)
+    if change:
+        _add(f, tree, f.places[item], change, 0)
+
+
+@routine
+def remove(f: Forest, tree: int, item: int) -> None:
+    t, place = f.trees[tree], f.places[item]
+    _add(f, tree, place, -f.sums[t.leaves + place], -1)
+    f.marks[t.leaves + place] = 0
+    if t.live == 0:
+        t.used = 0
+
+
+@routine
+def _descend(f: Forest, tree: int, target: int, scale: int, tag: int) -> tuple[int, int]:
+    t = f.trees[tree]
+    start, place = t.top, 0
+    for level in range(t.depth, -1, -1):
+        place <<= SHIFT
+        first = start + place
+        most = 1 << 31 if level else 1
+        # No branch on the weights, which could not be predicted. Cells past the one that is
+        # found may belong to another tree, and `going` masks them.
+        going, reach, passed = -1, 0, 0
+        for child in range(FAN - 1):
+            cell = np.uint64(first + child)
+            weight = f.sums[cell] * scale + min(f.marks[cell], most) * tag
+            reach += weight
+            going &= (reach - target - 1) >> 63
+            passed += weight & going
+            place -= going
+        target -= passed
+        start += _level_size(t.capacity, level)
+    return item_at(f, tree, place), target
+
+
+@routine
+def draw(f: Forest, tree: int, target: int) -> tuple[int, int]:
+    """Find the item where the running weight passes `target`, and how far into it that is."""
+    return _descend(f, tree, target, 1, f.trees[tree].tag)
+
+
+@routine
+def select(f: Forest, tree: int, rank: int) -> int:
+    """Find an item by its rank of arrival: 0 is the oldest."""
+    return _descend(f, tree, rank, 0, 1)[0]
+
+
+@routine
+def _move(f: Forest, tree: int, sums: Array, marks: Array, top: int, capacity: int) -> int:
+    """Pack a tree's leaves from `sums` and `marks` into cells from `top` on. Return their end."""
+    t = f.trees[tree]
+    depth, leaves = 0, top
+    while _level_size(capacity, depth) > FAN:
+        depth += 1
+        leaves += _level_size(capacity, depth)
+    used = 0
+    for place in range(t.used):
+        mark = marks[t.leaves + place]
+        if mark:
+            f.sums[leaves + used], f.marks[leaves + used] = sums[t.leaves + place], mark
+            if used != place:
+                f.places[mark - 1] = used
+            used += 1
+    for cell in range(leaves + used, leaves + capacity):
+        f.sums[cell], f.marks[cell] = 0, 0
+    t.top, t.leaves, t.depth, t.capacity, t.used = top, leaves, depth, capacity, used
+    _sum_levels(f, tree)
+    return leaves + capacity
+
+
+@routine
+def _sum_levels(f: Forest, tree: int) -> None:
+    t = f.trees[tree]
+    below = t.leaves
+    for level in range(t.depth):
+        size = _level_size(t.capacity, level)
+        above = below - _level_size(t.capacity, level + 1)
+        for parent in range(below - above):
+            weight, count = 0, 0
+            for cell in range(below + FAN * parent, below + min(FAN * parent + FAN, size)):
+                weight += f.sums[cell]
+                count += f.marks[cell] if level else min(f.marks[cell], 1)
+            f.sums[above + parent], f.marks[above + parent] = weight, count
+        below = above
+
+
+@routine
+def append(f: Forest, tree: int, item: int, weight: int) -> None:
+    """Add an item as the newest. The arena must have room: see `has_room`."""
+    t = f.trees[tree]
+    if t.used == t.capacity:
+        if t.live + t.live // 4 < t.capacity:
+            _move(f, tree, f.sums, f.marks, t.top, min(t.capacity, 2 * t.live + 2))
+        else:
+            f.taken[0] = _move(f, tree, f.sums, f.marks, f.taken[0], t.live + t.live // 2 + 2)
+    f.places[item] = t.used
+    f.marks[t.leaves + t.used] = item + 1
+    _add(f, tree, t.used, weight - t.tag, 1)
+    t.used += 1
+
+
+@routine
+def has_room(f: Forest, one: int, other: int) -> bool:
+    """Say whether two trees can each take an item."""
+    a, b = f.trees[one], f.trees[other]
+    growing = a.live * (a.used == a.capacity) + b.live * (b.used == b.capacity)
+    fits: bool = f.taken[0] + 2 * growing + 8 * FAN <= len(f.sums)
+    return fits
+
+
+@lean_kernel
+def _move_all(f: Forest, sums: Array, marks: Array, capacities: Array) -> None:
+    f.taken[0] = 0
+    for tree in range(len(f.trees)):
+        f.taken[0] = _move(f, tree, sums, marks, f.taken[0], capacities[tree])
+
+
+def repack(f: Forest, coming: Array | int = 0) -> None:
+    """Fit each tree to its items and those `coming`, in a new arena with room to grow."""
+    live = f.trees["live"].astype(np.int64) + coming
+    capacities = live + live // 4
+    tall = capacities[capacities > FAN]
+    cells = int(capacities.sum() + (tall // (FAN - 1) + np.log2(tall) // SHIFT + 1).sum())
+    # A tree of four items or more now has a free leaf, so `has_room` holds for any two.
+    cells += max(cells, len(f.trees)) // 4 + 4096
+    if cells >= 2**31:
+        raise ValueError("the graph has outgrown one model: lower max_edges, or add workers")
+    sums, marks = f.sums, f.marks
+    f.sums, f.marks = np.zeros(cells, np.int64), np.zeros(cells, np.int32)
+    _move_all(f, sums, marks, capacities)
+
+
+@lean_kernel
+def _append_all(f: Forest, trees: Array, items: Array, weights: Array) -> None:
+    for i in range(len(items)):
+        t = f.trees[trees[i]]
+        f.places[items[i]] = t.used
+        f.sums[t.leaves + t.used], f.marks[t.leaves + t.used] = weights[i], items[i] + 1
+        t.total += weights[i]
+        t.used += 1
+        t.live += 1
+    for tree in range(len(f.trees)):
+        _sum_levels(f, tree)
+
+
+def plant(f: Forest, trees: Array, items: Array, leaves: Array) -> None:
+    """Append many items, each to its tree. `leaves` are their weights without the tag."""
+    repack(f, np.bincount(trees, minlength=len(f.trees)))
+    _append_all(f, trees.astype(np.int32), items.astype(np.int32), np.ascontiguousarray(leaves))
+
+
+def items_of(f: Forest, tree: int, newest: int | None = None) -> Array:
+    """List a tree's items, oldest first: all, or those in its `newest` leaves."""
+    start, used = int(f.trees["leaves"][tree]), int(f.trees["used"][tree])
+    marks = f.marks[start + (0 if newest is None else max(0, used - newest)) : start + used]
+    items: Array = marks[marks > 0] - 1
+    return items
+
+
+def leaves_of(f: Forest, trees: Array, items: Array) -> Array:
+    """Return the weights of items, without the tags of their trees."""
+    return f.sums[f.trees["leaves"][trees] + f.places[items]]

@@ -1,0 +1,47 @@
+"""What the engine asks of a learner. Each function hands on to the preset's own.
+
+A learner owns the meaning of rows, and of the graph's `constants`, `state`, `pool`, `scratch`
+and `picks`. It gets a row through `edit` before it writes to it, and keeps every number finite.
+"""
+
+from edgewake.core import paper
+from edgewake.core.bundle import Array
+from edgewake.core.graph import Graph
+from edgewake.core.jit import routine
+
+PAPER = 0
+
+
+@routine
+def first_row(g: Graph, slot: int) -> None:
+    """Fill a new node's row, which is zero, from its key and the seed alone."""
+    paper.first_row(g, slot)
+
+
+@routine
+def observe(g: Graph, src: int, dst: int, weight: float, count: int) -> None:
+    """Take note of an added edge, before its steps. The dst's row is aged up to this event."""
+    paper.observe(g)
+
+
+@routine
+def step(g: Graph, src: int, dst: int, weight: float, target: float) -> None:
+    """Train on one edge: towards 1, or towards 0 as it is removed."""
+    paper.step(g, src, dst, weight, target)
+
+
+@routine
+def age(g: Graph, row: Array, elapsed: int) -> None:
+    """Bring a dst's row forward by a number of events."""
+
+
+@routine
+def src_vector(g: Graph, row: Array, twin: Array, out: Array) -> None:
+    """Write what is published for a src. `twin` is the row of the dst with its id, or empty."""
+    paper.vector(row, out)
+
+
+@routine
+def dst_vector(g: Graph, row: Array, elapsed: int, out: Array) -> None:
+    """Write what is published for a dst, `elapsed` events after its row was last aged."""
+    paper.vector(row, out)
