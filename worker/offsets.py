@@ -14,6 +14,7 @@ from edgewake.worker.clients import is_refusal, make_consumer
 log = structlog.get_logger()
 
 QUERY_TIMEOUT = 5.0
+RETRY_PAUSE = 0.05
 READ_PATIENCE = 30.0
 READ_BATCH = 10_000
 
@@ -38,13 +39,7 @@ class Probe:
 
     def spans(self, partitions: Iterable[Partition]) -> dict[Partition, Span]:
         self._consumer.poll(0)  # serves logs and errors, which would pile up
-        spans = {}
-        for partition in partitions:
-            marks = self._consumer.get_watermark_offsets(TopicPartition(*partition), QUERY_TIMEOUT)
-            if marks is None:
-                raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
-            spans[partition] = Span(*marks)
-        return spans
+        return {partition: self._span(partition) for partition in partitions}
 
     def committed(self, partitions: Iterable[Partition]) -> list[TopicPartition]:
         """Return the group's offsets, for the partitions that have one."""
@@ -60,6 +55,22 @@ class Probe:
 
     def close(self) -> None:
         self._consumer.close()
+
+    def _span(self, partition: Partition) -> Span:
+        """Ask again while a new partition has no leader yet, or is missing from cached metadata."""
+        deadline = time.monotonic() + QUERY_TIMEOUT
+        while True:
+            try:
+                if marks := self._consumer.get_watermark_offsets(
+                    TopicPartition(*partition), QUERY_TIMEOUT
+                ):
+                    return Span(*marks)
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+            except KafkaException as error:
+                if is_refusal(error.args[0]) or time.monotonic() > deadline:
+                    raise
+            time.sleep(RETRY_PAUSE)
+            self._consumer.list_topics(partition[0], QUERY_TIMEOUT)
 
 
 def _checked(answers: list[TopicPartition]) -> list[TopicPartition]:
