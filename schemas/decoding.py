@@ -115,7 +115,7 @@ def _flat_type(mapper: Mapper) -> type:
     return msgspec.defstruct(
         "Flat",
         [("src", _Id), ("dst", _Id), *(field for where, field in optional if where)],
-        rename={name: where.name for name, where in (mapper.ids | read).items()},
+        rename={name: where.name or name for name, where in (mapper.ids | read).items()},
         namespace={field[0]: field[2] for where, field in optional if not where},
         gc=False,
     )

@@ -1,13 +1,13 @@
 """Turns a Kafka message into an event, whatever the input's format."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from confluent_kafka import Message
 
 from edgewake.schemas.decoding import make_decoder
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import Event
-from edgewake.schemas.mapping import flat_settings
+from edgewake.schemas.mapping import Mapper, flat_settings
 from edgewake.schemas.settings import Settings
 
 MessageDecoder = Callable[[Message], Event | None]
@@ -29,7 +29,7 @@ def open_decoder(settings: Settings) -> MessageDecoder:
     flat = _open_plain(unmapped)
 
     def decode(message: Message) -> Event | None:
-        return flat(message) if FLAT_HEADER in (message.headers() or ()) else mapped(message)
+        return flat(message) if FLAT_HEADER in _headers(message) else mapped(message)
 
     return decode
 
@@ -41,9 +41,23 @@ def _open_plain(settings: Settings) -> MessageDecoder:
 
 def _open_avro(settings: Settings) -> MessageDecoder:
     try:
-        from edgewake.worker.avro import AvroDecoder
+        from edgewake.worker.avro import AvroParser
     except ImportError as error:
         raise EdgewakeError(
             f"Avro needs edgewake's extra `avro` ({error}): pip install 'confluent-kafka[avro]'"
         ) from None
-    return AvroDecoder(settings).decode
+    mapper, parse = Mapper(settings), AvroParser(settings).parse
+
+    def decode(message: Message) -> Event | None:
+        if (value := message.value()) is None:
+            return None
+        return mapper.to_event(parse(value, _headers(message)), message.timestamp()[1] / 1000)
+
+    return decode
+
+
+def _headers(message: Message) -> Collection[object]:
+    try:
+        return message.headers() or ()
+    except (UnicodeDecodeError, SystemError):  # a header's name that is not UTF-8
+        return ()

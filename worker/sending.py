@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
-from confluent_kafka import KafkaError, KafkaException, Message
+from confluent_kafka import KafkaError, Message
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
@@ -14,10 +14,10 @@ from edgewake.schemas.mapping import flat_text_field
 from edgewake.schemas.settings import Settings
 from edgewake.worker.clients import make_producer
 from edgewake.worker.decoders import FLAT_HEADER
+from edgewake.worker.topics import create_topics, describe
 
 BATCH = 10_000
 MAX_UNCONFIRMED = 100_000
-ADMIN_TIMEOUT = 30.0
 
 _dump = msgspec.json.Encoder().encode
 _pack = msgspec.msgpack.Encoder().encode
@@ -53,16 +53,9 @@ def encode_event(
 
 def ensure_input_topic(admin: AdminClient, topic: str, partitions: int) -> bool:
     """Create the topic if it is missing, and say whether it was."""
-    if topic in admin.list_topics(timeout=ADMIN_TIMEOUT).topics:
+    if describe(admin, [topic]):
         return False
-    try:
-        admin.create_topics([NewTopic(topic, partitions)], request_timeout=ADMIN_TIMEOUT)[
-            topic
-        ].result()
-    except KafkaException as error:
-        if error.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS:
-            return False
-        raise EdgewakeError(f"cannot create the topic {topic}: {error.args[0].str()}") from None
+    create_topics(admin, [NewTopic(topic, partitions)])
     return True
 
 

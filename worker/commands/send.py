@@ -4,8 +4,7 @@ import time
 from pathlib import Path
 
 import click
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+import structlog
 
 from edgewake.schemas.errors import BadRecord, EdgewakeError
 from edgewake.schemas.settings import Settings
@@ -16,7 +15,10 @@ from edgewake.schemas.values import to_seconds
 from edgewake.worker.clients import make_admin
 from edgewake.worker.files import read_file
 from edgewake.worker.options import with_settings
+from edgewake.worker.progress import show_progress
 from edgewake.worker.sending import ensure_input_topic, send_events
+
+log = structlog.get_logger()
 
 
 @click.command()
@@ -45,10 +47,8 @@ def send(settings: Settings, file: Path, partitions: int) -> None:
         to_seconds(events[-1].ts, "s", time.time())
     except BadRecord as verdict:
         raise EdgewakeError(f"{file}: a worker would refuse its last event: {verdict}") from None
-    console = Console(stderr=True, markup=False, highlight=False)
     if ensure_input_topic(make_admin(settings), settings.topic, partitions):
-        console.print(f"Created the topic {settings.topic} with {partitions} partition(s).")
-    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console) as bar:
-        task = bar.add_task("Sending", total=len(events))
-        send_events(events, timed, settings, lambda done: bar.update(task, completed=done))
+        log.info("created the input topic", topic=settings.topic, partitions=partitions)
+    with show_progress("sending") as show:
+        send_events(events, timed, settings, lambda done: show(done, len(events)))
     click.echo(f"Sent {len(events):,} events to {settings.topic}.")

@@ -7,34 +7,35 @@ import pyarrow.compute as pc
 
 from edgewake.schemas.mapping import Mapper
 from edgewake.schemas.values import quote
+from edgewake.worker.files.dates import spell_dates_as_iso
 from edgewake.worker.files.source import FileProblem
 
-ROUNDED = r"^\d([.,]\d+)?[eE]\+\d+$"
-FORMULA_ERROR = r"^#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!)$"
-WHOLE_FLOAT = r"^-?\d+[.,]0+$"
-COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?$"
-DECIMAL_COMMA = r"^\d+(,\d+)?$"
-MAYBE_THOUSANDS = r"^([1-9]\d{0,2},\d{3}|\d+)$"
+INTEGER = r"\d+"
+ROUNDED = r"\d([.,]\d+)?[eE]\+\d+"
+FORMULA_ERROR = r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!)"
+WHOLE_FLOAT = r"-?\d+[.,]0+"
+GROUPED = r"[1-9]\d{0,2}([,. \x{a0}\x{202f}]\d{3})+"
+DECIMAL_COMMA = r"\d+,\d+"
+COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?"
+SERIAL_DATE = r"[34]\d{4}([.,]\d+)?"  # a spreadsheet's count of days, from 1982 to 2036
 
 
-def clean_cells(table: pa.Table, lines: Sequence[int], mapper: Mapper) -> pa.Table:
-    """Return the table with decimal commas as points. Raises FileProblem."""
+def clean_cells(table: pa.Table, lines: Sequence[int], mapper: Mapper, delimiter: str) -> pa.Table:
+    """Return the table with its dates and numbers in standard form. Raises FileProblem."""
     _refuse_typed_comparisons(mapper)
-    for field in {field for where in mapper.ids.values() for field in where.fields()}:
-        _refuse_damaged_ids(table[field], lines)
-    numeric = (mapper.ts, None if mapper.weights else mapper.weight)
-    for where in filter(None, numeric):
-        if where.name not in table.column_names:
-            continue
-        column = table[where.name]
-        if where is mapper.ts and _all_match(column, COMPACT_DATE):
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    for field in (field for where in mapper.ids.values() for field in where.fields()):
+        _refuse_damaged_ids(columns[field], lines)
+    if mapper.ts and (name := mapper.ts.name) in columns:
+        _refuse_dates_as_numbers(columns[name], lines)
+        columns[name] = spell_dates_as_iso(_with_decimal_points(columns[name]), lines)
+    if mapper.weight and not mapper.weights and (name := mapper.weight.name) in columns:
+        if delimiter == ";" and _integers_or(columns[name], GROUPED):
             _refuse(
-                column, lines, COMPACT_DATE, "may be a number or a date; write it as 2024-12-31"
+                columns[name], lines, GROUPED, "may have decimals or thousands; write it plainly"
             )
-        if _all_match(column, DECIMAL_COMMA) and not _all_match(column, MAYBE_THOUSANDS):
-            position = table.column_names.index(where.name)
-            table = table.set_column(position, where.name, pc.replace_substring(column, ",", "."))
-    return table
+        columns[name] = _with_decimal_points(columns[name])
+    return pa.table(columns)
 
 
 def _refuse_typed_comparisons(mapper: Mapper) -> None:
@@ -47,25 +48,48 @@ def _refuse_typed_comparisons(mapper: Mapper) -> None:
 
 
 def _refuse_damaged_ids(column: pa.ChunkedArray, lines: Sequence[int]) -> None:
-    distinct = pa.chunked_array([column.unique()])
-    for pattern, reason in (
-        (ROUNDED, "is an id that a spreadsheet has rounded; export the column as text"),
-        (FORMULA_ERROR, "is a spreadsheet's error, not an id"),
-    ):
-        if pc.any(pc.match_substring_regex(distinct, pattern)).as_py():
-            _refuse(column, lines, pattern, reason)
-    if _all_match(distinct, WHOLE_FLOAT):
-        _refuse(column, lines, WHOLE_FLOAT, "is an id saved as a float; save it as an integer")
+    ids = column.unique()
+    if _any(ids, ROUNDED):
+        _refuse(column, lines, ROUNDED, "is an id that a spreadsheet rounded; save ids as text")
+    if _any(ids, FORMULA_ERROR):
+        _refuse(column, lines, FORMULA_ERROR, "is a spreadsheet's error, not an id")
+    for pattern in (WHOLE_FLOAT, GROUPED):
+        if _integers_or(ids, pattern):
+            _refuse(column, lines, pattern, "is an id formatted as a number; save its digits alone")
 
 
-def _all_match(column: pa.ChunkedArray, pattern: str) -> bool:
+def _refuse_dates_as_numbers(column: pa.ChunkedArray, lines: Sequence[int]) -> None:
+    for pattern in (COMPACT_DATE, SERIAL_DATE):
+        if _all(column, pattern):
+            remedy = "write dates as 2024-12-31, or wrap `ts_field` in to_number()"
+            _refuse(column, lines, pattern, f"may be a date or a count of seconds; {remedy}")
+
+
+def _with_decimal_points(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if _integers_or(column, DECIMAL_COMMA) and not _integers_or(column, GROUPED):
+        return pc.replace_substring(column, ",", ".")
+    return column
+
+
+def _matches(column: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
+    return pc.match_substring_regex(column, f"^({pattern})$")
+
+
+def _any(column: pa.ChunkedArray, pattern: str) -> bool:
+    return bool(pc.any(_matches(column, pattern)).as_py())
+
+
+def _all(column: pa.ChunkedArray, pattern: str) -> bool:
     """Say whether there are cells and all match. The first few settle most columns."""
-    parts = (column[:100], column)
-    return all(
-        pc.all(pc.match_substring_regex(p, pattern), min_count=0).as_py() for p in parts
-    ) and (column.null_count < len(column))
+    filled = column.drop_null()
+    return all(pc.all(_matches(part, pattern)).as_py() for part in (filled[:100], filled))
+
+
+def _integers_or(column: pa.ChunkedArray, pattern: str) -> bool:
+    """Say whether some cells match, and all the others are integers."""
+    return _all(column, f"{INTEGER}|{pattern}") and _any(column, pattern)
 
 
 def _refuse(column: pa.ChunkedArray, lines: Sequence[int], pattern: str, reason: str) -> None:
-    row = pc.index(pc.match_substring_regex(column, pattern), True).as_py()
+    row = pc.index(_matches(column, pattern), True).as_py()
     raise FileProblem(f"{quote(column[row].as_py())} {reason}", lines[row])

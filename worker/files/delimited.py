@@ -43,7 +43,8 @@ def read_delimited(text: str, mapper: Mapper) -> tuple[pa.Table, list[str], Sequ
     unfilled = reduce(np.logical_and, (column.is_null().to_numpy() for column in table.columns))
     keep = ~(repeats_header | _blank_rows(body, header, lines, unfilled))
     kept: list[int] = lines[keep].tolist()
-    return clean_cells(table.filter(pa.array(keep)), kept, mapper), header.names, kept
+    table = clean_cells(table.filter(pa.array(keep)), kept, mapper, header.delimiter)
+    return table, header.names, kept
 
 
 def _find_header(text: str, mapper: Mapper) -> _Header:

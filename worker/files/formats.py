@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 
 from edgewake.schemas.decoding import check_size, make_parser
 from edgewake.schemas.errors import BadRecord, EdgewakeError
-from edgewake.schemas.mapping import Mapper, flat_settings
+from edgewake.schemas.mapping import Mapper
 from edgewake.schemas.settings import Settings
+from edgewake.schemas.values import quote
 from edgewake.worker.files.columns import choose_columns, refuse_unread_times
 from edgewake.worker.files.delimited import read_delimited
 from edgewake.worker.files.source import FileProblem, Rows, Source
@@ -25,7 +26,9 @@ def open_source(path: Path, settings: Settings) -> Source:
     """Load a file and find its columns. Raises EdgewakeError, naming the cause and the line."""
     settings = settings.model_copy(update={"weight_field": settings.weight_field or ""})
     try:
-        return _open(Path(path), settings)
+        source = _open(Path(path), settings)
+        _refuse_absent_weights(source)
+        return source
     except FileProblem as problem:
         where = f", line {problem.line}" if problem.line else ""
         raise EdgewakeError(f"{path}{where}: {problem}") from None
@@ -54,6 +57,14 @@ def _open(path: Path, settings: Settings) -> Source:
     return _from_table(table, header, lines, mapper, "line")
 
 
+def _refuse_absent_weights(source: Source) -> None:
+    """One row may leave its weight out, but if all do, the setting is at fault."""
+    name = source.mapper.weight and source.mapper.weight.name
+    records = (record for _, record in source.rows())
+    if name and not any(not isinstance(r, dict) or r.get(name) is not None for r in records):
+        raise FileProblem(f"no row has a value in {quote(name)}, which `weight_field` names")
+
+
 def _decode(data: bytes) -> str:
     """Return the text, with every line ending in a line feed alone."""
     try:
@@ -71,7 +82,7 @@ def _filled_lines(text: str) -> list[tuple[int, str]]:
 def _open_documents(text: str, settings: Settings) -> Source:
     if settings.filter or settings.weight_field:
         raise FileProblem("a .txt file has no fields for `filter` or `weight_field` to read")
-    mapper = Mapper(flat_settings(settings).model_copy(update={"text": "text"}))
+    mapper = Mapper(settings.model_copy(update={"text": "text", "ts_field": "", "op_field": ""}))
 
     def rows() -> Iterator[tuple[int, object]]:
         for number, line in _filled_lines(text):

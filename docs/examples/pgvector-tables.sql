@@ -1,0 +1,10 @@
+-- Tables for pgvector-sink.properties. Give `vector` the length of your vectors to index it.
+CREATE EXTENSION IF NOT EXISTS vector;
+CREATE TABLE src_vectors (
+    key text PRIMARY KEY,
+    id text NOT NULL UNIQUE,
+    role text NOT NULL,
+    vector vector NOT NULL,
+    ts double precision NOT NULL
+);
+CREATE TABLE dst_vectors (LIKE src_vectors INCLUDING ALL);

@@ -1,0 +1,175 @@
+import gzip
+import json
+import re
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.events import EdgeEvent, TextEvent, TupleEvent
+from edgewake.schemas.settings import Settings
+from edgewake.worker.files import judge_rows, read_events, read_file
+from edgewake.worker.files.bulk import bulk_events
+from edgewake.worker.files.formats import open_source
+
+BIG = "18446744073709551615"
+CLEAN = f"src,dst,ts\n007,é,1704164645.5\n{BIG},NA,1705276800\n"
+EVENTS = [EdgeEvent("007", "é", 1704164645.5), EdgeEvent(BIG, "NA", 1705276800)]
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content, name="events.csv"):
+        data = content.encode() if isinstance(content, str) else content
+        (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+        return tmp_path / name
+
+    return write
+
+
+def with_times(first, second):
+    return CLEAN.replace("1704164645.5", first).replace("1705276800", second)
+
+
+SAVED = {
+    "clean": CLEAN,
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR alone": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.rstrip(),
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "spaces and capitals": CLEAN.replace("src,dst,ts", "Src,DST,Ts ").replace(",", ", "),
+    "empty rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
+    "a title": "Clicks, by src\n,,\n" + CLEAN,
+    "a repeated header": CLEAN.replace(BIG, f"src,dst,ts\n{BIG}"),
+    "unsorted": f"ts,dst,src\n1705276800,NA,{BIG}\n1704164645.5,é,007",
+    "quotes": f'src,dst,ts,weight\n"007",é,1704164645.5,"a,\n""b"""\n{BIG},"NA",1705276800,\n',
+    "ISO dates": with_times("2024-01-02 04:04:05.5+01:00", "2024-01-15"),
+    "day first": with_times("02/01/2024 03:04:05.5", "15/01/2024"),
+    "month first": with_times("1/2/2024 3:04:05.5 AM", "1/15/2024 12:00 AM"),
+    "month names": with_times("2 Jan 2024 03:04:05.5", "15 Jan 2024"),
+}
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_a_file_as_people_save_it_gives_the_clean_files_events(save, how):
+    assert read_events(save(SAVED[how]), Settings()) == EVENTS
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("src,dst,ts\n", "no events"),
+        ("1,2,3\n4,5,6\n", "line 1: no column is named 'src'"),
+        ("src,dst,dst\n1,2,3\n", "line 1: 2 columns are named 'dst'"),
+        ("1,2,3\n" + CLEAN, "line 1: this looks like a row"),
+        ("src,dst,Timestamp\n1,2,3\n", "set `ts_field`"),
+        (CLEAN + "\n \n1,2\n", "line 6: 2 cell(s)"),
+        (CLEAN + " \n1,2,3,4\n", "line 5: 4 cell(s)"),
+        ('Title\nsrc,dst,note\n1,2,"a\nb"\n \n3,,c\n', "line 6: no dst id"),
+        ("src,dst,note\n1,2,a\n,,b\n", "line 3: no src id"),
+        ('src,dst,note\n1,2,"a\n3,4,b\n', "line 2: a quote"),
+        (CLEAN + "NULL,2,3\n", "line 4: no src id"),
+        (CLEAN + "1,2,\n", "line 4: no time"),
+        (CLEAN + "1,2,nan\n", "line 4: the time is neither"),
+        (CLEAN + "1.84467E+19,2,3\n", "line 4: '1.84467E+19' is an id that a spreadsheet rounded"),
+        ("src,dst\n1.0,2\n", "line 2: '1.0' is an id formatted"),
+        (with_times("02/01/2024", "03/01/2024"), "line 2: the date '02/01/2024' may have"),
+        (with_times("13/01/2024", "01/14/2024"), "line 3: the date '01/14/2024' does not fit"),
+        (with_times("20240102", "20240115"), "line 2: '20240102' may be a date"),
+        (with_times("45293.12", "45306"), "line 2: '45293.12' may be a date"),
+        (with_times("1704164645500", "1705276800000"), "line 2: the time looks like ms"),
+        (CLEAN.encode("cp1252"), "line 2: the text is not UTF-8"),
+        ("x" * 200_000 + "\n" + CLEAN, "no column is named"),
+    ],
+    ids=lambda value: str(value)[-25:],
+)
+def test_a_doubtful_file_is_refused_with_the_cause_and_the_line(save, content, message):
+    with pytest.raises(EdgewakeError, match=re.escape(message)):
+        read_events(save(content), Settings())
+
+
+def test_every_format_gives_the_same_events_gzipped_or_not(save):
+    records = [{"src": "007", "dst": "é", "ts": 1704164645.5}]
+    records += [{"src": int(BIG), "dst": "NA", "ts": "2024-01-15T00:00Z"}]
+    lines = "\ufeff" + "\r\n\r\n".join(map(json.dumps, records))
+    times = [datetime.fromtimestamp(event.ts, UTC) for event in EVENTS]
+    columns = {"SRC": ["007", BIG], "dst": pa.array(["é", "NA"]).dictionary_encode()}
+    parquet = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns | {"ts": pa.array(times, pa.timestamp("ns", "CET"))}), parquet)
+    files = {"a.TSV": SAVED["tabs"], "a.jsonl": lines, "a.parquet": parquet.getvalue().to_pybytes()}
+    for name, content in files.items():
+        for settings in (Settings(), Settings(filter="src")):
+            assert read_events(save(content, name), settings) == EVENTS
+            assert read_events(save(content, f"{name}.gz"), settings) == EVENTS
+
+
+def test_parquet_keeps_64_bit_ids_and_nested_fields(tmp_path):
+    columns = {"src": pa.array([int(BIG)], pa.uint64()), "dst": [1], "item": [{"id": 9}]}
+    pq.write_table(pa.table(columns), path := tmp_path / "a.parquet")
+    assert read_events(path, Settings()) == [EdgeEvent(BIG, "1", 0)]
+    assert read_events(path, Settings(dst_field="item.id")) == [EdgeEvent(BIG, "9", 0)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "damaged"),
+        ("a.parquet", CLEAN.encode(), "damaged"),
+        ("a.xlsx", b"PK", "must end in"),
+        ("a.json", b'[{"src": 1, "dst": 2}]', "no array"),
+        ("a.jsonl", b'{"src": 1, "dst": 2}\n{"src": 1, "dst": 2, "ts": 5}', "line 1: no time"),
+        ("a.jsonl", b'{"src": 1, "dst": 2}\n\n{"src": 1, "ds', "line 3: the value is not json"),
+    ],
+)
+def test_a_damaged_or_misnamed_file_is_refused(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(EdgewakeError, match=message):
+        read_events(tmp_path / name, Settings())
+
+
+def test_weights_count_only_when_asked_for(save):
+    path = save("src;dst;weight\nu;a;2,5\nu;b;\n")
+    assert [event.weight for event in read_events(path, Settings())] == [1, 1]
+    assert [event.weight for event in read_events(path, Settings(weight_field="weight"))] == [
+        2.5,
+        1,
+    ]
+    for cell, message in (("", "no row has a value"), ("1.200", "decimals or thousands")):
+        with pytest.raises(EdgewakeError, match=message):
+            read_events(save(f"src;dst;weight\nu;a;{cell}\n"), Settings(weight_field="weight"))
+
+
+def test_columns_are_chosen_and_filtered_by_name(save):
+    path = save("User ID,Wiki,Title,Stars,op\nu,de,A,5,\nu,de,B,1,\nu,,,5,erase\n")
+    given = {"src_field": "user_id", "dst_field": "[wiki, title]"}
+    events = read_events(path, Settings(**given, filter="to_number(stars) > `3`"))
+    assert events == [EdgeEvent("u", "de:A", 0), EdgeEvent("u", "", 2, op="erase")]
+    with pytest.raises(EdgewakeError, match="cells are text"):
+        read_events(path, Settings(**given, filter="stars != `1`"))
+
+
+def test_equal_or_absent_times_keep_the_files_order(save):
+    tied = read_file(save("src,dst,ts\nc,x,2\nb,x,2\nz,x,1\na,x,2\n"), Settings())
+    untimed = read_file(save("src,dst\nc,x\nb,x\n"), Settings())
+    assert ([event.src for event in tied.events], tied.timed) == (["z", "c", "b", "a"], True)
+    assert untimed == ([EdgeEvent("c", "x", 0), EdgeEvent("b", "x", 1)], False)
+
+
+def test_tensors_read_columns_or_one_document_a_line(save):
+    tuples = Settings(model="tensor", modes=["c", "a", "b"])
+    assert read_events(save("a,b,c\n1,2,3\n"), tuples) == [TupleEvent(("3", "1", "2"), 0)]
+    path = save('"So, so\x85good\n\nbad\n', "reviews.txt")
+    documents = read_events(path, Settings(model="tensor", text="review"))
+    assert documents == [TextEvent('"So, so\x85good', 0), TextEvent("bad", 1)]
+
+
+def test_the_shortcut_by_columns_equals_mapping_each_row(save):
+    rows = "".join(f"{n % 7},0{n % 5},{1704164645001 + n * 37},{n + 1}e-2\n" for n in range(500))
+    source = open_source(
+        save("src,dst,t,w\n" + rows), Settings(ts_field="t", ts_unit="ms", weight_field="w")
+    )
+    assert bulk_events(source) == [event for _, _, event in judge_rows(source)]

@@ -1,0 +1,104 @@
+import random
+from datetime import UTC, datetime
+
+import pytest
+from confluent_kafka import Message
+
+from edgewake.schemas.errors import BadRecord, EdgewakeError, RegistryUnavailable
+from edgewake.schemas.events import EdgeEvent
+from edgewake.schemas.settings import Settings
+from edgewake.worker.decoders import open_decoder
+from tests.support.registry import SCHEMA_GUID, Registry
+
+TS = 1_704_164_645.0
+SCHEMA = {
+    "type": "record",
+    "name": "Click",
+    "fields": [
+        {"name": "src", "type": "long"},
+        {"name": "dst", "type": ["null", "string"]},
+        {"name": "ts", "type": {"type": "long", "logicalType": "timestamp-millis"}},
+        {"name": "previous", "type": ["null", "Click"], "default": None},
+    ],
+}
+CLICK = {"src": 2**63 - 1, "dst": "a9", "ts": datetime.fromtimestamp(TS, UTC)}
+EVENT = EdgeEvent("9223372036854775807", "a9", TS)
+
+
+@pytest.fixture
+def registry():
+    with Registry(SCHEMA) as started:
+        yield started
+
+
+def avro_settings(registry):
+    return {"input_format": "avro", "registry_url": registry.url, "registry_auth": registry.auth}
+
+
+def reader(registry, **given):
+    decode = open_decoder(Settings(**avro_settings(registry) | given))
+    return lambda value, headers=None: decode(
+        Message(value=value, headers=headers, timestamp=(1, int(TS * 1000)))
+    )
+
+
+def test_the_schema_id_may_lead_the_value_or_be_in_a_header(registry):
+    read = reader(registry)
+    assert read(registry.encode(CLICK)) == read(registry.encode(CLICK)) == EVENT
+    assert registry.requests == 1
+    header = ("__value_schema_id", b"\x01" + SCHEMA_GUID.bytes)
+    assert read(registry.encode(CLICK, schema_id=None), [header]) == EVENT
+    assert read(None) is None
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [(503, ""), (404, '{"error_code": 404, "message": "no"}'), (200, "<html>Sign in</html>")],
+)
+def test_an_outage_is_no_verdict_and_the_record_reads_afterwards(registry, trouble):
+    read, registry.trouble = reader(registry), trouble
+    with pytest.raises(RegistryUnavailable):
+        read(registry.encode(CLICK))
+    registry.trouble = None
+    assert read(registry.encode(CLICK)) == EVENT
+
+
+def test_a_stopped_registry_or_a_wrong_password_is_no_verdict_either():
+    with Registry(SCHEMA) as registry, pytest.raises(RegistryUnavailable, match="401"):
+        reader(registry, registry_auth="reader:wrong")(registry.encode(CLICK))
+    with pytest.raises(RegistryUnavailable, match="refused"):
+        reader(registry)(registry.encode(CLICK))
+
+
+def test_a_record_that_is_at_fault_is_bad(registry):
+    read, good = reader(registry), registry.encode(CLICK)
+    causes = {
+        registry.encode(CLICK, schema_id=8): "no schema of this id",
+        registry.encode(CLICK | {"dst": None}): "no dst id",
+        b'{"src": 1, "dst": 2}': "not Avro",
+        good[:-4]: "not Avro",
+        good[:5] + b"\0\0\0\2" * 300 + b"\0\0\0\0": "nested",
+    }
+    for value, cause in causes.items():
+        with pytest.raises(BadRecord, match=cause):
+            read(value)
+
+
+def test_damaged_bytes_give_an_event_or_a_verdict(registry):
+    read, rng, outcomes = reader(registry), random.Random(0), set()
+    for _ in range(500):
+        value = bytearray(registry.encode(CLICK))
+        value[rng.randrange(5, len(value))] = rng.randrange(256)
+        try:
+            outcomes.add(type(read(bytes(value))))
+        except BadRecord:
+            outcomes.add(BadRecord)
+    assert outcomes == {EdgeEvent, BadRecord}
+
+
+def test_avro_needs_a_registry_whose_url_holds_no_password():
+    with pytest.raises(EdgewakeError, match="registry_url"):
+        open_decoder(Settings(input_format="avro"))
+    with pytest.raises(ValueError, match="registry_auth") as caught:
+        Settings(registry_url="http://reader:s3cret@127.0.0.1")
+    assert "s3cret" not in str(caught.value)
