@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from confluent_kafka import KafkaException, Message
+from confluent_kafka import KafkaException, Message, Producer
 from confluent_kafka.admin import NewTopic
 
 from edgewake.schemas.settings import Settings
@@ -44,7 +44,7 @@ class Deployment:
         self.settings = Settings(**self._given)
         self.topics = Topics.of(self.settings)
         self.admin = make_admin(self.settings)
-        self._producer = make_producer(self.settings)
+        self._producer = self._make_producer()
         self._probe = Probe(self.settings)
         if "topic" not in settings:
             self.create_topic(self.topics.input, partitions)
@@ -105,7 +105,7 @@ class Deployment:
         """The state folder of a worker."""
         return self.folder / f"disk-{worker}" / self.settings.name
 
-    def wait_until(self, condition: Callable[[], Any], what: str) -> Any:
+    def wait_until(self, condition: Callable[[], Any], what: str, pause: float = 0.05) -> Any:
         """Wait, but fail at once if a process dies that nobody stopped or waited for."""
 
         def unless_crashed() -> Any:
@@ -115,7 +115,7 @@ class Deployment:
             with contextlib.suppress(KafkaException):
                 return condition()
 
-        return wait_until(unless_crashed, what)
+        return wait_until(unless_crashed, what, pause=pause)
 
     def wait_until_caught_up(self) -> None:
         """Wait until all input, and all the mail that it caused, has been committed."""
@@ -162,3 +162,7 @@ class Deployment:
             if own := [name for name in names if name.startswith(self.name)]:
                 for answer in self.admin.delete_topics(own).values():
                     answer.result()
+
+    def _make_producer(self) -> Producer:
+        """One that spreads keyless records evenly, where librdkafka would send them in bursts."""
+        return make_producer(self.settings, {"sticky.partitioning.linger.ms": 0})

@@ -4,6 +4,8 @@ import random
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from confluent_kafka import murmur2
+
 FIRST_TIME = 1_700_000_000.0
 
 
@@ -34,3 +36,7 @@ def edges_after(events: Iterable[dict]) -> dict[tuple[str, str], int]:
             for edge in [edge for edge in edges if edge[0] == src or edge[1] == dst]:
                 del edges[edge]
     return dict(edges)
+
+
+def at_home(node: str, shard: int, shards: int) -> bool:
+    return murmur2(node.encode(), shards) == shard

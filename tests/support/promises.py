@@ -68,4 +68,5 @@ def check_one_history(deployment: Deployment) -> None:
 
 
 def edges_of(snapshot: Snapshot) -> dict[tuple[str, str], int]:
-    return {(src, dst): count for src, dst, count in snapshot.learner.ledger.model.edges()}
+    columns = snapshot.learner.ledger.model.edges()
+    return {(src, dst): int(count) for src, dst, count in zip(*columns, strict=True)}
