@@ -78,10 +78,17 @@ def test_a_record_that_is_at_fault_is_bad(registry):
         b'{"src": 1, "dst": 2}': "not Avro",
         good[:-4]: "not Avro",
         good[:5] + b"\0\0\0\2" * 300 + b"\0\0\0\0": "nested",
+        good[:5] + b"\0\0\0\2" * 120_000 + b"\0\0\0\0": "recursive",
     }
     for value, cause in causes.items():
         with pytest.raises(BadRecord, match=cause):
             read(value)
+
+
+def test_a_long_value_of_an_ordinary_schema_reads():
+    fields = [*SCHEMA["fields"][:3], {"name": "page", "type": "string"}]
+    with Registry(SCHEMA | {"fields": fields}) as registry:
+        assert reader(registry)(registry.encode(CLICK | {"page": "x" * 100_000})) == EVENT
 
 
 def test_damaged_bytes_give_an_event_or_a_verdict(registry):

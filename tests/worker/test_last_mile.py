@@ -66,7 +66,9 @@ def test_sql_returns_what_recommend_does_and_an_erased_node_loses_its_row(deploy
             eventually(lambda: check_rows(set()))
 
             ts = deployment.sent[-1]["ts"]
-            erasures = [{role: id, "op": "erase", "ts": ts} for role, id in (("dst", best), ("src", "u2"))]
+            erasures = [
+                {role: id, "op": "erase", "ts": ts} for role, id in (("dst", best), ("src", "u2"))
+            ]
             learn(deployment, erasures)
             eventually(lambda: check_rows({best, "u2", None}))
             assert check_sql_equals_recommend(database, deployment) != best

@@ -89,7 +89,11 @@ def test_tuples_are_sent_under_their_modes_names(invoke):
 
 @pytest.mark.parametrize(
     ("flags", "row", "cause"),
-    [([], "u,,2", "line 3"), ([], "u,a,2200-01-01", "future"), (["--input-format=avro"], "", "Avro")],
+    [
+        ([], "u,,2", "line 3"),
+        ([], "u,a,2200-01-01", "future"),
+        (["--input-format=avro"], "", "Avro"),
+    ],
 )
 def test_send_sends_nothing_that_a_worker_would_refuse(invoke, flags, row, cause):
     with pytest.raises(EdgewakeError, match=cause):
@@ -135,7 +139,13 @@ def test_check_reports_a_files_bad_lines_as_json(invoke):
 def test_the_event_schema_and_the_decoder_agree():
     decode, ids = make_decoder(Settings()), [..., None, "", "u", 7, 1.5, True]
     extras = [{"op": op} for op in ("add", "remove", "erase", "drop", None)]
-    extras += [{"weight": 0}, {"weight": 2.5}, {"ts": -1}, {"ts": 5}, {"ts": "2024-01-02T03:04:05Z"}]
+    extras += [
+        {"weight": 0},
+        {"weight": 2.5},
+        {"ts": -1},
+        {"ts": 5},
+        {"ts": "2024-01-02T03:04:05Z"},
+    ]
     for record in ({"src": src, "dst": dst} | e for src in ids for dst in ids for e in extras):
         record = {name: value for name, value in record.items() if value is not ...}
         try:
