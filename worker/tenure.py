@@ -234,8 +234,10 @@ class Tenure:
                 self.learner.ledger.follow(shard, records.keys, records.values)
 
     def _note_backlog(self) -> None:
-        behind = [shard for shard, head in self.heads.items() if head.behind]
-        self.learner.ledger.note_backlog(behind)
+        """A lone worker merges all input by time, and its model must not depend on timing."""
+        if len(self.owned) < self._layout.shards:
+            behind = [shard for shard, head in self.heads.items() if head.behind]
+            self.learner.ledger.note_backlog(behind)
 
     def _is_behind(self) -> bool:
         return self.feed.lag() > BATCH
