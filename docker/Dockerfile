@@ -11,7 +11,9 @@ COPY schemas schemas
 COPY worker worker
 RUN /opt/edgewake/bin/pip install --no-cache-dir --constraint constraints.txt '.[avro]' \
     && /opt/edgewake/bin/pip uninstall --yes pip setuptools \
-    && find /opt/edgewake -path '*/site-packages/num*' -name tests -type d -prune -exec rm -r {} +
+    && cd /opt/edgewake/lib/python3*/site-packages \
+    && find numba numpy pyarrow -name tests -type d -prune -exec rm -r {} + \
+    && rm -r pyarrow/include pyarrow/*flight*
 
 FROM ${PYTHON_IMAGE}
 RUN useradd --uid 10001 --user-group --home-dir /var/lib/edgewake edgewake \
