@@ -209,7 +209,7 @@ class Unsettled(EdgewakeError):
 
 
 def _cause(error: Exception) -> str:
-    return str(error.args[0].str()) if isinstance(error, KafkaException) else repr(error)
+    return str(error.args[0].str()) if isinstance(error, KafkaException) else str(error)
 
 
 def _report(tenure: Tenure | None) -> None:

@@ -163,7 +163,7 @@ class Restore:
         """A replaced worker that has not heard so must not take newer offsets for a reset."""
         now = self.probe.spans(restored)
         if any(now[partition].end != span.end for partition, span in restored.items()):
-            raise Overtaken
+            raise Overtaken("another worker wrote to these shards")
 
     def _replay(self, heads: dict[int, Head]) -> Replay | None:
         if self.plan:
