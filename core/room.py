@@ -88,6 +88,12 @@ def admit(g: Graph, src: Spans, dst: Spans) -> tuple[Array, Array]:
     return slots
 
 
+def admit_role(g: Graph, role: int, ids: Spans) -> Array:
+    """Do as `admit`, for ids of one role."""
+    none = ids.take(slice(0))
+    return admit(g, ids, none)[SRC] if role == SRC else admit(g, none, ids)[DST]
+
+
 def reserve_edges(g: Graph) -> None:
     """Close the holes in the log, and fit it to the edges with a third to spare."""
     pack_log(g)

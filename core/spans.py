@@ -32,6 +32,13 @@ class Spans(NamedTuple):
         return cls(data.reshape(-1).view(np.uint8), np.cumsum(sizes) - sizes, sizes)
 
     @classmethod
+    def checked(cls, data: Array, sizes: Array) -> Self:
+        """Do as `packed`, for sizes that were read from a record."""
+        if sizes.sum() != data.nbytes:
+            raise ValueError("the ids in a state record do not have the sizes that it states")
+        return cls.packed(data, sizes)
+
+    @classmethod
     def of_bytes(cls, strings: Sequence[bytes]) -> Self:
         sizes = np.fromiter(map(len, strings), np.int64, len(strings))
         return cls.packed(np.frombuffer(bytearray().join(strings), np.uint8), sizes)
@@ -41,6 +48,17 @@ class Spans(NamedTuple):
         """Make a string of each row, or record, of an array."""
         size = rows.nbytes // max(len(rows), 1)
         return cls.packed(np.ascontiguousarray(rows), np.full(len(rows), size))
+
+    @classmethod
+    def of_table(cls, table: Array, rows: Array) -> Self:
+        """Make a string of some rows of a table, without copying them."""
+        size = table.shape[1] * table.itemsize
+        data = table.reshape(-1).view(np.uint8)
+        return cls(data, rows.astype(np.int64) * size, np.full(len(rows), size))
+
+    def starting(self, prefix: bytes) -> Array:
+        """Find the strings whose first byte is `prefix`."""
+        return np.flatnonzero(self.data[self.starts] == ord(prefix))
 
     def take(self, which: Array | slice) -> "Spans":
         return Spans(self.data, self.starts[which], self.sizes[which])

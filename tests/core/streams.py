@@ -1,0 +1,83 @@
+"""Synthetic streams of events for the edge model, and the edges that they must leave."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+ADD, REMOVE, ERASE_SRC, ERASE_DST = range(4)
+
+
+class Stream(NamedTuple):
+    src: list
+    dst: list
+    ts: np.ndarray
+    weight: np.ndarray
+    op: np.ndarray
+
+    def take(self, which):
+        which = np.arange(len(self.op))[which]
+        src, dst = ([ids[i] for i in which] for ids in self[:2])
+        return Stream(src, dst, *(column[which] for column in self[2:]))
+
+
+def stream_of(src, dst, ts=0.0, op=ADD):
+    count = len(src)
+    return Stream(
+        src, dst, np.zeros(count) + ts, np.ones(count, np.float32), np.full(count, op, np.uint8)
+    )
+
+
+def mixed(count, seed=0, ops=(0.93, 0.06, 0.005, 0.005)):
+    """Make a skewed stream with hubs, repeats, ids in both roles, all operations and odd times."""
+    random = np.random.default_rng(seed)
+    op = random.choice(4, count, p=ops).astype(np.uint8)
+    src, dst = ((300 * random.random(count) ** 3).astype(int) for _ in range(2))
+    ts = np.arange(count) + random.choice([0, -5, -2000, 1e9], count, p=[0.9, 0.08, 0.01, 0.01])
+    return Stream(
+        ["" if kind == ERASE_DST else f"né{i}" for i, kind in zip(src, op, strict=True)],
+        ["" if kind == ERASE_SRC else f"né{i}" for i, kind in zip(dst, op, strict=True)],
+        ts,
+        random.choice([1, 0.2, 1e30], count, p=[0.8, 0.19, 0.01]).astype(np.float32),
+        op,
+    )
+
+
+def clubs(count, seed=0):
+    """Make a stream in which src i likes the dst j with j % 4 == i % 4."""
+    random = np.random.default_rng(seed)
+    src = random.integers(0, 80, count)
+    dst = 4 * random.integers(0, 15, count) + src % 4
+    return stream_of([f"u{i}" for i in src], [f"a{j}" for j in dst], np.arange(count))
+
+
+def club_auc(src_vectors, dst_vectors):
+    """Return how often a src scores a dst of its club above one of another."""
+    scores = src_vectors([f"u{i}" for i in range(80)]) @ dst_vectors([f"a{j}" for j in range(60)]).T
+    liked = np.arange(80)[:, None] % 4 == np.arange(60) % 4
+    own, other = scores[liked].reshape(80, -1, 1), scores[~liked].reshape(80, 1, -1)
+    return (own > other).mean()
+
+
+def expected_edges(stream):
+    edges = Counter()
+    for src, dst, op in zip(stream.src, stream.dst, stream.op, strict=True):
+        if op == ADD:
+            edges[src, dst] += 1
+        elif op == REMOVE:
+            del edges[src, dst]
+        else:
+            edges = Counter({(u, v): n for (u, v), n in edges.items() if u != src and v != dst})
+    return dict(edges)
+
+
+def edges_of(model):
+    return {(src, dst): count for src, dst, count in zip(*model.edges(), strict=True)}
+
+
+def vectors_of(model):
+    return {
+        (role, name): row
+        for role, read in (("src", model.src_vectors), ("dst", model.dst_vectors))
+        for name, row in zip(model.ids(role), read(model.ids(role)), strict=True)
+    }

@@ -1,0 +1,143 @@
+import numpy as np
+import pytest
+
+from edgewake.core import EdgeLedger, EdgeModel
+from edgewake.core.edge_ledger import SLICE
+from edgewake.core.ledger import Ownership
+from tests.core.invariants import CHECKS, DRIFT, Subject, Topics
+from tests.core.streams import (
+    ERASE_DST,
+    ERASE_SRC,
+    clubs,
+    edges_of,
+    expected_edges,
+    mixed,
+    stream_of,
+    vectors_of,
+)
+
+STREAM = mixed(5000)
+LIMITS = {
+    "unbounded": {},
+    "expiry": {"edge_ttl": 300, "node_ttl": 500},
+    "caps": {"max_nodes": 150, "max_edges": 300, "max_degree": 20},
+}
+
+
+def lone(shards=3, epoch=1, **settings):
+    return EdgeLedger(Ownership(shards, tuple(range(shards)), epoch), drift=DRIFT, **settings)
+
+
+@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize("limits", LIMITS)
+@pytest.mark.parametrize("preset", ["paper", "default"])
+def test_the_edge_model_keeps_the_invariants(preset, limits, check):
+    check(
+        Subject(
+            new=lambda seed: lone(seed=seed, preset=preset, **LIMITS[limits]),
+            feed=lambda ledger, start, stop: ledger.apply(*STREAM.take(slice(start, stop))),
+            events=len(STREAM.op),
+            vectors=lambda ledger: vectors_of(ledger.model),
+        )
+    )
+
+
+@pytest.mark.parametrize("shards", [1, 7])
+def test_a_lone_worker_learns_the_library_s_model_whatever_its_shards(shards):
+    stream, model = clubs(1000), EdgeModel(max_nodes=100)
+    ledger = Topics().restore(lone(shards, max_nodes=100))
+    ledger.apply(*stream)
+    model.learn(*stream[:3])
+    assert ledger.digest() == model.digest()
+    assert ledger.changes().mail == []
+
+
+def test_the_stored_edges_are_those_of_the_input():
+    topics = Topics()
+    ledger = topics.restore(lone())
+    for start in range(0, len(STREAM.op), 250):
+        ledger.apply(*STREAM.take(slice(start, start + 250)))
+        topics.commit(ledger)
+    assert edges_of(topics.restore(lone()).model) == expected_edges(STREAM)
+
+
+def test_both_ends_of_an_event_are_published_at_the_next_commit():
+    topics = Topics()
+    ledger = topics.restore(lone())
+    ledger.apply(*clubs(2000))
+    topics.settle(ledger)
+    ledger.apply(*stream_of(["u1"], ["a5"], ts=2500.0))
+    published = {each.role: each for each in ledger.changes().vectors}
+    for role, name in (("src", "u1"), ("dst", "a5")):
+        place = published[role].ids.index(name)
+        assert published[role].ts[place] == 2500
+        assert np.array_equal(published[role].rows[place], vectors_of(ledger.model)[role, name])
+
+
+def test_a_new_edge_at_a_hub_rewrites_a_few_records():
+    topics = Topics()
+    ledger = topics.restore(lone(preset="paper"))
+    ledger.apply(*stream_of(["hub"] * 5000, [f"a{i}" for i in range(5000)]))
+    topics.settle(ledger)
+    ledger.apply(*stream_of(["hub"], ["new"]))
+    assert sum(map(len, ledger.changes().private.values)) < 10_000
+
+
+def test_erasing_a_hub_spans_commits_and_survives_a_restore_between_them():
+    topics, readers = Topics(), [f"u{i}" for i in range(3 * SLICE)]
+    ledger = topics.restore(lone())
+    ledger.apply(*stream_of(readers, ["secret"] * len(readers)))
+    topics.settle(ledger)
+    ledger.apply(*stream_of([""], ["secret"], op=ERASE_DST))
+    assert len(topics.commit(ledger).private.keys) < SLICE + 10
+    assert topics.mention("secret")
+    restored = topics.restore(lone())
+    assert restored.digest() == ledger.digest()
+    topics.settle(restored)
+    assert not topics.mention("secret")
+    assert b"secret" not in restored.model._graph.text.tobytes()
+
+
+def test_a_dst_that_returns_after_its_erasure_has_none_of_its_old_edges():
+    topics, readers = Topics(), [f"u{i}" for i in range(2 * SLICE)]
+    ledger = topics.restore(lone())
+    ledger.apply(*stream_of(readers, ["a"] * len(readers)))
+    topics.settle(ledger)
+    ledger.apply(*stream_of([""], ["a"], op=ERASE_DST))
+    ledger.apply(*stream_of(["new"], ["a"]))
+    topics.commit(ledger)
+    assert edges_of(topics.restore(lone()).model) == {("new", "a"): 1}
+
+
+def test_an_erased_src_leaves_no_chunk_behind():
+    topics = Topics()
+    ledger = topics.restore(lone())
+    ledger.apply(*stream_of(["secret"] * 100, [f"a{i}" for i in range(100)]))
+    topics.settle(ledger)
+    ledger.apply(*stream_of(["secret"], [""], op=ERASE_SRC))
+    topics.commit(ledger)
+    assert not topics.mention("secret")
+    assert b"secret" not in ledger.model._graph.text.tobytes()
+
+
+def test_a_new_epoch_keeps_vectors_and_edges_and_then_resumes_bit_for_bit():
+    topics = Topics()
+    first = topics.restore(lone())
+    first.apply(*STREAM.take(slice(3000)))
+    topics.commit(first)
+    second = topics.restore(lone(epoch=2))
+    assert edges_of(second.model) == edges_of(first.model)
+    np.testing.assert_equal(vectors_of(second.model), vectors_of(first.model))
+    second.apply(*STREAM.take(slice(3000, 3100)))
+    topics.commit(second)
+    assert topics.restore(lone(epoch=2)).digest() == second.digest()
+
+
+def test_a_record_that_is_cut_short_is_refused():
+    topics = Topics()
+    ledger = topics.restore(lone(1))
+    ledger.apply(*stream_of(["u"], ["a"]))
+    topics.commit(ledger)
+    for size in (10, -1, -20):
+        with pytest.raises(ValueError, match="state record"):
+            lone(1).load(0, [b"su"], [topics.private[0, b"su"][:size]])
