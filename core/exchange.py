@@ -8,7 +8,7 @@ from edgewake.core import mail, merge, records, room
 from edgewake.core.bundle import Array
 from edgewake.core.forest import items_of
 from edgewake.core.graph import DST, FOREIGN, HOME, Graph
-from edgewake.core.ids import find, names
+from edgewake.core.ids import find, forget, names
 from edgewake.core.learning import ERASE_DST, VISIT
 from edgewake.core.ledger import Records
 from edgewake.core.marking import mark_edges, mark_nodes, operate
@@ -132,8 +132,8 @@ class Exchange:
         slots = room.admit_role(g, DST, message.ids)
         nodes = g.nodes.take(slots)
         ended = (nodes["life"] == 0) | (nodes["life"] == entries["life"])
-        # Also where there is no copy, so that the id just admitted is wiped at the commit.
-        operate(g, ERASE_DST, slots[ended & (nodes["order"] == FOREIGN)])
+        operate(g, ERASE_DST, slots[ended & nodes["alive"] & (nodes["order"] == FOREIGN)])
+        forget(g, slots)
         for home, key in nodes[entries["erased"]][["shard", "key"]].tolist():
             if home in self._owned:
                 self._take_receipt(key, shard)
@@ -152,6 +152,7 @@ class Exchange:
         visited = visited[np.argsort(entries["ts"][visited], kind="stable")]
         operate(g, VISIT, slots[visited], entries["ts"][visited])
         welcome &= g.nodes["alive"][slots]
+        forget(g, slots[~welcome])
         slots, entries = slots[welcome], entries[welcome]
         start, end = (
             Versions(*(entries[side][name] for name in Versions._fields))

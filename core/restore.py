@@ -136,7 +136,7 @@ class Restore:
             self._worker = value
 
     def finish(self) -> Array:
-        """Build the trees. Return the src whose twins may have changed since they were published."""
+        """Build the trees. Return the src whose twins may have changed since publication."""
         g = self._g
         room.reserve_nodes(g, 1, 0)
         g.nodes["holds"] = 0

@@ -1,0 +1,100 @@
+"""A consumer group in memory: ledgers that pass mail and follow each other, in any interleaving."""
+
+from collections import deque
+
+import numpy as np
+from confluent_kafka import murmur2
+
+from edgewake.core import EdgeLedger
+from edgewake.core.ledger import Ownership
+from tests.core.invariants import DRIFT, MAX_VALUE, Topics
+from tests.core.streams import edges_of, vectors_of
+
+
+class Group:
+    def __init__(self, *assignment, **settings):
+        self.shards, self.settings = sum(map(len, assignment)), settings
+        self.topics, self.epoch, self.ledgers = Topics(), 0, {}
+        self.mailboxes = [deque() for _ in range(self.shards)]
+        self.unfollowed = {}
+        self.assign(*assignment)
+
+    def assign(self, *assignment):
+        """Move shards, as a rebalance does: workers commit, and leave their mail unread."""
+        for owned in self.ledgers:
+            self.commit(owned)
+        self.epoch += 1
+        self.ledgers, self.unfollowed = {}, {}
+        for owned in assignment:
+            self._load(owned, self.epoch)
+
+    def restart(self, owned):
+        self.commit(owned)
+        self._load(owned, self.epoch)
+
+    def _load(self, owned, epoch):
+        ledger = EdgeLedger(Ownership(self.shards, owned, epoch), drift=DRIFT, **self.settings)
+        self.ledgers[owned] = self.topics.restore(ledger, owned)
+        self.unfollowed[owned] = [[] for _ in range(self.shards)]
+
+    def home(self, name):
+        return murmur2(name.encode(), self.shards)
+
+    def id_in(self, shard, prefix):
+        return next(f"{prefix}{i}" for i in range(1000) if self.home(f"{prefix}{i}") == shard)
+
+    def apply(self, stream):
+        homes = [self.home(src or dst) for src, dst in zip(stream.src, stream.dst, strict=True)]
+        for owned, ledger in self.ledgers.items():
+            ledger.apply(*stream.take(np.isin(homes, owned)))
+
+    def commit(self, owned):
+        changes = self.topics.commit(self.ledgers[owned])
+        assert {*changes.private.shards, *changes.shared.shards} <= set(owned)
+        for each in changes.vectors:
+            assert {self.home(name) for name in each.ids + each.gone} <= set(owned)
+        for shard, mail in changes.mail:
+            assert shard not in owned
+            assert len(mail) < MAX_VALUE
+            self.mailboxes[shard].append(mail)
+        for other, logs in self.unfollowed.items():
+            for shard, key, value in zip(*changes.shared, strict=True):
+                if other != owned:
+                    logs[shard].append((key, value))
+        return changes
+
+    def receive(self, owned):
+        for shard in owned:
+            while self.mailboxes[shard]:
+                self.ledgers[owned].receive(shard, self.mailboxes[shard].popleft())
+
+    def follow(self, owned):
+        for shard, log in enumerate(self.unfollowed[owned]):
+            if log:
+                self.ledgers[owned].follow(shard, *zip(*log, strict=True))
+                log.clear()
+
+    def exchange(self):
+        for act in (self.commit, self.receive, self.follow):
+            for owned in self.ledgers:
+                act(owned)
+
+    def settle(self):
+        for _ in range(20):
+            self.exchange()
+            if not any(ledger.unsettled() for ledger in self.ledgers.values()):
+                return
+        raise AssertionError("the group never goes quiet")
+
+    def edges(self):
+        models = [ledger.model for ledger in self.ledgers.values()]
+        return {edge: count for model in models for edge, count in edges_of(model).items()}
+
+    def vectors(self):
+        """Return each node's vector at its home."""
+        return {
+            (role, name): vector
+            for owned, ledger in self.ledgers.items()
+            for (role, name), vector in vectors_of(ledger.model).items()
+            if self.home(name) in owned
+        }

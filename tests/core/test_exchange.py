@@ -1,0 +1,146 @@
+import numpy as np
+import pytest
+
+from tests.core.group import Group
+from tests.core.invariants import assert_published
+from tests.core.streams import (
+    ERASE_DST,
+    club_auc,
+    clubs,
+    expected_edges,
+    mixed,
+    stream_of,
+    vectors_of,
+)
+
+A, B, C, D = FOUR = (0,), (1,), (2,), (3,)
+ASSIGNMENTS = [FOUR, ((0, 1, 2, 3),), ((0, 1), (2, 3)), ((0, 3), (1,), (2,))]
+PRESETS = ["paper", "default"]
+
+
+def published_auc(group):
+    def read(role):
+        return lambda ids: np.array([group.topics.output[role, name] for name in ids])
+
+    return club_auc(read("src"), read("dst"))
+
+
+def assert_consistent(group):
+    """Check that a quiet group agrees on the dst, has published them, and restores as it is."""
+    vectors = group.vectors()
+    assert_published(group.topics.output, vectors)
+    at_home = {key: vector for key, vector in vectors.items() if key[0] == "dst"}
+    for owned, ledger in list(group.ledgers.items()):
+        copies = {key: row for key, row in vectors_of(ledger.model).items() if key[0] == "dst"}
+        np.testing.assert_equal(copies, at_home)
+        group.restart(owned)
+        assert group.ledgers[owned].digest() == ledger.digest()
+
+
+def disturb(group, stream, seed):
+    """Feed a stream while workers commit, read, restart and trade shards at random."""
+    random = np.random.default_rng(seed)
+    for start in range(0, len(stream.op), 50):
+        group.apply(stream.take(slice(start, start + 50)))
+        for _ in range(5):
+            owned = list(group.ledgers)[random.integers(len(group.ledgers))]
+            acts = [group.commit, group.receive, group.follow, group.restart]
+            acts[random.choice(4, p=[0.35, 0.3, 0.3, 0.05])](owned)
+        if random.random() < 0.1:
+            group.assign(*ASSIGNMENTS[random.integers(len(ASSIGNMENTS))])
+    group.settle()
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("between", [200, 10_000])
+def test_four_workers_learn_one_space_however_seldom_they_exchange(preset, between):
+    group, stream = Group(*FOUR, preset=preset), clubs(30 * between if between < 1000 else 60_000)
+    for start in range(0, len(stream.op), between):
+        group.apply(stream.take(slice(start, start + between)))
+        group.exchange()
+    group.settle()
+    assert published_auc(group) > 0.95
+    assert_consistent(group)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("preset", PRESETS)
+def test_edges_stay_exact_while_shards_move(preset, seed):
+    group, stream = Group(*FOUR, preset=preset), mixed(2000, seed, ops=(0.9, 0.09, 0.01, 0))
+    disturb(group, stream, seed)
+    assert group.edges() == expected_edges(stream)
+    assert_consistent(group)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("limits", [{}, {"max_nodes": 100}, {"node_ttl": 200, "edge_ttl": 100}])
+def test_a_group_ends_consistent_while_nodes_leave_and_shards_move(limits, seed):
+    group = Group(*FOUR, **limits)
+    disturb(group, mixed(2000, seed, ops=(0.9, 0.04, 0.02, 0.04)), seed)
+    assert_consistent(group)
+
+
+def test_a_follower_keeps_its_unsent_change_and_sends_it_once():
+    group = Group(A, B, preset="paper")
+    local, remote, dst = group.id_in(0, "u"), group.id_in(1, "u"), group.id_in(0, "a")
+    group.apply(stream_of([local, remote], [dst, dst]))
+    group.settle()
+    start = group.vectors()["dst", dst]
+    group.apply(stream_of([local, remote], [dst, dst]))
+    changes = [group.ledgers[each].model.dst_vectors([dst])[0] - start for each in (A, B)]
+    group.commit(A)
+    group.follow(B)
+    group.settle()
+    error = group.vectors()["dst", dst] - start - sum(changes)
+    assert np.linalg.norm(error) < 0.3 * min(map(np.linalg.norm, changes))
+
+
+@pytest.mark.parametrize("known", [False, True])
+@pytest.mark.parametrize("moved", [False, True])
+def test_a_change_in_the_mail_does_not_revive_an_erased_dst(known, moved):
+    group = Group(A, B, C)
+    src, dst = group.id_in(1, "u"), group.id_in(0, "secret")
+    if known:
+        group.apply(stream_of([src], [dst]))
+        group.settle()
+    group.apply(stream_of([src], [dst]))
+    group.commit(B)
+    group.apply(stream_of([""], [dst], op=ERASE_DST))
+    if moved:
+        group.assign((0, 1), C)
+    group.settle()
+    assert not group.topics.mention(dst)
+    assert group.edges() == {}
+    assert not any(key.startswith(b"g") for _, key in group.topics.private)
+    for ledger in group.ledgers.values():
+        assert dst.encode() not in ledger.model._graph.text.tobytes()
+    group.apply(stream_of([src], [dst]))
+    group.settle()
+    assert group.edges() == {(src, dst): 1}
+    assert ("dst", dst) in group.topics.output
+
+
+def test_a_shard_that_is_behind_holds_back_expiry():
+    group = Group(A, B, node_ttl=100)
+    ahead, behind, dst = group.id_in(0, "u"), group.id_in(1, "u"), group.id_in(0, "a")
+    group.apply(stream_of([behind] * 40, [dst] * 40, ts=0.0))
+    group.settle()
+    for ledger in group.ledgers.values():
+        ledger.note_backlog([1])
+    group.apply(stream_of([ahead] * 40, ["other"] * 40, ts=1e6))
+    group.settle()
+    assert (behind, dst) in group.edges()
+    for ledger in group.ledgers.values():
+        ledger.note_backlog([])
+    group.apply(stream_of([ahead], ["other"], ts=1e6))
+    group.settle()
+    assert set(group.topics.output) == {("src", ahead), ("dst", "other")}
+
+
+def test_mail_is_split_to_fit_a_record():
+    group = Group(A, B)
+    dst = [name for name in map(str, range(5000)) if group.home(name) == 0]
+    group.apply(stream_of([group.id_in(1, "u")] * len(dst), dst))
+    assert len(group.commit(B).mail) > 1
+    group.settle()
+    assert group.ledgers[A].counts()["dst"] == len(dst)
