@@ -133,7 +133,7 @@ def start_two(tenant: Tenant, **settings) -> list:
 def test_a_group_works_over_tls_and_scram_with_only_the_documented_acls(tenant):
     tenant.create_topics_as_documented()
     tenant.allow([grant for grant in GRANTS if grant != CREATE])
-    workers = start_two(tenant, kafka={"debug": "security,conf", "log_level": 7})
+    workers = start_two(tenant, kafka={"debug": "security,conf"})
     send_everything(tenant)
     tenant.wait_until_caught_up()
     mailbox = tenant.topics.mailbox
