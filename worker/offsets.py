@@ -1,5 +1,6 @@
 """Asks Kafka for offsets, and reads partitions up to them."""
 
+import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -81,13 +82,16 @@ def _checked(answers: list[TopicPartition]) -> list[TopicPartition]:
 
 
 def read_spans(
-    settings: Settings, spans: Mapping[Partition, Span]
+    settings: Settings, spans: Mapping[Partition, Span], run_on: bool = False
 ) -> Iterator[tuple[list[Message], dict[Partition, int]]]:
     """Yield the committed records within the spans in batches, each with the offsets reached.
 
     It yields ten times a second or more, also with nothing to show, until every end is reached.
+    With `run_on` it goes past each end until no more is there. Only that shows every key of a
+    compacted topic in use, where the cleaner may replace an unread record by one past the end.
     """
     reached = {partition: span.start for partition, span in spans.items()}
+    limits = {partition: sys.maxsize if run_on else span.end for partition, span in spans.items()}
     unread = {partition for partition, span in spans.items() if span.start < span.end}
     if not unread:
         return
@@ -100,12 +104,14 @@ def read_spans(
                 partition = partition_of(message)
                 offset = message.offset() or 0
                 if message.error() is None:
-                    if offset < spans[partition].end:
+                    if offset < limits[partition]:
                         records.append(message)
-                    reached[partition] = min(offset + 1, spans[partition].end)
+                    reached[partition] = min(offset + 1, limits[partition])
                 elif is_end(message):  # the last offsets may be markers, aborted or compacted away
-                    reached[partition] = min(offset, spans[partition].end)
-            done = [partition for partition in unread if reached[partition] == spans[partition].end]
+                    if offset >= spans[partition].end:
+                        limits[partition] = min(offset, limits[partition])
+                    reached[partition] = min(offset, limits[partition])
+            done = [partition for partition in unread if reached[partition] == limits[partition]]
             if done:
                 consumer.incremental_unassign([TopicPartition(*partition) for partition in done])
                 unread.difference_update(done)
@@ -114,10 +120,12 @@ def read_spans(
         consumer.close()
 
 
-def read_patiently(settings: Settings, spans: Mapping[Partition, Span]) -> Iterator[Message]:
+def read_patiently(
+    settings: Settings, spans: Mapping[Partition, Span], run_on: bool = False
+) -> Iterator[Message]:
     """Yield the spans' committed records. Raises EdgewakeError if the broker stops sending."""
     before, deadline = -1, 0.0
-    for messages, reached in read_spans(settings, spans):
+    for messages, reached in read_spans(settings, spans, run_on):
         yield from messages
         if sum(reached.values()) != before:
             before, deadline = sum(reached.values()), time.monotonic() + READ_PATIENCE

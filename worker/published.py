@@ -76,7 +76,7 @@ def read_published(settings: Settings) -> dict[str, Table]:
     with closing(Probe(settings, "read_committed")) as probe:
         spans = probe.spans(partitions)
     published = Published(settings.output_format)
-    published.add(read_patiently(settings, spans))
+    published.add(read_patiently(settings, spans, run_on=True))
     if not (tables := published.tables()):
         raise EdgewakeError(f"{' and '.join(outputs)} holds no vectors yet")
     return tables

@@ -90,19 +90,18 @@ class Restore:
             one: self.disk.marks.get(one, Mark(span.start, now)) for one, span in spans.items()
         }
         tails = {one: Span(marks[one].offset, span.end) for one, span in spans.items()}
-        for messages, reached in read_spans(self.settings, tails):
+        for messages, reached in read_spans(self.settings, tails, run_on=True):
             records = {topic: Records([], [], []) for topic, _ in spans}
             for message in messages:
                 topic, shard = partition_of(message)
                 records[topic].add(shard, message.key() or b"", message.value())
-            self.disk.write(
-                records, {one: marks[one]._replace(offset=reached[one]) for one in spans}
-            )
-            remaining = sum(span.end - reached[one] for one, span in spans.items())
+            marks = {one: mark._replace(offset=reached[one]) for one, mark in marks.items()}
+            self.disk.write(records, marks)
+            remaining = sum(max(span.end - reached[one], 0) for one, span in spans.items())
             metrics.RESTORE_REMAINING.set(remaining)
             self._log("restoring", remaining=remaining)
             yield
-        self.disk.write({}, {one: Mark(span.end, now) for one, span in spans.items()})
+        self.disk.write({}, {one: Mark(mark.offset, now) for one, mark in marks.items()})
 
     def _is_stale(self, partition: Partition, span: Span, now: float) -> bool:
         """Say whether the copy may have missed tombstones that have since been cleaned."""

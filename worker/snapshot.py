@@ -1,10 +1,11 @@
 """Reads a deployment's committed state from Kafka, beside its workers and without their disks."""
 
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
-from confluent_kafka import IsolationLevel, TopicPartition
+from confluent_kafka import IsolationLevel, Message, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from edgewake.schemas.errors import EdgewakeError
@@ -34,7 +35,7 @@ def read_heads(settings: Settings, shards: int) -> dict[int, Head]:
         spans = probe.spans((shared, shard) for shard in range(shards))
     values = {
         partition_of(message)[1]: message.value()
-        for message in read_patiently(settings, spans)
+        for message in read_patiently(settings, spans, run_on=True)
         if message.key() == HEAD_KEY
     }
     return {shard: decode_head(value) for shard, value in sorted(values.items()) if value}
@@ -48,17 +49,10 @@ def read_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
         raise EdgewakeError(f"there is no deployment {settings.name} on {settings.brokers}")
     shards = range(len(found[topics.shared].partitions))
     partitions = [(topic, shard) for topic in (topics.changelog, topics.shared) for shard in shards]
-    spans = _between_commits(admin, partitions)
-    if spans is None:
+    state = _read_state(settings, admin, partitions)
+    if state is None:
         return Snapshot(read_heads(settings, len(shards)), None)
 
-    state: dict[Partition, dict[bytes, bytes]] = {partition: {} for partition in partitions}
-    for message in read_patiently(settings, spans):
-        records, key, value = state[partition_of(message)], message.key() or b"", message.value()
-        if value is None:
-            records.pop(key, None)
-        else:
-            records[key] = value
     values = {shard: state[topics.shared, shard].pop(HEAD_KEY, None) for shard in shards}
     heads = {shard: decode_head(value) for shard, value in values.items() if value}
     if not heads:
@@ -74,23 +68,47 @@ def read_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
     return Snapshot(heads, learner)
 
 
+def _read_state(
+    settings: Settings, admin: AdminClient, partitions: list[Partition]
+) -> dict[Partition, dict[bytes, bytes]] | None:
+    """Read the bulk first and choose the moment after, so that the cleaner takes no key unread."""
+    with closing(Probe(settings, "read_committed")) as probe:
+        bulk = probe.spans(partitions)
+    state: dict[Partition, dict[bytes, bytes]] = {partition: {} for partition in partitions}
+    reached = {partition: span.start for partition, span in bulk.items()}
+
+    def take(messages: Iterator[Message]) -> None:
+        for message in messages:
+            partition, key = partition_of(message), message.key() or b""
+            reached[partition] = (message.offset() or 0) + 1
+            if (value := message.value()) is None:
+                state[partition].pop(key, None)
+            else:
+                state[partition][key] = value
+
+    take(read_patiently(settings, bulk, run_on=True))
+    if (ends := _between_commits(admin, partitions)) is None:
+        return None
+    take(read_patiently(settings, {one: Span(reached[one], ends[one]) for one in partitions}))
+    return state
+
+
 def _between_commits(
     admin: AdminClient, partitions: list[Partition]
-) -> dict[Partition, Span] | None:
+) -> dict[Partition, int] | None:
     """Find ends that cut no transaction: stable ends that the log has not grown past since."""
 
-    def ask(spec: OffsetSpec, isolation: IsolationLevel) -> dict[Partition, int]:
-        asked = {TopicPartition(*partition): spec for partition in partitions}
+    def ask(isolation: IsolationLevel) -> dict[Partition, int]:
+        asked = {TopicPartition(*partition): OffsetSpec.latest() for partition in partitions}
         answers = admin.list_offsets(
             asked, isolation_level=isolation, request_timeout=CONNECT_TIMEOUT
         )
         return {(one.topic, one.partition): answers[one].result().offset for one in answers}
 
-    starts = ask(OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED)
     deadline = time.monotonic() + QUIET_PATIENCE
     while time.monotonic() < deadline:
-        stable = ask(OffsetSpec.latest(), IsolationLevel.READ_COMMITTED)
-        if stable == ask(OffsetSpec.latest(), IsolationLevel.READ_UNCOMMITTED):
-            return {partition: Span(starts[partition], end) for partition, end in stable.items()}
+        stable = ask(IsolationLevel.READ_COMMITTED)
+        if stable == ask(IsolationLevel.READ_UNCOMMITTED):
+            return stable
         time.sleep(0.01)
     return None
