@@ -20,6 +20,8 @@ from edgewake.core.tensor.step import (
 )
 
 DECAY_STEPS = 3.0  # the step size halves over this many steps, then falls as 1 / t
+RECOUNT_STEPS = 64  # at least; and at least this many entries for each node
+_BLOCK = 4096
 
 
 class Rules(NamedTuple):
@@ -143,7 +145,8 @@ class Sals:
             block = Block(self.factors, rows)
             revive(block, sample, (rules.seed, self.steps))
             descend(block, sample, rules.optimizer, self._step_size(), rules.l2)
-            balance(block)
+            if rules.optimizer == "second":
+                balance(block)
             self._ahead = sample, block
         return self._ahead
 
@@ -171,6 +174,9 @@ class Sals:
         excess = len(self.nodes) + most_new - self.rules.max_nodes
         if excess > 0:  # a lowered cap is reached over many steps, so that commits stay small
             self._evict(self.nodes.stalest(min(excess, 2 * most_new)))
+        period = max(RECOUNT_STEPS, RECOUNT_STEPS * len(self.nodes) // self.rules.step_entries)
+        if self.steps % (1 << period.bit_length()) == 0:
+            self._recount_grams()
 
     def _open_era(self, mode: int) -> None:
         """Open an era, and rewrite the rows that it would leave behind before they have faded.
@@ -187,6 +193,19 @@ class Sals:
         rows = self._read(factor, mode, slots)
         alive = np.abs(rows).max(axis=1, initial=0.0) > lazy.NEGLIGIBLE
         self._store(mode, slots[alive], rows[alive])
+
+    def _recount_grams(self) -> None:
+        """Sum the Gram matrices afresh, since balancing can magnify their rounding errors.
+
+        This reads every row, but writes none, and comes so seldom that it adds little to a step.
+        """
+        for mode, factor in enumerate(self.factors):
+            gram = np.zeros_like(factor.gram)
+            for start in range(0, len(self.nodes.names), _BLOCK):
+                slots = self.nodes.in_use(range(start, min(start + _BLOCK, len(self.nodes.names))))
+                rows = self._read(factor, mode, self.in_mode(mode, slots))
+                gram += rows.T @ rows
+            self.factors[mode] = factor._replace(gram=gram)
 
     def _evict(self, slots: Slots) -> None:
         for mode, factor in enumerate(self.factors):

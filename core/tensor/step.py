@@ -22,7 +22,10 @@ from edgewake.core.tensor.nodes import Slots
 Optimizer = Literal["first", "second"]
 
 MAX_SHRINK = 0.9  # no step takes more than this share of a row, so the scale stays invertible
-DAMPING = 1e-4  # of H's diagonal: keeps inv(H) tame when components are nearly parallel
+# Second order adds this share of H's diagonal, times eta. Else inv(H) turns the noise of large
+# steps into pairs of huge components that cancel.
+DAMPING = 0.1
+MIN_DAMPING = 1e-5  # above the rounding of float32 rows, so that H stays positive definite
 DEAD = 1e-9  # a component this weak starts again
 START = 0.01  # a start this much weaker than the sample is soon overruled by the data
 
@@ -73,15 +76,16 @@ def _first_order(product: Matrix, eta: float, l2: float) -> tuple[Matrix, Matrix
 
 
 def _second_order(product: Matrix, eta: float, l2: float) -> tuple[Matrix, Matrix]:
-    hessian = product + np.diag(l2 + DAMPING * np.abs(product.diagonal()))
     eta = min(eta, MAX_SHRINK)
+    damping = max(DAMPING * eta, MIN_DAMPING)
+    hessian = product + np.diag(l2 + damping * np.abs(product.diagonal()))
     return (1 - eta) * np.eye(len(product)), eta * np.linalg.inv(hessian)
 
 
 def balance(block: Block) -> None:
     """Give each component the same length in every mode, which leaves the tensor as it is.
 
-    Without this, noise moves length from one mode to another for as long as the stream runs.
+    Without this, second-order steps move length from one mode to another without end.
     """
     lengths = _lengths(block.factors)
     lengths[:, lengths.prod(axis=0) < DEAD] = 1.0

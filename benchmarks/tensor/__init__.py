@@ -1,0 +1,1 @@
+"""The tensor model beside batch ALS, and its optimisers beside each other."""

@@ -1,0 +1,167 @@
+"""The lazy model against dense arithmetic."""
+
+import numpy as np
+import pytest
+
+from edgewake.core import TensorModel
+from edgewake.core.tensor.factor import KEPT_ERAS
+from edgewake.core.tensor.step import DAMPING, MAX_SHRINK
+from edgewake.worker.evaluation.tensor_fit import Tensor, explained
+from tests.core.tensor.streams import MODES, dense, draw, error, factors_of, planted
+
+
+def tensor_of(columns, size, weights=1.0):
+    tensor = np.zeros((size,) * len(columns))
+    np.add.at(tensor, tuple(columns), weights)
+    return tensor / tensor.sum()
+
+
+def dense_step(factors, tensor, optimizer, eta, l2):
+    """One step as the formulas have it, on every row and every cell."""
+    order, identity = len(factors), np.eye(factors[0].shape[1])
+    for mode in range(order):
+        others = [other for other in range(order) if other != mode]
+        product = np.prod([factors[other].T @ factors[other] for other in others], axis=0)
+        operands = [part for other in others for part in (factors[other], [other, 9])]
+        pull = np.einsum(tensor, list(range(order)), *operands, [mode, 9])
+        hessian = product + l2 * identity
+        if optimizer == "first":
+            size = min(eta, MAX_SHRINK / np.linalg.norm(hessian, 2))
+            factors[mode] = factors[mode] - size * (factors[mode] @ hessian - pull)
+        else:
+            hessian += DAMPING * product * identity
+            factors[mode] = (1 - eta) * factors[mode] + eta * pull @ np.linalg.inv(hessian)
+    lengths = np.linalg.norm(factors, axis=1, keepdims=True)
+    return list(factors / lengths * lengths.prod(axis=0) ** (1 / order))
+
+
+@pytest.mark.parametrize("order", [3, 4, 5])
+@pytest.mark.parametrize(("optimizer", "eta"), [("second", 0.3), ("first", 30.0)])
+def test_lazy_updates_equal_dense_updates(order, optimizer, eta):
+    size, entries, l2 = 7, 300, 1e-4
+    tensor = dense(planted(order, size - 1))
+    settings = {"optimizer": optimizer, "step_size": eta, "min_step_size": eta, "l2": l2}
+    model = TensorModel(MODES[:order], rank=3, step_entries=entries, **settings)
+    model.learn(draw(tensor, 20 * entries))
+    expected = factors_of(model, size)
+    for step in range(1, 200):
+        columns = draw(tensor, entries, seed=step)
+        if step % 60 == 1:
+            columns[0, :30] = size - 1  # a row that then lies untouched for whole eras
+        model.learn(columns)
+        expected = dense_step(expected, tensor_of(columns, size), optimizer, eta, l2)
+        np.testing.assert_allclose(factors_of(model, size), expected, atol=2e-4)
+    assert model._sals.factors[0].era >= 2
+
+
+def test_a_first_order_row_outlives_every_kept_era():
+    """A heavy penalty on no direction: the weak components' part of a row shrinks slowly."""
+    settings = {"optimizer": "first", "step_size": 1e6, "min_step_size": 1e6, "step_entries": 50}
+    model = TensorModel(MODES[:3], rank=3, **settings)
+    skewed = planted(size=6)
+    tensor = dense([skewed[0] * [2.7, 0.25, 0.05], *skewed[1:]])
+    model.learn(draw(tensor, 1000))
+    columns = draw(tensor, 50, seed=1)
+    columns[0, :5] = 6
+    model.learn(columns)
+    row, born = model.vectors("user", [6])[0].astype(float), model._sals.factors[0].era
+    expected = factors_of(model, 7)
+    for step in range(1000):
+        columns = draw(tensor, 50, seed=step + 2)
+        model.learn(columns)
+        row = dense_step(expected, tensor_of(columns, 7), "first", 1e6, 1e-12)[0][6]
+        expected = factors_of(model, 7)
+        np.testing.assert_allclose(expected[0][6], row, atol=1e-3 * np.abs(row).max())
+        if model._sals.factors[0].era > born + KEPT_ERAS:
+            break
+    assert model._sals.factors[0].era > born + KEPT_ERAS
+    assert np.abs(row).max() > 1e-15
+
+
+@pytest.mark.parametrize("order", [3, 4])
+@pytest.mark.parametrize("optimizer", ["second", "first"])
+def test_a_planted_tensor_is_recovered(order, optimizer):
+    factors = planted(order)
+    model = TensorModel(MODES[:order], rank=3, optimizer=optimizer, step_entries=1000)
+    model.learn(draw(dense(factors), 150_000))
+    assert error(model, dense(factors)) < 0.03
+    for true, learned in zip(factors, factors_of(model, 12), strict=True):
+        true, learned = (one / np.linalg.norm(one, axis=0) for one in (true, learned))
+        assert np.abs(true.T @ learned).max(axis=1).min() > 0.995
+
+
+def test_the_summed_loss_of_samples_differs_from_the_full_loss_by_a_constant():
+    size, random = 6, np.random.default_rng(0)
+    samples = [tensor_of(random.integers(size, size=(3, 20)), size) for _ in range(15)]
+    full = np.mean(samples, axis=0)
+
+    def loss(tensor, factors):
+        sparse = Tensor(np.array(tensor.nonzero()), tensor[tensor != 0])
+        return (1 - explained(sparse, factors)) * (tensor**2).sum()
+
+    for _ in range(5):
+        factors = list(random.normal(0, 0.3, (3, size, 4)))
+        assert loss(full, factors) == pytest.approx(((full - dense(factors)) ** 2).sum())
+        gap = np.mean([loss(sample, factors) for sample in samples]) - loss(full, factors)
+        assert gap == pytest.approx(np.var(samples, axis=0).sum())
+
+
+def test_a_decaying_step_converges_and_a_constant_one_tracks_drift():
+    before, after = dense(planted(seed=1)), dense(planted(seed=2))
+    errors = {}
+    for floor in (0.0, 0.2):
+        model = TensorModel(MODES[:3], rank=3, step_entries=500, min_step_size=floor)
+        model.learn(draw(before, 150_000))
+        settled = error(model, before)
+        model.learn(draw(after, 25_000))
+        errors[floor] = settled, error(model, after)
+    assert errors[0.0][0] < errors[0.2][0] / 2
+    assert errors[0.2][1] < 0.1
+    assert errors[0.0][1] > 0.4
+
+
+@pytest.mark.parametrize("order", [3, 4])
+def test_components_start_again_when_every_id_is_replaced(order):
+    tensor = dense(planted(order, rank=1))
+    model = TensorModel(MODES[:order], rank=1, step_entries=500, min_step_size=0.2)
+    model.learn(draw(tensor, 10_000) + 100)
+    model.learn(draw(tensor, 40_000))
+    assert error(model, tensor) < 0.1
+
+
+def test_a_weight_counts_like_repeats():
+    tensor = dense(planted())
+    cells = np.random.default_rng(0).integers(12, size=(3, 300_000))
+    model = TensorModel(MODES[:3], rank=3, step_entries=5000)
+    model.learn(cells, weights=1e6 * tensor[tuple(cells)] + 1e-12)
+    assert error(model, tensor) < 0.15
+
+
+def test_the_l2_penalty_shrinks_the_factors():
+    columns, norms = draw(dense(planted()), 20_000), []
+    for l2 in (1e-12, 1e-3, 1e-2):
+        model = TensorModel(MODES[:3], rank=3, step_entries=500, l2=l2)
+        model.learn(columns)
+        norms.append(np.linalg.norm(factors_of(model, 12)))
+    assert norms[0] > 1.01 * norms[1] > 1.02 * norms[2]
+
+
+@pytest.mark.parametrize("optimizer", ["second", "first"])
+def test_gram_matrices_stay_true_through_eras_and_evictions(optimizer):
+    floor = {"second": 0.5, "first": 1000.0}[optimizer]
+    settings = {"optimizer": optimizer, "min_step_size": floor, "step_entries": 40}
+    model = TensorModel(MODES[:3], rank=4, max_nodes=300, **settings)
+    model.learn((500 * np.random.default_rng(0).random((3, 20_017)) ** 6).astype(int))
+    assert model._sals.factors[0].era > KEPT_ERAS
+    for mode, factor in enumerate(factors_of(model, 500)):
+        gram = factor.T @ factor
+        np.testing.assert_allclose(model._sals.gram(mode), gram, atol=1e-4 * gram.max())
+
+
+@pytest.mark.parametrize("optimizer", ["second", "first"])
+@pytest.mark.parametrize("order", [3, 8])
+def test_factors_stay_finite_on_one_tuple_with_wild_weights(optimizer, order):
+    model = TensorModel(list("abcdefgh"[:order]), optimizer=optimizer, step_entries=3)
+    weights = 10.0 ** np.random.default_rng(0).integers(-300, 300, 900)
+    model.learn([[0] * 900] * order, weights=weights)
+    assert dense(factors_of(model, 1)).item() == pytest.approx(1, abs=0.05)
