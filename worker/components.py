@@ -1,12 +1,16 @@
 """Shows what each component of a tensor is about, from the published vectors."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import click
 import numpy as np
 
 from edgewake.core.tensor.words import TEXT_MODES
-from edgewake.worker.published import Table
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.settings import Settings
+from edgewake.worker.published import Table, read_published
 from edgewake.worker.tables import print_table
 
 TOP = 4
@@ -14,11 +18,22 @@ FAINT = 0.1  # of a mode's top entry; smaller entries say little of the componen
 
 
 class Component(NamedTuple):
-    """`strength` is the component's norm, and is negative if it subtracts from its top tuple."""
+    """A place in the vectors. `strength` is its norm, negative if it lowers its top tuple."""
 
-    index_in_vector: int
+    component: int
     strength: float
     top: dict[str, list[str]]
+
+
+def show_components(settings: Settings, as_json: bool) -> None:
+    """Print the components of what a deployment has published."""
+    if settings.model != "tensor":
+        raise EdgewakeError(f"only a tensor has components, and {settings.name} learns edges")
+    components = find_components(read_published(settings), settings.modes)
+    if as_json:
+        click.echo(json.dumps([component._asdict() for component in components]))
+    else:
+        print_components(components)
 
 
 def find_components(tables: Mapping[str, Table], modes: Sequence[str]) -> list[Component]:

@@ -112,10 +112,10 @@ def sizes(data: Path, results: Path | None, file: Path | None, only: list, seeds
     runs = kept.setdefault("sizes", {})
     for optimizer in only:
         for seed in seeds:
-            tried = BEST_SIZES[optimizer] * SPREAD
-            losses = [race.curve(optimizer, size, seed, points=1)[0][1] for size in tried]
-            runs.setdefault(optimizer, {})[str(seed)] = losses
-            _save(results, kept)
+            losses = runs.setdefault(optimizer, {}).setdefault(str(seed), [])
+            for size in BEST_SIZES[optimizer] * SPREAD[len(losses) :]:
+                losses.append(race.curve(optimizer, size, seed, points=1)[0][1])
+                _save(results, kept)
     lines = {}
     for optimizer in filter(runs.get, LABELS):
         losses = np.median(list(runs[optimizer].values()), axis=0)

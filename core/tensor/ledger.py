@@ -14,7 +14,6 @@ from edgewake.core.tensor.nodes import Slots, grow
 from edgewake.core.tensor.sals import Journal
 
 SHARD = 0
-SHORT_ROW = 1e-3  # of a mode's RMS length; a row that fades below this is not published for ever
 _SWEEP_BYTES = 1 << 19
 _HURRIED_SWEEP_BYTES = 1 << 22
 _KEY_BYTES = 64  # an estimate, with a record's framing
@@ -39,6 +38,7 @@ class TensorLedger:
         self._journal = self._sals.journal = Journal()
         self._node_bytes = records.node_layout(self._nodes).itemsize + _KEY_BYTES
         self._published = np.zeros_like(self._nodes.rows)
+        self._written = np.zeros(0, np.bool_)  # by slot: it held a node at the last commit
         self._rest: dict[bytes, bytes] = {}  # the records other than nodes, as last written
         self._loaded_names: list[str] = []
         self._loaded_values = bytearray()
@@ -58,6 +58,7 @@ class TensorLedger:
         self._loaded_names, self._loaded_values = [], bytearray()
         if names or self._rest:
             self._published = records.unpack(self._sals, self._rest, names, values)
+        self._written = np.array([bool(name) for name in self._nodes.names], np.bool_)
         self._unswept = len(self._nodes.names)
 
     def follow(self, shard: int, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
@@ -84,13 +85,15 @@ class TensorLedger:
     def changes(self, hurry: bool = False) -> Changes:
         journal, nodes = self._journal, self._nodes
         grow(self._published, len(nodes.names))
+        grow(self._written, len(nodes.names))
         state: dict[bytes, bytes | None] = {}
         if journal.named:  # any entry moves every row
             self._unswept = len(nodes.names)
             state = self._changed_rest()
-        gone = sorted(key for key in journal.left if key not in nodes)
+        gone = self._gone()
         due = journal.named.union(self._sweep(_HURRIED_SWEEP_BYTES if hurry else _SWEEP_BYTES))
         slots = nodes.in_use(sorted(due))
+        self._written[slots] = True
         vectors = [self._publish(mode, slots, gone) for mode in range(len(self.model.modes))]
 
         dirty = nodes.in_use(sorted(due | journal.stored))
@@ -117,6 +120,13 @@ class TensorLedger:
         keys = sorted(before.keys() | self._rest.keys())
         return {key: self._rest.get(key) for key in keys if self._rest.get(key) != before.get(key)}
 
+    def _gone(self) -> list[str]:
+        """Return the keys that the last commit held and that have left since."""
+        left = self._journal.left
+        gone = [key for slot, key in left.items() if self._written[slot] and key not in self._nodes]
+        self._written[list(left)] = False
+        return gone
+
     def _sweep(self, size: int) -> list[int]:
         """Look at the next nodes, and return the slots of those that have drifted."""
         sals, top = self._sals, len(self._nodes.names)
@@ -129,11 +139,9 @@ class TensorLedger:
         drifted: list[int] = []
         for mode in range(sals.rules.order):
             slots = sals.in_mode(mode, window)
-            rows = sals.read(mode, slots)
+            rows = sals.read(mode, slots).astype(np.float32).astype(np.float64)
             moved = np.linalg.norm(rows - self._published[slots, sals.column(mode)], axis=1)
-            typical = np.sqrt(abs(sals.gram(mode).trace()) / max(sals.count(mode), 1))
-            lengths = np.maximum(np.linalg.norm(rows, axis=1), SHORT_ROW * typical)
-            drifted += slots[moved > self._drift * lengths].tolist()
+            drifted += slots[moved > self._drift * np.linalg.norm(rows, axis=1)].tolist()
         return drifted
 
     def _publish(self, mode: int, due: Slots, gone: list[str]) -> Vectors:

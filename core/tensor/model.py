@@ -18,7 +18,7 @@ MAX_MODES = 8
 MAX_RANK = 128
 STEP_ENTRIES = 8192
 L2 = 1e-12
-_STEP_SIZES = {"first": 1e5, "second": 1.0}
+_STEP_SIZES = {"first": 3e5, "second": 1.0}
 _WEIGHT_RANGE = (1e-30, 1e30)  # sums and ratios of such weights stay finite
 
 
@@ -42,7 +42,7 @@ class TensorModel:
         optimizer: Stochastic ALS of the `second` or the `first` order.
         step_entries: The tuples or triplets in a step. At most `max_nodes / (2 * modes)` are used.
         step_size: The first step's size, which then decays as 1 / t. By default it is 1 in second
-            order and 100,000 in first order, where the best value depends on the data.
+            order and 300,000 in first order, where the best value depends on the data.
         min_step_size: Where the decay stops. Above 0, the model forgets, and so tracks drift.
         l2: The weight of the L2 penalty on the factors.
         max_nodes: The most ids or words to hold. Those long unseen leave.

@@ -45,7 +45,7 @@ class Journal:
 
     named: set[int] = field(default_factory=set)  # slots that an event named
     stored: set[int] = field(default_factory=set)  # slots whose rows were written
-    left: set[str] = field(default_factory=set)  # keys that were evicted
+    left: dict[int, str] = field(default_factory=dict)  # by slot, the first key evicted from it
 
 
 class Sals:
@@ -212,5 +212,6 @@ class Sals:
             rows = self._read(factor, mode, self.in_mode(mode, slots))
             self.factors[mode] = lazy.replace_rows(factor, rows, np.zeros_like(rows))
         if self.journal is not None:
-            self.journal.left.update(self.nodes.names[slot] for slot in slots.tolist())
+            for slot in slots.tolist():
+                self.journal.left.setdefault(slot, self.nodes.names[slot])
         self.nodes.remove(slots)

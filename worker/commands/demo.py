@@ -12,6 +12,7 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import EdgeEvent, Event
 from edgewake.schemas.mapping import flat_settings
 from edgewake.schemas.settings import DeploymentSettings, InputSettings, ModelSettings, Settings
+from edgewake.worker.components import find_components, print_components
 from edgewake.worker.demo_cluster import built_in_cluster, real_cluster
 from edgewake.worker.demo_stream import feed, reading_back
 from edgewake.worker.files import read_events
@@ -53,6 +54,8 @@ def demo(settings: Settings, file: Path | None, limit: int) -> None:
     click.echo(f"Learned {len(events):,} events; read {counts or 'no'} vectors back from Kafka.\n")
     if settings.model == "edge" and len(tables) == 2:
         _show_recommendations([event for event in events if isinstance(event, EdgeEvent)], tables)
+    elif settings.model == "tensor" and tables:
+        print_components(find_components(tables, settings.modes))
 
 
 def _events(settings: Settings, file: Path | None, limit: int) -> Sequence[Event]:

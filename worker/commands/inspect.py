@@ -10,6 +10,7 @@ import msgspec
 from edgewake.schemas.settings import DeploymentSettings, Settings
 from edgewake.schemas.state import Head, Tally
 from edgewake.worker.clients import make_admin
+from edgewake.worker.components import show_components
 from edgewake.worker.offsets import Probe
 from edgewake.worker.options import with_settings
 from edgewake.worker.snapshot import read_snapshot
@@ -19,11 +20,15 @@ from edgewake.worker.topics import Topics
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--components", is_flag=True, help="Print only a tensor's top entries by component.")
 @with_settings(DeploymentSettings)
-def inspect(settings: Settings, as_json: bool) -> None:
+def inspect(settings: Settings, as_json: bool, components: bool) -> None:
     """Print a deployment's offsets, lag, counts and state digest, as committed to Kafka."""
     heads, learner = read_snapshot(settings, make_admin(settings))
     first = heads[min(heads)]
+    if components:
+        show_components(settings.model_copy(update=first.settings), as_json)
+        return
     replay = first.replay
     summary = {
         "name": settings.name,
