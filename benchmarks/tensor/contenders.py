@@ -43,7 +43,9 @@ def _measure(name: str, texts: list[str], words: list[str], seed: int, start: li
     passes = []
     Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from here
     before, began = _mebibytes("VmRSS"), time.perf_counter()
-    read = fit(texts, seed, start, lambda share: passes.append((time.perf_counter() - began, share)))
+    read = fit(
+        texts, seed, start, lambda share: passes.append((time.perf_counter() - began, share))
+    )
     seconds, peak = time.perf_counter() - began, _mebibytes("VmHWM")
     return Outcome(seconds, peak - before, read(words), passes)
 

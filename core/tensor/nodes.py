@@ -67,7 +67,9 @@ class Nodes(dict[str, int]):
         _scatter(self.rows, self.eras, slots, column, rows, era)
 
     def stamp(self, entries: Slots, ts: NDArray[np.float64]) -> None:
-        _keep_latest(self.ts, np.ascontiguousarray(entries), np.require(ts, requirements="CW"))
+        _keep_latest(
+            self.ts, np.ascontiguousarray(entries), np.require(ts, requirements=["C", "W"])
+        )
 
     def restore(self, names: list[str]) -> None:
         """Fill an empty table with keys by slot. The caller then fills the arrays."""

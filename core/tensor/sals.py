@@ -121,7 +121,7 @@ class Sals:
         if self.rules.text:
             return slots
         names, prefix = self.nodes.names, self.prefix(mode)
-        return slots[np.array([names[slot][0] == prefix for slot in slots.tolist()], bool)]
+        return np.array([slot for slot in slots.tolist() if names[slot][0] == prefix], np.int32)
 
     def prefix(self, mode: int) -> str:
         """Return what makes an id into its node's key. Words are shared by the modes."""

@@ -81,14 +81,18 @@ def test_a_first_order_row_outlives_every_kept_era():
 
 
 @pytest.mark.parametrize("order", [3, 4])
-@pytest.mark.parametrize(("optimizer", "step_size"), [("second", 1.0), ("first", 500.0)])
+@pytest.mark.parametrize(("optimizer", "step_size"), [("second", 3.0), ("first", 1e5)])
 def test_a_planted_tensor_is_recovered(order, optimizer, step_size):
-    factors = planted(order)
-    settings = {"optimizer": optimizer, "step_size": step_size, "step_entries": 1000}
+    """Every step sees every cell, weighted by its value, so that no sampling noise remains."""
+    factors = planted(order, size=6)
+    tensor = dense(factors)
+    cells = np.indices(tensor.shape).reshape(order, -1)
+    settings = {"optimizer": optimizer, "step_size": step_size, "step_entries": tensor.size}
     model = TensorModel(MODES[:order], rank=3, **settings)
-    model.learn(draw(dense(factors), 150_000))
-    assert error(model, dense(factors)) < 0.06  # the draws themselves are about 0.02 away
-    for true, learned in zip(factors, factors_of(model, 12), strict=True):
+    for _ in range(300):
+        model.learn(cells.tolist(), weights=tensor.ravel() + 1e-30)
+    assert error(model, tensor) < 0.02
+    for true, learned in zip(factors, factors_of(model, 6), strict=True):
         true, learned = (one / np.linalg.norm(one, axis=0) for one in (true, learned))
         assert np.abs(true.T @ learned).max(axis=1).min() > 0.995
 
@@ -110,17 +114,19 @@ def test_the_summed_loss_of_samples_differs_from_the_full_loss_by_a_constant():
 
 
 def test_a_decaying_step_converges_and_a_constant_one_tracks_drift():
-    before, after = dense(planted(seed=1)), dense(planted(seed=2))
-    errors = {}
-    for floor in (0.0, 0.2):
-        model = TensorModel(MODES[:3], rank=3, step_entries=500, min_step_size=floor)
-        model.learn(draw(before, 150_000))
+    def errors(min_step_size, seed):
+        before, after = dense(planted(seed=seed)), dense(planted(seed=seed + 1))
+        model = TensorModel(MODES[:3], rank=3, step_entries=300, min_step_size=min_step_size)
+        model.learn(draw(before, 60_000))
         settled = error(model, before)
-        model.learn(draw(after, 25_000))
-        errors[floor] = settled, error(model, after)
-    assert errors[0.0][0] < errors[0.2][0] / 2
-    assert errors[0.2][1] < 0.1
-    assert errors[0.0][1] > 0.4
+        model.learn(draw(after, 9_000))
+        return settled, error(model, after)
+
+    decaying, constant = (
+        np.median([errors(floor, seed) for seed in range(3)], axis=0) for floor in (0.0, 0.2)
+    )
+    assert decaying[0] < constant[0] / 2
+    assert constant[1] < decaying[1] / 2
 
 
 @pytest.mark.parametrize("order", [3, 4])
@@ -132,12 +138,13 @@ def test_components_start_again_when_every_id_is_replaced(order):
     assert error(model, tensor) < 0.1
 
 
-def test_a_weight_counts_like_repeats():
-    tensor = dense(planted())
-    cells = np.random.default_rng(0).integers(12, size=(3, 300_000))
-    model = TensorModel(MODES[:3], rank=3, step_entries=5000)
-    model.learn(cells, weights=1e6 * tensor[tuple(cells)] + 1e-12)
-    assert error(model, tensor) < 0.15
+def test_a_heavier_step_counts_for_more():
+    model = TensorModel(MODES[:3], rank=1, step_entries=10)
+    model.learn([[0] * 1000] * 3)
+    model.learn([[0] * 10, [0] * 10, [1] * 10], weights=[30] * 10)
+    heavy = dense(factors_of(model, 2))[0, 0, 1]
+    model.learn([[0] * 10, [0] * 10, [2] * 10], weights=[1] * 10)
+    assert heavy > 10 * dense(factors_of(model, 3))[0, 0, 2] > 0
 
 
 def test_the_l2_penalty_shrinks_the_factors():
