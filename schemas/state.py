@@ -18,8 +18,10 @@ EVENTS_MAIL_KEY = b"events"
 MODEL_MAIL_KEY = b"model"
 
 # Settings under which stored state, or what was published from it, would mean something else.
-SHAPING = ("topic", "model", "seed", "preset", "undirected", "modes", "rank")
-SHAPING += tuple(OutputSettings.model_fields)
+SHAPING = (
+    *("topic", "model", "seed", "preset", "undirected", "modes", "rank"),
+    *OutputSettings.model_fields,
+)
 
 EVENTS_PER_MAIL = 450  # under 512 KiB even with the longest ids
 

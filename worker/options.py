@@ -1,12 +1,14 @@
 """Turns the settings' definition into command-line flags, and flags back into settings."""
 
 import functools
+import os
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import click
+import structlog
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_settings import EnvSettingsSource, SettingsError
@@ -14,6 +16,8 @@ from pydantic_settings import EnvSettingsSource, SettingsError
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.worker.logs import configure_logs
+
+log = structlog.get_logger()
 
 Command = Callable[..., None]
 
@@ -29,6 +33,9 @@ def with_settings(*groups: type[BaseModel]) -> Callable[[Command], Command]:
             given = {name: value for name, value in flags.items() if value not in (None, (), {})}
             settings = load_settings(config, given)
             configure_logs(settings)
+            # Not an error: Kubernetes sets such variables for a service named edgewake.
+            if unknown := _unknown_variables():
+                log.warning("these variables name no setting", variables=unknown)
             command(settings=settings, **arguments)
 
         decorated: Command = wrapper
@@ -53,14 +60,25 @@ def load_settings(config: Path | None, flags: dict[str, Any]) -> Settings:
     try:
         for layer in (EnvSettingsSource(Settings)(), flags):
             for name, value in layer.items():
-                below = merged.get(name)
-                both_tables = isinstance(below, dict) and isinstance(value, dict)
-                merged[name] = {**merged[name], **value} if both_tables else value
+                merged[name] = _laid_over(merged.get(name), value)
         return Settings(**merged)
     except SettingsError as error:
         raise EdgewakeError(f"{error}: give lists and tables in variables as JSON") from None
     except ValidationError as error:
         raise EdgewakeError("; ".join(map(_explain, error.errors()))) from None
+
+
+def _laid_over(below: object, above: object) -> object:
+    """Tables add up. Later keys go last, so they also win over another spelling of themselves."""
+    if isinstance(below, dict) and isinstance(above, dict):
+        return {key: value for key, value in below.items() if key not in above} | above
+    return above
+
+
+def _unknown_variables() -> list[str]:
+    known = {f"EDGEWAKE_{name.upper()}" for name in (*Settings.model_fields, "config")}
+    ours = (name for name in os.environ if name.startswith("EDGEWAKE_"))
+    return [name for name in ours if name.upper().partition("__")[0] not in known]
 
 
 def _explain(problem: Any) -> str:

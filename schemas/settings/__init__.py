@@ -1,6 +1,6 @@
 """The one typed definition of edgewake's settings."""
 
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from edgewake.schemas.settings.deployment import DeploymentSettings
 from edgewake.schemas.settings.input import InputSettings
@@ -24,7 +24,7 @@ GROUPS = (DeploymentSettings, InputSettings, ModelSettings, OutputSettings, Work
 class Settings(
     BaseSettings, WorkerSettings, OutputSettings, ModelSettings, InputSettings, DeploymentSettings
 ):
-    """Every setting, in one flat namespace. `EDGEWAKE_*` variables fill what is not given."""
+    """Every setting, in one flat namespace."""
 
     model_config = SettingsConfigDict(
         env_prefix="EDGEWAKE_",
@@ -33,3 +33,14 @@ class Settings(
         allow_inf_nan=False,
         hide_input_in_errors=True,
     )
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        *_others: PydanticBaseSettingsSource,
+        **_named: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """Take arguments only: the command line puts variables between the file and the flags."""
+        return (init_settings,)
