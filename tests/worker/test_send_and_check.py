@@ -101,6 +101,11 @@ def test_send_sends_nothing_that_a_worker_would_refuse(invoke, flags, row, cause
     assert not invoke.deployment.records(invoke.deployment.topics.input)
 
 
+def test_send_refuses_a_document_past_the_size_limit(invoke):
+    with pytest.raises(EdgewakeError, match="512 KiB"):
+        invoke("send", "--model=tensor", "--text=text", content=f"text\n{'so good ' * 70_000}\n")
+
+
 def test_send_fails_when_the_broker_refuses_a_record(invoke):
     topic = f"{invoke.deployment.name}-small"
     invoke.deployment.create_topic(topic, 1, {"max.message.bytes": "100"})

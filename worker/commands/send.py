@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 import structlog
 
+from edgewake.schemas.decoding import check_size
 from edgewake.schemas.errors import BadRecord, EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.settings.deployment import DeploymentSettings
@@ -16,7 +17,7 @@ from edgewake.worker.clients import make_admin
 from edgewake.worker.files import read_file
 from edgewake.worker.options import with_settings
 from edgewake.worker.progress import show_progress
-from edgewake.worker.sending import ensure_input_topic, send_events
+from edgewake.worker.sending import encode_event, ensure_input_topic, send_events
 
 log = structlog.get_logger()
 
@@ -45,8 +46,10 @@ def send(settings: Settings, file: Path, partitions: int) -> None:
     events, timed = read_file(file, settings)
     try:
         to_seconds(events[-1].ts, "s", time.time())
+        for event in events if settings.text else ():
+            check_size(encode_event(event, settings, timed)[1])
     except BadRecord as verdict:
-        raise EdgewakeError(f"{file}: a worker would refuse its last event: {verdict}") from None
+        raise EdgewakeError(f"{file}: a worker would refuse an event, as {verdict}") from None
     if ensure_input_topic(make_admin(settings), settings.topic, partitions):
         log.info("created the input topic", topic=settings.topic, partitions=partitions)
     with show_progress("sending") as show:
