@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgpack
 import msgspec
 
 from edgewake.schemas.errors import EdgewakeError
@@ -70,25 +71,21 @@ class Head(msgspec.Struct, frozen=True, kw_only=True):
     replay: Replay | None
 
 
-class _Versioned(msgspec.Struct):
-    format: int
-
-
 def encode_head(head: Head) -> bytes:
-    return msgspec.msgpack.encode(head)
+    return bytes(msgpack.packb(msgspec.to_builtins(head)))
 
 
 def decode_head(value: bytes) -> Head:
     """Raises EdgewakeError for a format that this release does not know."""
     try:
-        version = msgspec.msgpack.decode(value, type=_Versioned).format
-        if version != FORMAT:
+        fields = msgpack.unpackb(value, strict_map_key=False)
+        if (version := fields["format"]) != FORMAT:
             raise EdgewakeError(
                 f"the state has format {version} and this release reads format {FORMAT}; "
                 "run the release that wrote it, or a later one"
             )
-        return msgspec.msgpack.decode(value, type=Head)
-    except msgspec.DecodeError as error:
+        return msgspec.convert(fields, Head)
+    except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
         raise EdgewakeError(
             f"the state holds a record that edgewake did not write ({error}); use another `name`"
         ) from None
