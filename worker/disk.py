@@ -221,6 +221,7 @@ def _rewrite(db: Rdict, now: float) -> None:
     with suppress(Exception):  # the loop meets the same fault at its next write, and explains it
         db.compact_range(None, None, options)
         db[SCRUBBED_KEY] = TIME.pack(now)
+        db.flush()  # starts a manifest that no longer lists the old files
 
 
 def _unusable(path: Path, cause: str | None) -> EdgewakeError:
@@ -234,6 +235,7 @@ def _options() -> Options:
     options = Options(raw_mode=True)  # without raw mode, rocksdict pickles
     options.create_if_missing(True)
     options.set_compression_type(DBCompressionType.none())  # vectors do not compress
+    options.set_max_manifest_file_size(1)  # keep no history: it quotes keys, which hold ids
     options.set_keep_log_file_num(2)
     options.set_max_log_file_size(1 << 20)
     return options
