@@ -20,7 +20,7 @@ log = structlog.get_logger()
 
 BATCH = 4_000
 LANE_CAPACITY = 60_000
-BACKLOG = 1_000  # unread records at which a live partition holds the others back
+BACKLOG = 1_000  # new unread records at which a live partition holds the others back
 REGISTRY_RETRY = 1.0
 
 
@@ -52,6 +52,7 @@ class Feed:
         self._bounded = bounded
         self._lanes = {number: Lane(inputs[number].start) for number in sorted(inputs)}
         self._ends = {number: span.end for number, span in inputs.items()}
+        self._first_ends = dict(self._ends)
         self._at_end: set[int] = set()
         self._fetching: set[int] = set()
         self._retry_at = 0.0
@@ -146,7 +147,8 @@ class Feed:
         """Note which lanes have more to come, and fetch for those with room."""
         backing_off = time.monotonic() < self._retry_at
         for number, lane in self._lanes.items():
-            lane.more = self._unread(number) > (0 if self._bounded else BACKLOG)
+            inherited = lane.read_to < self._first_ends[number]
+            lane.more = self._unread(number) > (0 if inherited else BACKLOG)
             room = LANE_CAPACITY if number in self._fetching else LANE_CAPACITY // 4
             wanted = lane.waiting < room and (lane.more or not self._bounded)
             self._set_fetching(number, wanted and not backing_off)
