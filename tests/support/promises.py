@@ -44,9 +44,11 @@ def check_output_equals_state(deployment: Deployment, snapshot: Snapshot) -> Non
     """The output holds the state's nodes and no others, each within the drift threshold."""
     model, tables = snapshot.learner.ledger.model, read_published(deployment.settings)
     for role, vectors in (("src", model.src_vectors), ("dst", model.dst_vectors)):
-        ids, published, _ = tables[role]
+        ids, published, _ = tables.get(role, ([], None, None))
         odd = set(ids) ^ set(model.ids(role))
         assert not odd, f"{role} in only one of output and state: {sorted(odd)[:10]}"
+        if not ids:
+            continue
         assert np.isfinite(published).all()
         rows = vectors(ids)
         length = np.maximum(np.linalg.norm(rows, axis=1), np.linalg.norm(published, axis=1))

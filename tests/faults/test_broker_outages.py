@@ -1,0 +1,47 @@
+"""A broker that restarts, or stops answering at the worst moment."""
+
+import os
+import signal
+from itertools import islice
+
+import pytest
+
+from tests.support.events import clicks
+from tests.support.faulty import NO_EVICTION
+from tests.support.promises import check_promises
+
+
+@pytest.fixture(scope="module")
+def own_broker(start_broker):
+    return start_broker()
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_a_group_goes_on_after_a_broker_restart_in_mid_commit(own_broker, deploy, end):
+    deployment, events = deploy(own_broker.address, partitions=4), clicks()
+    deployment.start_group("ab")
+    with deployment.under_load(events, key=None):
+        deployment.hold_in_commit("a", "half-produced")
+        getattr(own_broker, end)()
+        deployment.release("a", "half-produced")
+        own_broker.start()
+        deployment.wait_for_progress()
+
+    check_promises(deployment)
+
+
+def test_a_commit_whose_answer_never_came_is_not_applied_twice(own_broker, deploy):
+    deployment, events = deploy(own_broker.address, kafka=NO_EVICTION), clicks(removals=0.1)
+    deployment.constants = {"transaction.PATIENCE": 2.0}
+    worker = deployment.start()
+    deployment.hold_in_commit("a", "offsets-sent", islice(events, 500))
+
+    os.kill(own_broker.pid, signal.SIGSTOP)
+    try:
+        deployment.release("a", "offsets-sent")
+        worker.wait_for_log("dropping memory")
+    finally:
+        os.kill(own_broker.pid, signal.SIGCONT)
+    deployment.send(islice(events, 500))
+
+    check_promises(deployment)

@@ -1,0 +1,131 @@
+"""Erasing a node, across workers and restores."""
+
+import contextlib
+from itertools import count, islice
+from pathlib import Path
+
+from tests.support.cleaning import compact_eagerly, wait_until_cleaned
+from tests.support.events import FIRST_TIME, at_home, clicks
+from tests.support.faulty import NO_EVICTION
+from tests.support.promises import check_promises
+
+SECRET = "forget-me"
+SRC, DST = f"{SECRET}-user", f"{SECRET}-article"
+
+
+def mentions_secret(record) -> bool:
+    return SECRET.encode() in (record.key() or b"") + (record.value() or b"")
+
+
+def files_with_secret(disk: Path) -> list[Path]:
+    found = []
+    for path in disk.rglob("*"):
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+            if SECRET.encode() in path.read_bytes():
+                found.append(path)
+    return found
+
+
+def secrets_in_memory(workers) -> set[str]:
+    memories = [worker.memory() for worker in workers]
+    return {node for one in memories for node in one["src"] + one["dst"] if SECRET in node}
+
+
+def test_erased_nodes_leave_every_memory_disk_and_topic_and_stay_gone(deploy):
+    deployment, events = deploy(partitions=2), clicks()
+    compact_eagerly(deployment, shards=2)
+    topics = deployment.topics
+    kept = [topics.changelog, topics.shared, *topics.outputs]
+    workers = deployment.start_group("ab")
+    deployment.send(event | {"dst": DST} for event in islice(events, 100))
+    deployment.send(event | {"src": SRC} for event in islice(events, 100))
+    check_promises(deployment)
+    assert secrets_in_memory(workers) == {SRC, DST}
+    assert all(any(map(mentions_secret, deployment.records(topic))) for topic in kept)
+    assert all(files_with_secret(deployment.disk(name)) for name in "ab")
+
+    deployment.send([{"op": "erase", "src": SRC}, {"op": "erase", "dst": DST}], key=None)
+
+    check_promises(deployment)
+    deployment.wait_until(lambda: not secrets_in_memory(workers), "memories to forget")
+    with deployment.under_load(events):
+        wait_until_cleaned(deployment, [*kept, topics.mailbox], mentions_secret)
+        deployment.wait_until(
+            lambda: not any(files_with_secret(deployment.disk(name)) for name in "ab"),
+            "the disks to be rewritten",
+            pause=0.5,
+        )
+    for worker in workers:
+        worker.kill()
+    deployment.lose_disk("b")
+    assert not secrets_in_memory([deployment.start(name) for name in "ab"])
+    check_promises(deployment)
+
+
+def test_a_worker_that_was_down_during_an_erasure_drops_its_edges_to_that_node(deploy):
+    deployment, events = deploy(partitions=2, kafka=NO_EVICTION), clicks()
+    dst = dst_at_home_in(shard=0)
+    a, b = deployment.start_group("ab")
+    deployment.send(event | {"dst": dst} for event in islice(events, 200))
+    deployment.wait_until_caught_up()
+    b.stop()
+
+    deployment.send([{"op": "erase", "dst": dst}], key=lambda event: event["dst"])
+    deployment.wait_until(lambda: not deployment.lag(deployment.topics.input), "the erasure")
+    b = deployment.start("b")
+
+    assert dst not in check_promises(deployment).learner.ledger.model.ids("dst")
+    deployment.wait_until(lambda: not secrets_in_memory([a, b]), "memories to forget")
+
+
+def test_a_change_mailed_before_an_erasure_does_not_revive_the_node(deploy):
+    deployment, events = deploy(partitions=2, kafka=NO_EVICTION), clicks()
+    dst = dst_at_home_in(shard=0)
+    from_b = (event | {"dst": dst} for event in events if at_home(event["src"], 1, 2))
+    workers = deployment.start_group("ab")
+    deployment.send(islice(events, 200))
+    deployment.send(islice(from_b, 20))
+    check_promises(deployment)
+    deployment.hold_in_commit("b", "begun", [next(from_b)])
+
+    deployment.send([{"op": "erase", "dst": dst}], key=lambda event: event["dst"])
+    deployment.wait_until(lambda: not secrets_in_memory(workers[:1]), "the erasure")
+    deployment.release("b", "begun")
+
+    assert dst not in check_promises(deployment).learner.ledger.model.ids("dst")
+
+
+def test_an_erased_node_that_comes_back_starts_afresh(deploy):
+    deployment, events = deploy(partitions=2), clicks(users=20)
+    deployment.start_group("ab")
+    deployment.send(event | {"dst": DST} for event in islice(events, 200))
+    deployment.wait_until_caught_up()
+    deployment.send([{"op": "erase", "dst": DST}, *islice(events, 50)])
+    check_promises(deployment)
+
+    deployment.send(event | {"dst": DST} for event in islice(events, 30))
+
+    assert DST in check_promises(deployment).learner.ledger.model.ids("dst")
+
+
+def test_erasing_a_hub_spans_commits_and_survives_a_kill_between_them(deploy):
+    deployment = deploy(gap_steps=0, steps=1)
+    deployment.send({"src": f"u{n}", "dst": DST, "ts": FIRST_TIME} for n in range(20_000))
+    deployment.send(islice(clicks(), 10))
+    worker = deployment.start()
+    check_promises(deployment)
+
+    deployment.hold_in_commit("a", "stored", [{"op": "erase", "dst": DST}])
+    worker.kill()
+    worker = deployment.start()
+
+    assert not secrets_in_memory([worker])
+    worker.stop()
+    check_promises(deployment)
+    state = [deployment.topics.changelog, deployment.topics.shared]
+    latest = {record.key(): record for topic in state for record in deployment.records(topic)}
+    assert not [key for key, one in latest.items() if one.value() and mentions_secret(one)]
+
+
+def dst_at_home_in(shard: int) -> str:
+    return next(name for n in count() if at_home(name := f"{DST}-{n}", shard, 2))

@@ -1,0 +1,115 @@
+"""Expiry and caps in a group, and weights that invite overflow."""
+
+from itertools import count, islice
+
+import pytest
+
+from tests.support.events import FIRST_TIME, at_home, clicks, edges_after
+from tests.support.faulty import NO_EVICTION
+from tests.support.promises import check_output_equals_state, check_promises, edges_of
+from tests.support.waiting import eventually
+
+DAY = 86_400.0
+SLOW_READER = {"feed.BATCH": 20, "tenure.BATCH": 20, "tenure.MOST_DIRTY_BYTES": 1}
+
+
+def regulars(shard: int, first_day: float, last_day: float, length: int) -> list[dict]:
+    """Events in which the same few srcs of one shard keep coming back to the same few dsts."""
+    users = list(islice((f"r{n}" for n in count() if at_home(f"r{n}", shard, 2)), 3))
+    step = (last_day - first_day) * DAY / length
+    return [
+        {
+            "src": users[n % 3],
+            "dst": f"d{shard}-{n % 8}",
+            "ts": FIRST_TIME + first_day * DAY + n * step,
+        }
+        for n in range(length)
+    ]
+
+
+def check_output(deployment):
+    deployment.wait_until_caught_up()
+    eventually(lambda: check_output_equals_state(deployment, deployment.snapshot()))
+    return deployment.snapshot()
+
+
+def test_a_partition_that_is_days_ahead_expires_nobody_on_a_lone_worker(deploy):
+    deployment = deploy(partitions=2, node_ttl=DAY, edge_ttl=DAY, constants=SLOW_READER)
+    deployment.send(regulars(1, 0, 0.1, 100))
+    worker = deployment.start()
+    deployment.wait_until_caught_up()
+    worker.stop()
+    deployment.send(regulars(0, 10, 10.1, 300) + regulars(1, 0.1, 10, 2_000))
+
+    deployment.start()
+
+    check_promises(deployment)
+
+
+def test_shared_rows_expire_by_the_shard_that_is_behind(deploy):
+    deployment = deploy(partitions=2, node_ttl=DAY, edge_ttl=DAY, kafka=NO_EVICTION)
+    a, b = deployment.start_group("ab")
+    deployment.send(regulars(1, 0, 0.1, 100))
+    deployment.wait_until_caught_up()
+    b.stop()
+    deployment.send(regulars(1, 0.1, 10, 3_000))
+    deployment.constants = SLOW_READER
+    deployment.set_trap("b", "stored")
+    deployment.start("b")
+    deployment.wait_until_trapped("b", "stored")
+    assert deployment.heads()[1].behind
+    a.stop()  # its restore reads that head, whenever it would have arrived
+    a = deployment.start("a")
+
+    deployment.send(regulars(0, 10, 10.1, 300))
+
+    deployment.wait_until(lambda: sum(deployment.heads()[0].positions.values()) == 300, "shard 0")
+    assert {f"d1-{n}" for n in range(8)} <= set(a.memory()["dst"])
+    deployment.release("b", "stored")
+    check_promises(deployment)
+
+
+def test_what_expires_in_a_group_leaves_the_state_and_the_output(deploy):
+    deployment = deploy(partitions=2, node_ttl=DAY, edge_ttl=DAY)
+    workers = deployment.start_group("ab")
+    deployment.send(islice(clicks(users=50, items=20), 300))
+    check_promises(deployment)
+
+    later = regulars(0, 5, 5.1, 400) + regulars(1, 5, 5.1, 400)
+    deployment.send(later)
+
+    snapshot = check_output(deployment)
+    assert edges_of(snapshot) == edges_after(later)
+    for role in ("src", "dst"):
+        assert set(snapshot.learner.ledger.model.ids(role)) == {event[role] for event in later}
+    deployment.wait_until(
+        lambda: all(len(worker.memory()["dst"]) == 16 for worker in workers), "memories to shrink"
+    )
+
+
+def test_ever_new_ids_leave_memory_and_the_output_within_the_cap(deploy):
+    deployment = deploy(partitions=2, max_nodes=200)
+    workers = deployment.start_group("ab")
+    for start in range(0, 1_200, 60):
+        deployment.send(
+            {"src": f"u{n}", "dst": f"a{n}", "ts": FIRST_TIME + n} for n in range(start, start + 60)
+        )
+        deployment.wait_until_caught_up()
+
+    counts = check_output(deployment).learner.ledger.counts()
+    assert 0 < counts["src"] + counts["dst"] <= 2 * 200
+    for memory in (worker.memory() for worker in workers):
+        assert len(memory["src"]) + len(memory["dst"]) <= 2 * 200
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_huge_weights_on_a_few_hot_rows_leave_every_vector_finite(deploy, preset):
+    deployment = deploy(partitions=2, preset=preset)
+    deployment.start_group("ab")
+    weights = (1e-30, 1e9, 1e18)
+    events = enumerate(clicks(users=6, items=3))
+    with deployment.under_load(event | {"weight": weights[n % 3]} for n, event in events):
+        deployment.wait_for_progress(500)
+
+    model = check_promises(deployment).learner.ledger.model
+    assert abs(model.dst_vectors(model.ids("dst"))).max() < 1e3

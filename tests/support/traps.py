@@ -1,0 +1,157 @@
+"""Runs a command with places at which a test can hold it. The product has no hooks for this.
+
+A trap is a file beside the worker's state folder. The worker that reaches its stage renames it,
+and stands still until the new file is gone; meanwhile the test kills it, pauses it or moves on.
+"""
+
+import functools
+import importlib
+import json
+import multiprocessing
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from edgewake.worker import cli
+from edgewake.worker.disk import Disk
+from edgewake.worker.loop import Worker
+from edgewake.worker.restore import Restore
+from edgewake.worker.transaction import Transactor
+
+COMMIT_STAGES = ("begun", "half-produced", "flushed", "offsets-sent", "committed", "stored")
+RESTORE_STAGES = ("copying", "loading")
+COPYING_OTHERS = "copying-others"  # in a restore, the shared rows of other workers' shards
+COPIED = "copied"  # in a restore, before it asks for the group's offsets
+IDLE_COMMIT = "idle"  # a commit that publishes nothing, before it begins
+SLOW_COPY = "slow"  # not a stage: slows a restore down for as long as it is set
+
+
+def trap_file(state_dir: Path, stage: str, sprung: bool = False) -> Path:
+    return state_dir.with_name(f"{state_dir.name}.{stage}.{'sprung' if sprung else 'set'}")
+
+
+def launch(
+    arguments: Sequence[str], folder: Path, env: Mapping[str, str], constants: Mapping[str, object]
+) -> None:
+    """Become `edgewake ARGUMENTS`. `constants` shrinks limits, such as `mail.MOST_UNREAD_BYTES`."""
+    threading.Thread(target=_end_with_the_tests, daemon=True).start()
+    os.chdir(folder)
+    os.environ.update(env)
+    for number, name in ((1, "stdout"), (2, "stderr")):
+        os.dup2(os.open(name, os.O_WRONLY | os.O_APPEND), number)
+    for path, value in constants.items():
+        module, name = path.split(".")
+        _replace(importlib.import_module(f"edgewake.worker.{module}"), name, value)
+    _Traps(Path(env["EDGEWAKE_STATE_DIR"])).install()
+    sys.argv = ["edgewake", *arguments]
+    cli.main()
+
+
+def _end_with_the_tests() -> None:
+    multiprocessing.parent_process().join()
+    os._exit(1)
+
+
+class _Traps:
+    def __init__(self, state_dir: Path) -> None:
+        self._state_dir = state_dir
+        self._changing = False  # whether the commit under way publishes any vector
+
+    def install(self) -> None:
+        for method, stage in (
+            ("_produce", "begun"),
+            ("_produce_keyed", "half-produced"),
+            ("_send_offsets", "flushed"),
+            ("_end", "offsets-sent"),
+        ):
+            _wrap(Transactor, method, functools.partial(self._before, stage))
+        _wrap(Transactor, "commit", self._commit)
+        _wrap(Disk, "write", self._write)
+        _wrap(Disk, "scan", self._scan)
+        _wrap(Restore, "_catch_up", self._catch_up)
+        _wrap(Restore, "_start", self._start)
+        _wrap(Worker, "step", _step_and_answer)
+
+    def _before(self, stage: str, method: Callable, *arguments: object) -> object:
+        if self._changing:
+            self._reach(stage)
+        return method(*arguments)
+
+    def _commit(self, method: Callable, transactor: Transactor, parcel, generation) -> object:
+        changing = any(keys for _, keys, _ in parcel.vectors)
+        if not changing:
+            self._reach(IDLE_COMMIT)
+        self._changing = changing
+        try:
+            ends = method(transactor, parcel, generation)
+        finally:
+            self._changing = False
+        _journal(parcel)
+        self._changing = changing
+        return ends
+
+    def _write(self, method: Callable, *arguments: object) -> None:
+        changing, self._changing = self._changing, False
+        if changing:
+            self._reach("committed")
+        method(*arguments)
+        if changing:
+            self._reach("stored")
+
+    def _scan(self, method: Callable, *arguments: object) -> Iterator:
+        for batch in method(*arguments):
+            yield batch
+            self._reach("loading")
+
+    def _catch_up(self, method: Callable, restore: Restore, spans: dict) -> Iterator[None]:
+        own = any(shard in restore.owned for _, shard in spans)
+        for _ in method(restore, spans):
+            self._reach("copying" if own else COPYING_OTHERS)
+            if trap_file(self._state_dir, SLOW_COPY).exists():
+                time.sleep(0.2)
+            yield
+
+    def _start(self, method: Callable, *arguments: object) -> object:
+        self._reach(COPIED)
+        return method(*arguments)
+
+    def _reach(self, stage: str) -> None:
+        trap = trap_file(self._state_dir, stage)
+        if trap.exists():
+            sprung = trap.rename(trap_file(self._state_dir, stage, sprung=True))
+            while sprung.exists():
+                time.sleep(0.02)
+
+
+def _step_and_answer(method: Callable, worker: Worker) -> None:
+    """Describe the model in memory, if the test has asked."""
+    method(worker)
+    question = Path("question")
+    if worker.tenure and question.exists():
+        model = worker.tenure.learner.ledger.model
+        memory = {"digest": worker.tenure.learner.ledger.digest()}
+        question.write_text(json.dumps(memory | {role: model.ids(role) for role in ("src", "dst")}))
+        question.rename("answer")
+
+
+def _journal(parcel) -> None:
+    """Note what this process committed, which Kafka's readers cannot tell from another's."""
+    entry = {
+        "keys": [key.decode() for _, keys, _ in parcel.vectors for key in keys],
+        "bytes": sum(len(value or b"") for one in parcel.sharded.values() for value in one.values),
+    }
+    with open("commits", "a") as journal:
+        journal.write(json.dumps(entry) + "\n")
+
+
+def _wrap(owner: type, name: str, wrapper: Callable) -> None:
+    method = getattr(owner, name)
+    _replace(owner, name, lambda *arguments: wrapper(method, *arguments))
+
+
+def _replace(owner: object, name: str, value: object) -> None:
+    assert hasattr(owner, name), f"{owner} has no {name}"
+    setattr(owner, name, value)
