@@ -14,6 +14,7 @@ import numpy as np
 
 from edgewake.core.bundle import Array, Bundle
 from edgewake.core.jit import lean_kernel, routine
+from edgewake.core.prefetch import prefetch
 
 FAN, SHIFT = 8, 3
 
@@ -114,6 +115,12 @@ def _descend(f: Forest, tree: int, target: int, scale: int, tag: int) -> tuple[i
         place <<= SHIFT
         first = start + place
         most = 1 << 31 if level else 1
+        start += _level_size(t.capacity, level)
+        if 0 < level < 3:  # the lowest levels are seldom in the cache
+            for child in range(FAN):
+                prefetch(f.sums, start + (place + child) * FAN)
+            for child in range(0, FAN, 2):
+                prefetch(f.marks, start + (place + child) * FAN)
         # No branch on the weights, which could not be predicted. Cells past the one that is
         # found may belong to another tree, and `going` masks them.
         going, reach, passed = -1, 0, 0
@@ -125,7 +132,6 @@ def _descend(f: Forest, tree: int, target: int, scale: int, tag: int) -> tuple[i
             passed += weight & going
             place -= going
         target -= passed
-        start += _level_size(t.capacity, level)
     return item_at(f, tree, place), target
 
 

@@ -9,6 +9,7 @@ from edgewake.core.chance import random_bits, scramble_pair
 from edgewake.core.forest import append, draw, item_weight, remove, set_weight, tree_weight
 from edgewake.core.graph import FOREIGN, HOME, SRC, Graph, mark, mark_chunk
 from edgewake.core.jit import lean_kernel, routine
+from edgewake.core.prefetch import prefetch
 
 ONE = 1 << 36  # the sampling weight of a new edge
 CHUNK_EDGES = 16
@@ -90,6 +91,17 @@ def link(g: Graph, src: int, dst: int, weight: float, seen: float) -> int:
 
 
 @routine
+def _fetch_node(g: Graph, slot: int) -> None:
+    """Start loading what a step reads of a node. A drawn edge is often old, and in no cache."""
+    prefetch(g.inner.trees, slot)
+    prefetch(g.outer.places, slot)
+    prefetch(g.nodes, slot)
+    width = g.rows.shape[1]
+    for column in range(0, width + 15, 16):
+        prefetch(g.rows, slot * width + min(column, width - 1))
+
+
+@routine
 def draw_edge(g: Graph) -> int:
     """Draw an edge in proportion to its sampling weight. Return -1 if no weight is left."""
     trees = g.outer.trees
@@ -101,7 +113,12 @@ def draw_edge(g: Graph) -> int:
         target -= trees[order].total
         order += 1
     slot, target = draw(g.outer, order, target)
-    return draw(g.inner, slot, target)[0] >> 1
+    _fetch_node(g, slot)
+    item = draw(g.inner, slot, target)[0]
+    prefetch(g.inner.places, item)
+    e = g.edges[item >> 1]
+    _fetch_node(g, e.src if item & 1 else e.dst)
+    return item >> 1
 
 
 @routine
@@ -117,6 +134,8 @@ def _spread(g: Graph, slot: int, item: int, share: int, kept: int) -> None:
 def diffuse(g: Graph, edge: int) -> None:
     """Shrink an edge's weight p to tau p / 2, and add that over the degree to its neighbours."""
     e = g.edges[edge]
+    for slot in (e.src, e.dst):
+        prefetch(g.outer.sums, g.outer.trees[g.nodes[slot].order].leaves + g.outer.places[slot])
     weight = item_weight(g.inner, e.src, 2 * edge) + item_weight(g.inner, e.dst, 2 * edge + 1)
     share = int(weight * g.head[0].tau / 2)
     _spread(g, e.src, 2 * edge, share, share)
