@@ -9,7 +9,7 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     NativeValue,
@@ -60,7 +60,7 @@ class Bundle:
         return type(self), tuple(getattr(self, name) for name in self.__dataclass_fields__)
 
 
-class _BundleType(types.Type):  # type: ignore[misc]
+class _BundleType(numba.types.Type):  # type: ignore[misc]
     def __init__(self, name: str, members: tuple[tuple[str, Any], ...]) -> None:
         self.members = members
         super().__init__(name)

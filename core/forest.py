@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgewake.core.bundle import Array, Bundle
-from edgewake.core.jit import lean_kernel, routine
-from edgewake.core.prefetch import prefetch
+from edgewake.core.jit import inline_routine, lean_kernel, routine
+from edgewake.core.processor import choose, prefetch
 
 FAN, SHIFT = 8, 3
 
@@ -30,6 +30,7 @@ TREE = np.dtype(
         ("live", "i4"),
     ]
 )
+WALK = np.dtype([(name, "i8") for name in ("tree", "target", "start", "place", "item")])
 
 
 @dataclass(eq=False)
@@ -64,7 +65,7 @@ def item_at(f: Forest, tree: int, place: int) -> int:
     return item
 
 
-@routine
+@inline_routine
 def item_weight(f: Forest, tree: int, item: int) -> int:
     t = f.trees[tree]
     weight: int = f.sums[t.leaves + f.places[item]] + t.tag
@@ -76,7 +77,7 @@ def _level_size(capacity: int, level: int) -> int:
     return ((capacity - 1) >> (SHIFT * level)) + 1
 
 
-@routine
+@inline_routine
 def _add(f: Forest, tree: int, place: int, weight: int, count: int) -> None:
     t = f.trees[tree]
     start, capacity = t.leaves, t.capacity
@@ -91,7 +92,7 @@ def _add(f: Forest, tree: int, place: int, weight: int, count: int) -> None:
             f.marks[cell] += count
 
 
-@routine
+@inline_routine
 def set_weight(f: Forest, tree: int, item: int, weight: int) -> None:
     change = weight - item_weight(f, tree, item)
     if change:
@@ -107,44 +108,62 @@ def remove(f: Forest, tree: int, item: int) -> None:
         t.used = 0
 
 
-@routine
-def _descend(f: Forest, tree: int, target: int, scale: int, tag: int) -> tuple[int, int]:
+@inline_routine
+def _pick(f: Forest, first: int, level: int, target: int, scale: int, tag: int) -> tuple[int, int]:
+    """Choose among the eight cells from `first` on. Return the choice and the rest of `target`."""
+    return choose(f.sums, f.marks, first, (scale, 1 << 31 if level else 1, tag), target)
+
+
+@inline_routine
+def _descend(f: Forest, tree: int, target: int, scale: int, tag: int) -> int:
     t = f.trees[tree]
     start, place = t.top, 0
     for level in range(t.depth, -1, -1):
-        place <<= SHIFT
-        first = start + place
-        most = 1 << 31 if level else 1
+        choice, target = _pick(f, start + FAN * place, level, target, scale, tag)
+        place = FAN * place + choice
         start += _level_size(t.capacity, level)
-        if 0 < level < 3:  # the lowest levels are seldom in the cache
-            for child in range(FAN):
-                prefetch(f.sums, start + (place + child) * FAN)
-            for child in range(0, FAN, 2):
-                prefetch(f.marks, start + (place + child) * FAN)
-        # No branch on the weights, which could not be predicted. Cells past the one that is
-        # found may belong to another tree, and `going` masks them.
-        going, reach, passed = -1, 0, 0
-        for child in range(FAN - 1):
-            cell = np.uint64(first + child)
-            weight = f.sums[cell] * scale + min(f.marks[cell], most) * tag
-            reach += weight
-            going &= (reach - target - 1) >> 63
-            passed += weight & going
-            place -= going
-        target -= passed
-    return item_at(f, tree, place), target
+    return item_at(f, tree, place)
+
+
+@inline_routine
+def draw(f: Forest, tree: int, target: int) -> int:
+    """Find the item where the running weight passes `target`."""
+    return _descend(f, tree, target, 1, f.trees[tree].tag)
+
+
+@inline_routine
+def _fetch_cells(f: Forest, first: int) -> None:
+    for cell in (first, first + FAN - 1):
+        prefetch(f.sums, cell)
+        prefetch(f.marks, cell)
 
 
 @routine
-def draw(f: Forest, tree: int, target: int) -> tuple[int, int]:
-    """Find the item where the running weight passes `target`, and how far into it that is."""
-    return _descend(f, tree, target, 1, f.trees[tree].tag)
+def draw_together(f: Forest, walks: Array) -> None:
+    """Do as `draw` for several walks, a level at a time, so that their cache misses overlap."""
+    depth = 0
+    for i in range(len(walks)):
+        walk, t = walks[i], f.trees[walks[i].tree]
+        walk.start, walk.place, depth = t.top, 0, max(depth, t.depth)
+        _fetch_cells(f, t.top)
+    for level in range(depth, -1, -1):
+        for i in range(len(walks)):
+            walk, t = walks[i], f.trees[walks[i].tree]
+            if level <= t.depth:
+                first = walk.start + FAN * walk.place
+                choice, walk.target = _pick(f, first, level, walk.target, 1, t.tag)
+                walk.place = FAN * walk.place + choice
+                walk.start += _level_size(t.capacity, level)
+                if level:
+                    _fetch_cells(f, walk.start + FAN * walk.place)
+    for i in range(len(walks)):
+        walks[i].item = item_at(f, walks[i].tree, walks[i].place)
 
 
 @routine
 def select(f: Forest, tree: int, rank: int) -> int:
     """Find an item by its rank of arrival: 0 is the oldest."""
-    return _descend(f, tree, rank, 0, 1)[0]
+    return _descend(f, tree, rank, 0, 1)
 
 
 @routine
@@ -201,7 +220,7 @@ def append(f: Forest, tree: int, item: int, weight: int) -> None:
     t.used += 1
 
 
-@routine
+@inline_routine
 def has_room(f: Forest, one: int, other: int) -> bool:
     """Say whether two trees can each take an item."""
     a, b = f.trees[one], f.trees[other]
@@ -261,4 +280,5 @@ def items_of(f: Forest, tree: int, newest: int | None = None) -> Array:
 
 def leaves_of(f: Forest, trees: Array, items: Array) -> Array:
     """Return the weights of items, without the tags of their trees."""
-    return f.sums[f.trees["leaves"][trees] + f.places[items]]
+    leaves: Array = f.sums[f.trees["leaves"][trees] + f.places[items]]
+    return leaves

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgewake.core.bundle import Array, Bundle
 from edgewake.core.forest import Forest
-from edgewake.core.jit import routine, view_routine
+from edgewake.core.jit import inline_routine, routine, view_routine
 
 SRC, DST = 0, 1
 ROLES = ("src", "dst")
@@ -19,6 +19,7 @@ ROLES = ("src", "dst")
 HOME, FOREIGN = 1, 2
 
 WINDOW = 31  # the clock is the median time of this many events
+WALKS = 16  # draws that are scouted together
 OPEN_CHUNK = -1  # stands for the chunk of edges that is stored in its src's own record
 
 HEAD = np.dtype(
@@ -126,6 +127,7 @@ class Graph(Bundle):
 
     outer: Forest  # nodes, in the order of their latest event, weighing what their inner trees do
     inner: Forest  # for each node, its edges
+    walks: Array  # scratch for drawing ahead
 
     constants: Array  # this and the next four belong to the learner
     state: Array
@@ -158,7 +160,7 @@ def _list_dirty(g: Graph, slot: int) -> None:
     snapshot(g, slot)
 
 
-@routine
+@inline_routine
 def mark(g: Graph, slot: int) -> None:
     """Note that a node is about to change."""
     if g.head[0].tracking and not g.nodes[slot].dirty:
@@ -175,7 +177,7 @@ def edit(g: Graph, slot: int) -> Array:
     return row
 
 
-@routine
+@inline_routine
 def mark_chunk(g: Graph, src: int, chunk: int, urgent: bool) -> None:
     """Note that a chunk of edges changed. Unless it is urgent, its record may wait some commits."""
     head = g.head[0]

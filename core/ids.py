@@ -5,6 +5,7 @@ A slot outlives its node: the id stays until the node's tombstone is out and `ro
 
 from collections.abc import Iterable
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ def encode(ids: Ids) -> Spans:
     """Turn ids into UTF-8. An integer stands for its digits."""
     if isinstance(ids, str | bytes):
         raise ValueError("expected a sequence of ids, not one string")
-    texts = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
+    texts: list[Any] = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
     try:
         joined = "".join(texts)
     except TypeError:

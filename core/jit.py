@@ -42,6 +42,12 @@ def _source_hash(path: Path) -> str:
     return hashlib.sha256(b"".join(each.read_bytes() for each in paths)).hexdigest()
 
 
+def _widened(kind: Any) -> Any:
+    """Spare numba from compiling once more for each constant and each width of integer."""
+    kind = numba.types.unliteral(kind)
+    return numba.int64 if isinstance(kind, numba.types.Integer) and kind.bitwidth < 64 else kind
+
+
 class _Routine(CPUDispatcher):  # type: ignore[misc]
     """Compiled without the wrapper for Python, which takes longer to compile than most bodies."""
 
@@ -49,8 +55,7 @@ class _Routine(CPUDispatcher):  # type: ignore[misc]
         raise TypeError(f"only kernels can call {self.__name__}")
 
     def get_call_template(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
-        # numba would compile once more for each constant that a caller passes.
-        return super().get_call_template(tuple(map(numba.types.unliteral, args)), kws)
+        return super().get_call_template(tuple(map(_widened, args)), kws)
 
 
 def _cached(function: F, **options: Any) -> F:
@@ -81,18 +86,23 @@ def lean_kernel(function: F) -> F:
     return _cached(function, _nrt=False)
 
 
-def _routine(function: F, nrt: bool) -> F:
+def _routine(function: F, **extra: bool) -> F:
     if numba.config.DISABLE_JIT:
         return function
-    options = {"nopython": True, "_nrt": nrt, "no_cpython_wrapper": True, "fastmath": VECTORISE}
-    return cast(F, _Routine(function, targetoptions=_OPTIONS | options))
+    options = {"nopython": True, "_nrt": False, "no_cpython_wrapper": True, "fastmath": VECTORISE}
+    return cast(F, _Routine(function, targetoptions=_OPTIONS | options | extra))
 
 
 def routine(function: F) -> F:
     """Compile a function that only kernels call. It allocates nothing, and its sums vectorise."""
-    return _routine(function, nrt=False)
+    return _routine(function)
+
+
+def inline_routine(function: F) -> F:
+    """Compile a `routine` into its callers: faster to run, and slower to compile."""
+    return _routine(function, forceinline=True)
 
 
 def view_routine(function: F) -> F:
     """Compile a `routine` that returns a view into a bundle, which has no references to count."""
-    return _routine(function, nrt=True)
+    return _routine(function, _nrt=True, forceinline=True)

@@ -4,17 +4,18 @@ from typing import NamedTuple
 
 from edgewake.core import learner
 from edgewake.core.bundle import Array
-from edgewake.core.chance import random_below
+from edgewake.core.chance import random_below, random_bits
 from edgewake.core.forest import has_room, set_weight
-from edgewake.core.graph import FOREIGN, Graph, mark
+from edgewake.core.graph import FOREIGN, WALKS, Graph, mark
 from edgewake.core.jit import lean_kernel, routine
 from edgewake.core.lifetime import advance_clock, drop_node, limit_degree, revive, tidy, touch
-from edgewake.core.sampler import ONE, diffuse, draw_edge, drop_edge, find_edge, link
+from edgewake.core.sampler import ONE, diffuse, draw_edge, drop_edge, find_edge, link, scout
 
 # A group adds two operations: a dst had an event on another worker; only time has passed.
 ADD, REMOVE, ERASE_SRC, ERASE_DST, VISIT, TIDY = range(6)
 
 BUDGET_EVENTS = 1000  # the gap's budget holds the steps of at most this many events
+CACHED_EDGES = 20_000  # a graph this small stays in the processor's cache
 
 
 class Events(NamedTuple):
@@ -39,9 +40,12 @@ def _uniform_edge(g: Graph) -> int:
 @lean_kernel
 def take_steps(g: Graph, steps: int) -> int:
     """Draw, train and diffuse, until the steps are taken or no weight is left. Count the steps."""
-    uniform = g.head[0].uniform
+    uniform, dice = g.head[0].uniform, random_bits(g) >> 1
+    scouting = g.head[0].edges > CACHED_EDGES and not uniform
     for taken in range(steps):
-        edge = _uniform_edge(g) if uniform else draw_edge(g)
+        if taken % WALKS == 0 and steps - taken > 1 and scouting:
+            scout(g, dice + taken, min(WALKS, steps - taken))
+        edge = _uniform_edge(g) if uniform else draw_edge(g, dice + taken)
         if edge < 0:
             return taken
         e = g.edges[edge]

@@ -5,12 +5,11 @@ the id. Negatives are uniform over the dst, by way of a pool in which each event
 entry, so that a commit rewrites few rows.
 """
 
-import numpy as np
-
 from edgewake.core.bundle import Array
 from edgewake.core.chance import hashed_unit, random_below, random_dst
 from edgewake.core.graph import Graph, edit
 from edgewake.core.jit import routine
+from edgewake.core.processor import add_scaled, dot
 
 DIM = 40
 POOL = 256
@@ -33,24 +32,27 @@ def observe(g: Graph) -> None:
 
 
 @routine
-def _descend(u: Array, v: Array, target: float, rate: float) -> None:
-    """Take one step on (u . v - target)^2. The error is clipped, so that no row can blow up."""
-    score = np.float32(0)
-    for i in range(len(u)):
-        score += u[i] * v[i]
-    pull = np.float32(rate * min(max(target - score, -1.0), 1.0))
-    for i in range(len(u)):
-        u[i], v[i] = u[i] + pull * v[i], v[i] + pull * u[i]
-
-
-@routine
 def step(g: Graph, src: int, dst: int, weight: float, target: float) -> None:
-    u = edit(g, src)
-    _descend(u, edit(g, dst), target, RATE * min(weight, MAX_WEIGHT))
+    """Descend (u . v - target)^2 for the edge, and (u . v)^2 for each negative.
+
+    The error is clipped, so that no row can blow up.
+    """
+    others, pulls, change = g.picks, g.scratch[DIM:], g.scratch
+    others[0], count = dst, 1
     for _ in range(NEGATIVES):
-        negative = g.pool[random_below(g, POOL)]
-        if negative >= 0 and negative != dst:
-            _descend(u, edit(g, negative), 0.0, RATE)
+        others[count] = g.pool[random_below(g, POOL)]
+        count += others[count] >= 0 and others[count] != dst
+    # All scores before any update: they then need not wait for one another.
+    u, rate = edit(g, src), RATE * min(weight, MAX_WEIGHT)
+    for i in range(count):
+        error = (0.0 if i else target) - dot(u, edit(g, others[i]), DIM)
+        pulls[i] = (RATE if i else rate) * min(max(error, -1.0), 1.0)
+    for i in range(DIM):
+        change[i] = 0
+    for i in range(count):
+        add_scaled(change, g.rows[others[i]], pulls[i], DIM)
+        add_scaled(g.rows[others[i]], u, pulls[i], DIM)
+    add_scaled(u, change, 1.0, DIM)
 
 
 @routine

@@ -4,7 +4,7 @@ import numpy as np
 
 from edgewake.core import graph
 from edgewake.core.bundle import Array
-from edgewake.core.forest import new_forest, repack
+from edgewake.core.forest import WALK, new_forest, repack
 from edgewake.core.graph import DST, SRC, Graph
 from edgewake.core.ids import index_nodes, look_up, names
 from edgewake.core.learning import Events, apply_events
@@ -28,6 +28,7 @@ def new_graph(preset: Preset) -> Graph:
         edge_table=np.zeros(1, np.int32),
         outer=new_forest(3, 0),
         inner=new_forest(0, 0),
+        walks=np.zeros(graph.WALKS, WALK),
         constants=np.array(preset.constants, np.float64),
         state=np.array(preset.state, np.float64),
         pool=np.full(preset.pool, -1, np.int32),

@@ -5,11 +5,19 @@ See Chen, Cui, Yi and Yang, "Scalable Optimization for Embedding Highly-Dynamic 
 Recency-Sensitive Data", KDD 2018, section 4.2.
 """
 
-from edgewake.core.chance import random_bits, scramble_pair
-from edgewake.core.forest import append, draw, item_weight, remove, set_weight, tree_weight
+from edgewake.core.chance import scramble_pair
+from edgewake.core.forest import (
+    append,
+    draw,
+    draw_together,
+    item_weight,
+    remove,
+    set_weight,
+    tree_weight,
+)
 from edgewake.core.graph import FOREIGN, HOME, SRC, Graph, mark, mark_chunk
-from edgewake.core.jit import lean_kernel, routine
-from edgewake.core.prefetch import prefetch
+from edgewake.core.jit import inline_routine, lean_kernel, routine
+from edgewake.core.processor import prefetch
 
 ONE = 1 << 36  # the sampling weight of a new edge
 CHUNK_EDGES = 16
@@ -35,7 +43,7 @@ def find_edge(g: Graph, src: int, dst: int) -> int:
     return edge
 
 
-@routine
+@inline_routine
 def reweigh(g: Graph, slot: int) -> None:
     """Carry the weight of a node's inner tree to the outer tree."""
     set_weight(g.outer, g.nodes[slot].order, slot, tree_weight(g.inner, slot))
@@ -90,10 +98,36 @@ def link(g: Graph, src: int, dst: int, weight: float, seen: float) -> int:
     return edge
 
 
+@inline_routine
+def _target(dice: int, which: int, total: int) -> int:
+    """Turn random bits into a number below `total`, independently for each `which`."""
+    return min(int((scramble_pair(dice, which) >> 10) * 2.0**-53 * total), total - 1)
+
+
+@inline_routine
+def _draw_order(g: Graph, dice: int) -> int:
+    """Choose one of the outer trees by weight. Return -1 if no weight is left."""
+    trees = g.outer.trees
+    src, home = trees[SRC].total, trees[HOME].total
+    target = _target(dice, 0, src + home + trees[FOREIGN].total)
+    order: int = (target >= src) + (target >= src + home) - (target < 0)
+    return order
+
+
 @routine
+def draw_edge(g: Graph, dice: int) -> int:
+    """Draw an edge in proportion to its sampling weight. Return -1 if no weight is left."""
+    order = _draw_order(g, dice)
+    if order < 0:
+        return -1
+    slot = draw(g.outer, order, _target(dice, 1, tree_weight(g.outer, order)))
+    return draw(g.inner, slot, _target(dice, 2, tree_weight(g.inner, slot))) >> 1
+
+
+@inline_routine
 def _fetch_node(g: Graph, slot: int) -> None:
-    """Start loading what a step reads of a node. A drawn edge is often old, and in no cache."""
     prefetch(g.inner.trees, slot)
+    prefetch(g.inner.trees, slot + 1)  # a tree may straddle two cache lines
     prefetch(g.outer.places, slot)
     prefetch(g.nodes, slot)
     width = g.rows.shape[1]
@@ -102,26 +136,40 @@ def _fetch_node(g: Graph, slot: int) -> None:
 
 
 @routine
-def draw_edge(g: Graph) -> int:
-    """Draw an edge in proportion to its sampling weight. Return -1 if no weight is left."""
-    trees = g.outer.trees
-    total = trees[SRC].total + trees[HOME].total + trees[FOREIGN].total
-    if total == 0:
-        return -1
-    order, target = SRC, random_bits(g) % total
-    while target >= trees[order].total:
-        target -= trees[order].total
-        order += 1
-    slot, target = draw(g.outer, order, target)
-    _fetch_node(g, slot)
-    item = draw(g.inner, slot, target)[0]
-    prefetch(g.inner.places, item)
-    e = g.edges[item >> 1]
-    _fetch_node(g, e.src if item & 1 else e.dst)
-    return item >> 1
+def scout(g: Graph, dice: int, count: int) -> None:
+    """Load into the cache what the draws with `dice`, `dice` + 1 and so on will probably need.
+
+    A drawn edge is often old, and each draw depends on the step before it, so steps would wait
+    for one cache miss after another. But a step moves little weight: made together on the weights
+    of now, most draws come out the same. This changes nothing but the time.
+    """
+    if _draw_order(g, dice) < 0:
+        return
+    walks = g.walks[:count]
+    for i in range(count):
+        order = _draw_order(g, dice + i)
+        walks[i].tree, walks[i].target = order, _target(dice + i, 1, tree_weight(g.outer, order))
+    draw_together(g.outer, walks)
+    for i in range(count):
+        walks[i].tree = walks[i].item
+        _fetch_node(g, walks[i].tree)
+    for i in range(count):
+        walks[i].target = _target(dice + i, 2, tree_weight(g.inner, walks[i].tree))
+    draw_together(g.inner, walks)
+    for i in range(count):
+        prefetch(g.inner.places, walks[i].item)
+        prefetch(g.edges, walks[i].item >> 1)
+    for i in range(count):
+        e = g.edges[walks[i].item >> 1]
+        walks[i].tree = e.src if walks[i].item & 1 else e.dst
+        _fetch_node(g, walks[i].tree)
+    for i in range(count):
+        slot = walks[i].tree
+        prefetch(g.inner.sums, g.inner.trees[slot].leaves + g.inner.places[walks[i].item ^ 1])
+        prefetch(g.outer.sums, g.outer.trees[g.nodes[slot].order].leaves + g.outer.places[slot])
 
 
-@routine
+@inline_routine
 def _spread(g: Graph, slot: int, item: int, share: int, kept: int) -> None:
     mark(g, slot)
     tree = g.inner.trees[slot]
@@ -134,8 +182,6 @@ def _spread(g: Graph, slot: int, item: int, share: int, kept: int) -> None:
 def diffuse(g: Graph, edge: int) -> None:
     """Shrink an edge's weight p to tau p / 2, and add that over the degree to its neighbours."""
     e = g.edges[edge]
-    for slot in (e.src, e.dst):
-        prefetch(g.outer.sums, g.outer.trees[g.nodes[slot].order].leaves + g.outer.places[slot])
     weight = item_weight(g.inner, e.src, 2 * edge) + item_weight(g.inner, e.dst, 2 * edge + 1)
     share = int(weight * g.head[0].tau / 2)
     _spread(g, e.src, 2 * edge, share, share)

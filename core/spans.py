@@ -78,7 +78,8 @@ class Spans(NamedTuple):
 
     def to_array(self, dtype: Any) -> Array:
         """Read all the strings, end to end, as one array."""
-        return join(self).data.view(dtype)
+        array: Array = join(self).data.view(dtype)
+        return array
 
     def to_bytes(self) -> list[bytes]:
         """List the strings, which must lie end to end from the start of the data."""
