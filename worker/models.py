@@ -48,6 +48,17 @@ def compile_kernels(settings: Settings) -> None:
     for records in (changes.private, changes.shared):
         restored.load(0, records.keys, [value or b"" for value in records.values])
     restored.finish_load()
+    if settings.model == "edge":
+        _exchange_once(settings)
+
+
+def _exchange_once(settings: Settings) -> None:
+    sender, home = (make_learner(settings, Ownership(2, (shard,))) for shard in range(2))
+    sender.ledger.finish_load()
+    home.ledger.finish_load()
+    sender.learn([EdgeEvent("a", "d", 0.0)])  # at home in shards 0 and 1
+    for shard, mail in sender.ledger.changes().mail:
+        home.ledger.receive(shard, mail)
 
 
 def _sample_events(settings: Settings) -> list[Event]:
