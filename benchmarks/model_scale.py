@@ -4,11 +4,15 @@ A cost is the mean over the last third of the events up to that size, so it incl
 of arrays. It exits with 1 if a target is missed.
 """
 
+import ctypes
+import mmap
 import statistics
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
+import numpy as np
 
 from benchmarks import streams
 from benchmarks.markdown import print_table
@@ -17,19 +21,33 @@ from edgewake.core import EdgeModel
 from edgewake.core.bundle import Bundle
 
 SMALL, SMALL_ROUNDS = 30_000, 9
-BATCH = 2_000
+BATCH = 10_000
 MOST_GROWTH, MOST_BYTES = 2.8, 120
 VECTORS_AND_IDS = {"rows", "text", "node_table"}
 
 
-def allocated(bundle: Bundle) -> int:
-    """Count the bytes of all arrays but the vectors and ids, with their room to grow."""
-    parts = [getattr(bundle, name) for name in bundle.__dataclass_fields__.keys() - VECTORS_AND_IDS]
-    return sum(allocated(part) if isinstance(part, Bundle) else part.nbytes for part in parts)
+def arrays(bundle: Bundle) -> Iterator[np.ndarray]:
+    """Yield all arrays but those of the vectors and ids."""
+    for name in bundle.__dataclass_fields__.keys() - VECTORS_AND_IDS:
+        part = getattr(bundle, name)
+        yield from arrays(part) if isinstance(part, Bundle) else [part]
 
 
-def learn(stream: Stream, preset: str) -> tuple[float, list[float]]:
-    """Return the microseconds an event over the last third, and its bytes an edge, by batch."""
+def resident(array: np.ndarray) -> int:
+    """Ask the system how much of an array is in memory. Room to grow is not, until written."""
+    offset = array.ctypes.data % mmap.PAGESIZE
+    pages = np.zeros((offset + array.nbytes) // mmap.PAGESIZE + 1, np.uint8)
+    start, size = (
+        ctypes.c_void_p(array.ctypes.data - offset),
+        ctypes.c_size_t(offset + array.nbytes),
+    )
+    if ctypes.CDLL(None).mincore(start, size, ctypes.c_void_p(pages.ctypes.data)):
+        raise OSError("mincore failed")
+    return np.count_nonzero(pages & 1) * mmap.PAGESIZE
+
+
+def learn(stream: Stream, preset: str) -> tuple[float, np.ndarray]:
+    """Over the last third: the µs an event, and the resident and allocated bytes an edge."""
     model, count = EdgeModel(preset=preset), len(stream.ts)
     timed_from = count - count // 3
     model.learn(*stream.part(0, timed_from))
@@ -39,8 +57,9 @@ def learn(stream: Stream, preset: str) -> tuple[float, list[float]]:
         began = time.perf_counter()
         model.learn(*batch)
         seconds += time.perf_counter() - began
-        sizes.append(allocated(model._graph) / model._graph.head["edges"][0])
-    return 1e6 * seconds / (count - timed_from), sizes
+        total = np.sum([(resident(each), each.nbytes) for each in arrays(model._graph)], axis=0)
+        sizes.append(total / model._graph.head["edges"][0])
+    return 1e6 * seconds / (count - timed_from), np.array(sizes)
 
 
 @click.command(help=__doc__)
@@ -52,11 +71,12 @@ def main(data: Path) -> None:
         rounds = [learn(stream.part(0, SMALL), preset)[0] for _ in range(SMALL_ROUNDS)]
         small, (large, sizes) = statistics.median(rounds), learn(stream, preset)
         figures = f"{small:.2f}", f"{large:.2f}", f"{large / small:.2f}"
-        rows.append([preset, *figures, f"{sizes[-1]:.0f}", f"{min(sizes):.0f} to {max(sizes):.0f}"])
-        met &= large <= MOST_GROWTH * small and sizes[-1] <= MOST_BYTES
+        ranges = [f"{each.mean():.0f} ({each.min():.0f} to {each.max():.0f})" for each in sizes.T]
+        rows.append([preset, *figures, *ranges])
+        met &= large <= MOST_GROWTH * small and sizes[:, 0].max() <= MOST_BYTES
     rows.append(["target", "", "", f"{MOST_GROWTH}", f"{MOST_BYTES}", ""])
     costs = [f"µs an event at {count:,}" for count in (SMALL, len(stream.ts))]
-    print_table(["preset", *costs, "growth", "bytes an edge", "over the last third"], rows)
+    print_table(["preset", *costs, "growth", "bytes an edge, resident", "allocated"], rows)
     print("\n" + streams.credit("globo"))
     raise SystemExit(0 if met else 1)
 

@@ -111,10 +111,15 @@ def _sum(weights):
 def _scan(weights, target):
     """Find where the running sum passes the target. Whole blocks are summed in vector lanes."""
     edge = 0
-    while edge + BLOCK < len(weights) and (block := _sum(weights[edge : edge + BLOCK])) <= target:
-        edge, target = edge + BLOCK, target - block
+    while edge + BLOCK < len(weights):
+        block = _sum(weights[edge : edge + BLOCK])
+        if block > target:
+            break
+        edge += BLOCK
+        target -= block
     while edge + 1 < len(weights) and weights[edge] <= target:
-        edge, target = edge + 1, target - weights[edge]
+        target -= weights[edge]
+        edge += 1
     return edge
 
 

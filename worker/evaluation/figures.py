@@ -10,7 +10,7 @@ from edgewake.worker.evaluation.ranking import Placings
 from edgewake.worker.evaluation.timeline import Timeline
 
 BASELINES = ("trending", "own-latest", "what-follows")
-FIRST_EVENTS = (3, 10, 30, 100, 300, 1_000)
+FIRST_EVENTS = (3, 10, 30, 100, 300)
 PERIODS = 10
 FEW_QUERIES = 30  # too few for a verdict
 

@@ -68,7 +68,8 @@ def _by_steps(evaluation: Evaluation) -> Plot:
     for method, in_gaps in (("model", False), ("model+gaps", True)):
         if points := [point for point in evaluation.by_steps if bool(point.gap_steps) == in_gaps]:
             steps = [point.steps + point.gap_steps for point in points]
-            axes.plot(steps, [p.quality.mrr for p in points], label=method, **STYLES[method])
+            mrr = [point.quality.mrr for point in points]
+            axes.plot(steps, mrr, label=method, markersize=10 if in_gaps else 6, **STYLES[method])
     best = evaluation.verdict.best_baseline
     level = evaluation.overall.methods[best].mrr
     axes.axhline(level, label=best, color=STYLES[best]["color"], linestyle="--")

@@ -1,6 +1,6 @@
 """Lays an evaluation out as tables of text, which the terminal and the report both show."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rich import box
 from rich.console import Console
@@ -66,14 +66,36 @@ def print_tables(evaluation: Evaluation, console: Console) -> None:
     for method, meaning in explain_methods(evaluation).items():
         console.print(f"  {method:14}{meaning}")
     for grid in lay_out(evaluation):
-        table = Table(grid.header[0], box=box.SIMPLE_HEAD, show_edge=False)
-        for name in grid.header[1:]:
-            table.add_column(name, justify="right")
-        for row, cells in enumerate(grid.rows):
-            marks = ["[bold]" * ((row, column) in grid.best) for column in range(len(cells))]
-            table.add_row(*(mark + cell for mark, cell in zip(marks, cells, strict=True)))
-        console.print(f"\n[bold]{grid.title}", table)
+        _print_grid(grid, console)
     console.print("", *evaluation.verdict.sentences, sep="\n", style="bold")
+
+
+def print_fit(figures: dict[str, Any], console: Console) -> None:
+    """Print what `evaluate_tensor` found."""
+    parts = ["learned", "random", "latest"]
+    shares = {
+        method: [figures[f"{part}_{measure}"] for part in parts]
+        for method, measure in (("model", "explained"), ("frequencies", "baseline"))
+    }
+    grid = _grid(f"Share of the tensor explained at rank {figures['rank']}", parts, shares)
+    grid.rows.append(["(events)", *(f"{figures[f'{part}_events']:,}" for part in parts)])
+    console.print(
+        "The latest tenth of the events is held out, and a random tenth of the others. The "
+        "baseline, frequencies, multiplies the share that each id has in its mode."
+    )
+    _print_grid(grid, console)
+    wins = figures["latest_explained"] > figures["latest_baseline"]
+    console.print(f"\n[bold]The {'model' if wins else 'baseline'} wins on the latest events.")
+
+
+def _print_grid(grid: Grid, console: Console) -> None:
+    table = Table(grid.header[0], box=box.SIMPLE_HEAD, show_edge=False)
+    for name in grid.header[1:]:
+        table.add_column(name, justify="right")
+    for row, cells in enumerate(grid.rows):
+        marks = ["[bold]" * ((row, column) in grid.best) for column in range(len(cells))]
+        table.add_row(*(mark + cell for mark, cell in zip(marks, cells, strict=True)))
+    console.print(f"\n[bold]{grid.title}", table)
 
 
 def _all_figures(title: str, split: Split) -> Grid:
