@@ -15,6 +15,8 @@ from edgewake.core.chance import random_below, random_unit, scramble_pair
 from edgewake.core.ids import encode
 from edgewake.core.jit import lean_kernel, routine
 from edgewake.core.learning import ADD, Events
+from edgewake.core.paper import DIM
+from edgewake.core.processor import add_scaled, dot
 
 ADAM_RATE, BETA_1, BETA_2, EPSILON = map(np.float32, (0.007, 0.9, 0.999, 1e-8))
 RIVALS = 50  # random dst that each test edge is scored against
@@ -84,7 +86,7 @@ class Streamed(Method):
     def __init__(self, stream: Stream, steps: float, adam: bool, decay: float) -> None:
         super().__init__(stream)
         self._steps, self._decay = float(steps), float(decay)
-        shape = (len(self.graph.rows) * adam, 2, paper.DIM + 1)
+        shape = (len(self.graph.rows) * adam, 2, DIM + 1)
         self._moments = np.full(shape, 0, np.float32)  # filled now, so that no page fault is timed
 
     def _learn(self, start: int, stop: int) -> None:
@@ -119,23 +121,15 @@ def both_ends_known(stream: Stream) -> np.ndarray:
     return (event_ages(stream.src) > 1) & (event_ages(stream.dst) > 1)
 
 
-@routine
-def _dot(u, v):
-    total = np.float32(0)
-    for i in range(paper.DIM):
-        total += u[i] * v[i]
-    return total
-
-
 @lean_kernel
 def _auc(rows, slots, position):
     """The rivals depend on the position alone, so that every method meets the same."""
     u, dst = rows[slots.src[position]], slots.dst[position]
-    own, wins, met = _dot(u, rows[dst]), 0.0, 0
+    own, wins, met = dot(u, rows[dst], DIM), 0.0, 0
     for draw in range(RIVALS):
         rival = slots.arrivals[scramble_pair(position, draw) % slots.known[position]]
         if rival != dst:
-            score = _dot(u, rows[rival])
+            score = dot(u, rows[rival], DIM)
             wins += (own > score) + 0.5 * (own == score)
             met += 1
     return wins / met if met else 0.5
@@ -145,9 +139,9 @@ def _auc(rows, slots, position):
 def _adam_update(row, moments, error, direction):
     """Move one row. The last column of its moments holds 1 - beta^t, for their bias."""
     first, second, one = moments[0], moments[1], np.float32(1)
-    first[paper.DIM] += (one - BETA_1) * (one - first[paper.DIM])
-    second[paper.DIM] += (one - BETA_2) * (one - second[paper.DIM])
-    rate = ADAM_RATE * np.sqrt(second[paper.DIM]) / first[paper.DIM]
+    first[DIM] += (one - BETA_1) * (one - first[DIM])
+    second[DIM] += (one - BETA_2) * (one - second[DIM])
+    rate = ADAM_RATE * np.sqrt(second[DIM]) / first[DIM]
     for i in range(len(row)):
         gradient = error * direction[i]
         first[i] += (one - BETA_1) * (gradient - first[i])
@@ -165,9 +159,8 @@ def _adam_step(g, moments, src, dst):
         other = g.pool[random_below(g, paper.POOL)] if draw else dst
         if other >= 0 and (other != dst or not draw):
             v = g.rows[other]
-            error = _dot(u, v) - np.float32(draw == 0)
-            for i in range(len(u)):
-                gradient[i] += error * v[i]
+            error = dot(u, v, DIM) - np.float32(draw == 0)
+            add_scaled(gradient, v, error, DIM)
             _adam_update(v, moments[other], error, u)
     _adam_update(u, moments[src], np.float32(1), gradient)
 
