@@ -9,9 +9,7 @@ from edgewake.core.bundle import Array
 from edgewake.core.forest import items_of, leaves_of
 from edgewake.core.graph import HOME, SRC, Graph
 from edgewake.core.ids import names
-from edgewake.core.spans import join
-
-_BLOCK = 1 << 16
+from edgewake.core.spans import blocks, join
 
 
 def live_edges(g: Graph) -> Array:
@@ -26,18 +24,14 @@ def pool_keys(g: Graph) -> Array:
     return keys
 
 
-def _blocks(items: Array) -> Iterator[Array]:
-    yield from (items[start : start + _BLOCK] for start in range(0, len(items), _BLOCK))
-
-
 def _parts(g: Graph) -> Iterator[Array]:
     yield from (g.head[name] for name in ("random", "events", "clock", "turn"))
     yield from (g.window, g.state, pool_keys(g), g.outer.trees["live"][: HOME + 1])
     for order in (SRC, HOME):
-        for slots in _blocks(items_of(g.outer, order)):
+        for slots in blocks(items_of(g.outer, order)):
             yield from (join(names(g, slots)).data, g.rows[slots])
             yield from (g.nodes[name][slots] for name in ("size", "stamp", "seen", "ts", "tick"))
-    for edges in _blocks(live_edges(g)):
+    for edges in blocks(live_edges(g)):
         yield from (g.edges[name][edges] for name in ("weight", "count", "stamp", "seen"))
         for side, end in enumerate(("src", "dst")):
             slots = g.edges[end][edges]

@@ -18,7 +18,7 @@ from edgewake.core.ledger import Changes, Ownership, Records
 from edgewake.core.marking import mark_nodes, operate
 from edgewake.core.publishing import Publisher, dirty_slots
 from edgewake.core.restore import Restore
-from edgewake.core.spans import Spans
+from edgewake.core.spans import Spans, blocks
 
 SLICE = 2048  # records of background work in one commit
 HURRY = 8  # slices in a hurried commit
@@ -131,10 +131,12 @@ class EdgeLedger:
         )
         vectors = [self._publisher.publish(SRC, src), self._publisher.publish(DST, home)]
         mail = self._exchange.post(dirty)
-        records.write_src(g, src, private)
-        records.write_dst(g, home, shared)
-        if len(copies):
-            records.write_copies(g, copies, self._lowest, private)
+        for block in blocks(src):
+            records.write_src(g, block, private)
+        for block in blocks(home):
+            records.write_dst(g, block, shared)
+        for block in blocks(copies):
+            records.write_copies(g, block, self._lowest, private)
         self._exchange.write_graves(private)
         self._write_progress(len(dirty) > 0, private, shared)
         for _ in range(min(slices * SLICE, len(self._obsolete))):
@@ -165,8 +167,7 @@ class EdgeLedger:
         is_open = stale["chunk"] == OPEN_CHUNK
         mark_nodes(self._g, stale["slot"][is_open])
         closed = stale[~is_open]
-        if len(closed):
-            pairs = np.unique(closed["slot"].astype(np.int64) << 32 | closed["chunk"])
+        for pairs in blocks(np.unique(closed["slot"].astype(np.int64) << 32 | closed["chunk"])):
             slots, chunks = (pairs >> 32).astype(np.int32), pairs.astype(np.int32)
             records.write_chunks(self._g, slots, chunks, private)
 

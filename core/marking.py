@@ -34,6 +34,8 @@ def mark_edges(g: Graph, edges: Array, urgent: bool = True) -> None:
 def operate(g: Graph, op: int, dst: Array, ts: Array | float = 0.0) -> None:
     """Apply one operation to each of some dst."""
     count = len(dst)
+    if count == 0:
+        return
     src, weight = np.full(count, -1, np.int32), np.ones(count, np.float32)
     ops = np.full(count, op, np.uint8)
     room.run(g, Events(src, dst.astype(np.int32), np.zeros(count) + ts, weight, ops))

@@ -105,6 +105,17 @@ def _choose(_typing: Any, sums: Any, counts: Any, first: Any, terms: Any, target
     return result(sums, counts, numba.intp, triple, numba.int64), emit
 
 
+def _copy_bytes(_typing: Any, target: Any, to: Any, source: Any, start: Any, size: Any) -> Any:
+    """Set `target[to : to + size]` to `source[start : start + size]`."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        into = builder.gep(context.make_array(target)(context, builder, args[0]).data, [args[1]])
+        out_of = builder.gep(context.make_array(source)(context, builder, args[2]).data, [args[3]])
+        cgutils.raw_memcpy(builder, into, out_of, args[4], 1)
+
+    return numba.void(target, numba.intp, source, numba.intp, numba.intp), emit
+
+
 def _prefetch(_typing: Any, array: Any, index: Any) -> Any:
     """Start loading the cache line of `array.flat[index]`. An index out of range is harmless."""
 
@@ -126,3 +137,4 @@ prefetch = cast(Callable[[Array, int], None], intrinsic(_prefetch))
 choose = cast(
     Callable[[Array, Array, int, tuple[int, int, int], int], tuple[int, int]], intrinsic(_choose)
 )
+copy_bytes = cast(Callable[[Array, int, Array, int, int], None], intrinsic(_copy_bytes))

@@ -9,6 +9,7 @@ from edgewake.core.ids import names
 from edgewake.core.ledger import Vectors
 from edgewake.core.marking import mark_nodes
 from edgewake.core.presets import Preset
+from edgewake.core.spans import blocks
 from edgewake.core.vectors import lengths, vectors
 
 SWEEP_SLICE = 2048  # dst that one commit checks for decay, besides the latest
@@ -16,8 +17,7 @@ LATEST = 1024  # the dst that cool fastest, and are checked at every commit
 
 
 def dirty_slots(g: Graph) -> Array:
-    slots: Array = g.dirty["slot"][: g.head["dirty"][0]].copy()
-    return slots
+    return np.sort(g.dirty["slot"][: g.head["dirty"][0]])
 
 
 class Publisher:
@@ -37,8 +37,12 @@ class Publisher:
 
     def _distances(self, slots: Array) -> tuple[Array, Array]:
         """Return how far vectors moved since they were last accounted for, and their lengths."""
-        now = vectors(self._g, slots, self._preset.dim)
-        return lengths(now - vectors(self._g, slots, self._preset.dim, earlier=True)), lengths(now)
+        moved, length = [np.zeros(0, np.float32)], [np.zeros(0, np.float32)]
+        for block in blocks(slots, 512):
+            now = vectors(self._g, block, self._preset.dim)
+            moved.append(lengths(now - vectors(self._g, block, self._preset.dim, earlier=True)))
+            length.append(lengths(now))
+        return np.concatenate(moved), np.concatenate(length)
 
     def _make_due(self, slots: Array) -> None:
         slots = slots[self._g.nodes["alive"][slots] & (self._g.nodes["order"][slots] != FOREIGN)]

@@ -6,11 +6,12 @@ import numpy as np
 
 from edgewake.core.bundle import Array
 from edgewake.core.digest import pool_keys
-from edgewake.core.forest import leaves_of, select
+from edgewake.core.forest import select
 from edgewake.core.graph import WINDOW, Graph
 from edgewake.core.ids import names
-from edgewake.core.jit import lean_kernel
+from edgewake.core.jit import lean_kernel, routine
 from edgewake.core.ledger import Records
+from edgewake.core.processor import prefetch
 from edgewake.core.sampler import CHUNK_EDGES
 from edgewake.core.spans import Spans, join
 
@@ -97,24 +98,32 @@ def read_rows(values: Spans, dtype: np.dtype[np.void], width: int) -> tuple[Arra
     return heads.to_array(dtype), rows.to_array("<f4").reshape(-1, width), rest
 
 
+@routine
+def _first_rank(g: Graph, src: int, chunk: int, closed: int) -> int:
+    """Count a src's edges before a closed chunk. Its tree holds its chunks one after another."""
+    low, high = 0, min(closed, CHUNK_EDGES * chunk)
+    if high and g.edges[select(g.inner, src, high - 1) >> 1].chunk < chunk:
+        return high  # as when no edge has left
+    while low < high:
+        middle = (low + high) // 2
+        if g.edges[select(g.inner, src, middle) >> 1].chunk < chunk:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
 @lean_kernel
 def _list_chunks(g: Graph, slots: Array, chunks: Array, counts: Array, edges: Array) -> int:
-    """List the edges of chunks. A src's tree holds its chunks one after another."""
+    """List the edges of chunks, and count those of each."""
     listed = 0
     for i in range(len(slots)):
-        src, live = slots[i], g.inner.trees[slots[i]].live
-        low = high = live - g.nodes[src].open
-        if chunks[i] < g.nodes[src].chunk:
-            low = 0
-        while low < high:
-            middle = (low + high) // 2
-            if g.edges[select(g.inner, src, middle) >> 1].chunk < chunks[i]:
-                low = middle + 1
-            else:
-                high = middle
-        for rank in range(low, live):
+        src, node, live = slots[i], g.nodes[slots[i]], g.inner.trees[slots[i]].live
+        is_open, closed = chunks[i] == node.chunk, live - node.open
+        first = closed if is_open else _first_rank(g, src, chunks[i], closed)
+        for rank in range(first, live if is_open else closed):
             edge = select(g.inner, src, rank) >> 1
-            if g.edges[edge].chunk != chunks[i]:
+            if not is_open and g.edges[edge].chunk != chunks[i]:
                 break
             edges[listed] = edge
             listed += 1
@@ -122,20 +131,30 @@ def _list_chunks(g: Graph, slots: Array, chunks: Array, counts: Array, edges: Ar
     return listed
 
 
+@lean_kernel
+def _encode_edges(g: Graph, edges: Array, encoded: Array, id_starts: Array) -> None:
+    inner = g.inner
+    for i in range(len(edges)):
+        ahead = edges[min(i + 16, len(edges) - 1)]
+        prefetch(g.edges, ahead)
+        prefetch(inner.places, 2 * ahead)
+        ahead = edges[min(i + 8, len(edges) - 1)]
+        prefetch(inner.sums, inner.trees[g.edges[ahead].dst].leaves + inner.places[2 * ahead + 1])
+        e, out = g.edges[edges[i]], encoded[i]
+        out.stamp, out.seen, out.weight, out.count = e.stamp, e.seen, e.weight, e.count
+        out.src_leaf = inner.sums[inner.trees[e.src].leaves + inner.places[2 * edges[i]]]
+        out.dst_leaf = inner.sums[inner.trees[e.dst].leaves + inner.places[2 * edges[i] + 1]]
+        dst = g.nodes[e.dst]
+        out.life, out.size, id_starts[i] = dst.life, dst.size, dst.text
+
+
 def _chunk_parts(g: Graph, slots: Array, chunks: Array) -> tuple[list[Spans], Array]:
     """Encode chunks as their headers, edges and dst ids. Also count the edges of each."""
-    counts, listed = np.zeros(len(slots), np.int64), np.empty(CHUNK_EDGES * len(slots), np.int32)
-    listed = listed[: _list_chunks(g, slots, chunks, counts, listed)]
-    edges = g.edges.take(listed)
-    ids = join(names(g, edges["dst"]))
-    encoded = filled(
-        EDGE_RECORD,
-        edges,
-        src_leaf=leaves_of(g.inner, edges["src"], 2 * listed),
-        dst_leaf=leaves_of(g.inner, edges["dst"], 2 * listed + 1),
-        life=g.nodes["life"][edges["dst"]],
-        size=ids.sizes,
-    )
+    counts, edges = np.zeros(len(slots), np.int64), np.empty(CHUNK_EDGES * len(slots), np.int32)
+    edges = edges[: _list_chunks(g, slots, chunks, counts, edges)]
+    encoded, id_starts = np.empty(len(edges), EDGE_RECORD), np.empty(len(edges), np.int64)
+    _encode_edges(g, edges, encoded, id_starts)
+    ids = join(Spans(g.text, id_starts, encoded["size"].astype(np.int64)))
     heads = filled(CHUNK_RECORD, counts, epoch=g.head["epoch"], edges=counts)
     bodies = Spans.packed(encoded, counts * EDGE_RECORD.itemsize)
     return [Spans.of_rows(heads), bodies, ids.grouped(counts)], counts

@@ -9,6 +9,7 @@ from edgewake.core.bundle import Array
 from edgewake.core.forest import plant
 from edgewake.core.graph import DST, EDGE, FOREIGN, HOME, SRC, Graph
 from edgewake.core.ids import find, forget, names
+from edgewake.core.learning import BUDGET_EVENTS
 from edgewake.core.marking import mark_edges, mark_nodes, write_first_rows
 from edgewake.core.spans import Spans, join
 
@@ -169,8 +170,8 @@ class Restore:
             head["random"], head["stamp"] = int(head["seed"][0]) ^ offset, stamp
             return
         worker = np.frombuffer(self._worker, records.WORKER_RECORD, 1)
-        for name in ("random", "budget", "turn"):
-            head[name] = worker[name]
+        head["random"], head["turn"] = worker["random"], worker["turn"]
+        head["budget"] = np.minimum(worker["budget"], BUDGET_EVENTS * head["gap_steps"])
         head["stamp"] = max(stamp, worker["stamp"][0])
         head["clock"] = max(head["clock"][0], worker["clock"][0])
         g.window[:] = worker["window"][0]

@@ -20,7 +20,7 @@ from edgewake.core.jit import inline_routine, lean_kernel, routine
 from edgewake.core.processor import prefetch
 
 ONE = 1 << 36  # the sampling weight of a new edge
-CHUNK_EDGES = 16
+CHUNK_EDGES = 8
 
 
 @routine

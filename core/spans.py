@@ -1,6 +1,6 @@
 """Many byte strings as spans of one array, which is how they cross into kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -8,14 +8,14 @@ import numpy as np
 
 from edgewake.core.bundle import Array
 from edgewake.core.jit import lean_kernel
+from edgewake.core.processor import copy_bytes, prefetch
 
 
 @lean_kernel
 def _copy(target: Array, to: Array, source: Array, starts: Array, sizes: Array) -> None:
     for span in range(len(sizes)):
-        into, out_of = target[to[span] :], source[starts[span] :]
-        for i in range(sizes[span]):
-            into[i] = out_of[i]
+        prefetch(source, starts[min(span + 8, len(sizes) - 1)])
+        copy_bytes(target, to[span], source, starts[span], sizes[span])
 
 
 class Spans(NamedTuple):
@@ -93,6 +93,11 @@ class Spans(NamedTuple):
         """Overwrite the strings with zeros."""
         zeros = np.zeros(self.sizes.max(initial=0), np.uint8)
         _copy(self.data, self.starts, zeros, np.zeros_like(self.starts), self.sizes)
+
+
+def blocks(items: Array, size: int = 4096) -> Iterator[Array]:
+    """Cut an array into parts whose temporaries stay in the processor's cache."""
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def join(*parts: Spans) -> Spans:
