@@ -16,6 +16,8 @@ from edgewake.core import TensorModel
 from edgewake.core.tensor.model import STEP_ENTRIES
 from edgewake.worker.evaluation.tensor_fit import explained
 
+PEERS = ("pyttb", "tensorly")
+
 results_option = click.option(
     "--results",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -34,12 +36,13 @@ def main() -> None:
 @results_option
 @click.option("--size", type=click.Choice(["whole", "small"]), default="whole")
 @click.option("--seed", "seeds", type=int, multiple=True, default=range(5))
-def peers(data: Path, results: Path | None, size: str, seeds: list[int]) -> None:
+@click.option("--peer", "chosen", type=click.Choice(PEERS), multiple=True, default=PEERS)
+def peers(data: Path, results: Path | None, size: str, seeds: list[int], chosen: list[str]) -> None:
     """One second-order pass beside 20 passes of pyttb's and TensorLy's sparse ALS."""
     texts = read_reviews(data, size)
     words, tensor = count_triplets(texts)
     print(f"{len(texts):,} reviews, {len(words):,} words, {len(tensor.values):,} non-zeros")
-    kept, names = _load(results), list(contenders.CONTENDERS)
+    kept, names = _load(results), ["edgewake", *chosen]
     runs = kept.setdefault(size, {})
     for seed in seeds:
         start, run = shared_start(texts, words, seed), runs.setdefault(str(seed), {})

@@ -6,7 +6,9 @@
 import numpy as np
 
 from benchmarks.tensor.reviews import RANK
+from edgewake.core.ids import encode
 from edgewake.core.jit import VECTORISE, kernel_with, routine
+from edgewake.core.tensor.keys import Keys
 from edgewake.core.tensor.model import STEP_ENTRIES
 from edgewake.core.tensor.sals import DECAY_STEPS
 from edgewake.core.tensor.step import MAX_SHRINK
@@ -20,12 +22,14 @@ class Elementwise:
 
     def __init__(self, words: list[str], start: list[np.ndarray], step_size: float) -> None:
         self.factors = np.array(start)
-        self._numbers = {word: number for number, word in enumerate(words)}
+        self._keys = Keys()
+        self._keys.admit(encode(words))
         self._step_size, self._seen = step_size, 0
 
     def learn_texts(self, texts: list[str]) -> None:
         for found in triplets(texts):
-            entries = np.array([self._numbers[word] for word in found.words])[found.places.T]
+            words, places = found.spell()
+            entries = self._keys.find(words)[places.T]
             for part in np.array_split(entries, max(len(entries) // FOLD_ENTRIES, 1)):
                 steps = (self._seen + np.arange(len(part))) / STEP_ENTRIES
                 self._seen += len(part)

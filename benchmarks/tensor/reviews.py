@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from edgewake.core import TensorModel
+from edgewake.core.tensor.keys import Keys
 from edgewake.core.tensor.words import triplets
 from edgewake.worker.evaluation.tensor_fit import Tensor
 
@@ -29,15 +30,14 @@ def read_reviews(data: Path, size: str = "whole") -> list[str]:
 
 def count_triplets(texts: list[str]) -> tuple[list[str], Tensor]:
     """Form the tensor, as batch ALS must, with the model's own compiled word splitter."""
-    numbers: dict[str, int] = {}
-    cells = []
+    keys, cells = Keys(), []
     for found in triplets(texts):
-        known = np.array([numbers.setdefault(word, len(numbers)) for word in found.words])
-        first, second, third = known[found.places]
+        words, places = found.spell()
+        first, second, third = keys.admit(words)[0].astype(np.int64)[places]
         cells.append(first << 42 | second << 21 | third)
     cells, counts = np.unique(np.concatenate(cells), return_counts=True)
     places = cells >> np.array([[42], [21], [0]]) & (1 << 21) - 1
-    return list(numbers), Tensor(places, counts / counts.sum())
+    return keys.of(keys.in_use()).to_text(), Tensor(places, counts / counts.sum())
 
 
 def factors_of(model: TensorModel, words: list[str]) -> list[np.ndarray]:

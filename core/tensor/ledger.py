@@ -2,15 +2,18 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edgewake.core.ids import encode
 from edgewake.core.ledger import Changes, Ownership, Records, Vectors
+from edgewake.core.spans import join
 from edgewake.core.tensor import records
+from edgewake.core.tensor.keys import Slots, grow
 from edgewake.core.tensor.model import TensorModel
-from edgewake.core.tensor.nodes import Slots, grow
 from edgewake.core.tensor.sals import Journal
 
 SHARD = 0
@@ -40,7 +43,7 @@ class TensorLedger:
         self._published = np.zeros_like(self._nodes.rows)
         self._written = np.zeros(0, np.bool_)  # by slot: it held a node at the last commit
         self._rest: dict[bytes, bytes] = {}  # the records other than nodes, as last written
-        self._loaded_names: list[str] = []
+        self._loaded_names: list[bytes] = []
         self._loaded_values = bytearray()
         self._cursor = 0
         self._unswept = 0
@@ -48,7 +51,7 @@ class TensorLedger:
     def load(self, shard: int, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
         for key, value in zip(keys, values, strict=True):
             if key.startswith(records.NODE):
-                self._loaded_names.append(key.removeprefix(records.NODE).decode())
+                self._loaded_names.append(key.removeprefix(records.NODE))
                 self._loaded_values += value
             else:
                 self._rest[key] = value
@@ -58,8 +61,9 @@ class TensorLedger:
         self._loaded_names, self._loaded_values = [], bytearray()
         if names or self._rest:
             self._published = records.unpack(self._sals, self._rest, names, values)
-        self._written = np.array([bool(name) for name in self._nodes.names], np.bool_)
-        self._unswept = len(self._nodes.names)
+        grow(self._written, self._nodes.keys.top)
+        self._written[self._nodes.keys.in_use()] = True
+        self._unswept = self._nodes.keys.top
 
     def follow(self, shard: int, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
         raise ValueError("a tensor model shares no records")
@@ -84,20 +88,20 @@ class TensorLedger:
 
     def changes(self, hurry: bool = False) -> Changes:
         journal, nodes = self._journal, self._nodes
-        grow(self._published, len(nodes.names))
-        grow(self._written, len(nodes.names))
+        grow(self._published, nodes.keys.top)
+        grow(self._written, nodes.keys.top)
         state: dict[bytes, bytes | None] = {}
         if journal.named:  # any entry moves every row
-            self._unswept = len(nodes.names)
+            self._unswept = nodes.keys.top
             state = self._changed_rest()
         gone = self._gone()
         due = journal.named.union(self._sweep(_HURRIED_SWEEP_BYTES if hurry else _SWEEP_BYTES))
-        slots = nodes.in_use(sorted(due))
+        slots = self._in_use(due)
         self._written[slots] = True
         vectors = [self._publish(mode, slots, gone) for mode in range(len(self.model.modes))]
 
-        dirty = nodes.in_use(sorted(due | journal.stored))
-        keys = [records.node_key(nodes.names[slot]) for slot in dirty.tolist()]
+        dirty = self._in_use(due | journal.stored)
+        keys = map(records.node_key, nodes.keys.of(dirty).to_text())
         values = records.pack_nodes(nodes, dirty, self._published[dirty])
         state.update(zip(keys, values, strict=True))
         state.update(dict.fromkeys(map(records.node_key, gone)))
@@ -110,9 +114,12 @@ class TensorLedger:
 
     def digest(self) -> str:
         nodes, digest = self._nodes, hashlib.sha256()
-        digest.update(repr((records.pack_rest(self._sals), nodes.names)).encode())
+        slots = nodes.keys.in_use()
+        keys = join(nodes.keys.of(slots))
+        digest.update(repr(records.pack_rest(self._sals)).encode())
+        digest.update(slots.tobytes() + keys.sizes.tobytes() + keys.data.tobytes())
         for array in (nodes.seen, nodes.ts, nodes.eras, nodes.rows):
-            digest.update(array[: len(nodes.names)].tobytes())
+            digest.update(array[: nodes.keys.top].tobytes())
         return digest.hexdigest()
 
     def _changed_rest(self) -> dict[bytes, bytes | None]:
@@ -123,17 +130,20 @@ class TensorLedger:
     def _gone(self) -> list[str]:
         """Return the keys that the last commit held and that have left since."""
         left = self._journal.left
-        gone = [key for slot, key in left.items() if self._written[slot] and key not in self._nodes]
+        keys = [key for slot, key in left.items() if self._written[slot]]
         self._written[list(left)] = False
-        return gone
+        return list(compress(keys, self._nodes.keys.find(encode(keys)) < 0))
+
+    def _in_use(self, slots: set[int]) -> Slots:
+        return self._nodes.keys.in_use(np.sort(np.fromiter(slots, np.int32, len(slots))))
 
     def _sweep(self, size: int) -> list[int]:
         """Look at the next nodes, and return the slots of those that have drifted."""
-        sals, top = self._sals, len(self._nodes.names)
+        sals, top = self._sals, self._nodes.keys.top
         count = min(self._unswept, size // self._node_bytes)
         if not count:
             return []
-        window = self._nodes.in_use(((self._cursor + np.arange(count)) % top).tolist())
+        window = self._nodes.keys.in_use((self._cursor + np.arange(count)) % top)
         self._cursor = (self._cursor + count) % top
         self._unswept -= count
         drifted: list[int] = []
@@ -145,13 +155,13 @@ class TensorLedger:
         return drifted
 
     def _publish(self, mode: int, due: Slots, gone: list[str]) -> Vectors:
-        sals, names = self._sals, self._nodes.names
+        sals = self._sals
         slots, prefix = sals.in_mode(mode, due), sals.prefix(mode)
         rows: NDArray[np.float32] = sals.read(mode, slots).astype(np.float32)
         self._published[slots, sals.column(mode)] = rows
         return Vectors(
             role=self.model.modes[mode],
-            ids=[names[slot].removeprefix(prefix) for slot in slots.tolist()],
+            ids=sals.ids(mode, slots),
             rows=rows,
             ts=self._nodes.ts[slots],
             gone=[key.removeprefix(prefix) for key in gone if key.startswith(prefix)],

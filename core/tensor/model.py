@@ -7,10 +7,10 @@ from itertools import chain
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgewake.core.jit import kernel
+from edgewake.core.ids import encode
 from edgewake.core.tensor.sals import Rules, Sals
 from edgewake.core.tensor.step import Optimizer
-from edgewake.core.tensor.words import TEXT_MODES, Triplets, triplets
+from edgewake.core.tensor.words import TEXT_MODES, triplets
 
 Id = str | int
 
@@ -104,12 +104,12 @@ class TensorModel:
             raise ValueError("this model learns texts: call learn_texts, or name its modes")
         if len(columns) != len(self.modes) or len(set(map(len, columns))) != 1:
             raise ValueError(f"give {len(self.modes)} columns of one length, one for each mode")
-        keys = [self._keys(mode, column) for mode, column in enumerate(columns)]
-        times, amounts = _numbers(len(keys[0]), ts, weights)
+        by_mode = [self._keys(mode, column) for mode, column in enumerate(columns)]
+        keys, order = encode(chain.from_iterable(zip(*by_mode, strict=True))), len(by_mode)
+        times, amounts = _numbers(len(by_mode[0]), ts, weights)
         for part in self._parts(len(times)):
-            by_event = chain.from_iterable(zip(*(column[part] for column in keys), strict=True))
-            slots = sals.nodes.admit(by_event, (part.stop - part.start) * len(keys))
-            sals.add(slots.reshape(-1, len(keys)).T, times[part], amounts[part])
+            slots = sals.nodes.admit(keys.take(slice(part.start * order, part.stop * order)))
+            sals.add(slots.reshape(-1, order).T, times[part], amounts[part])
 
     def learn_texts(
         self, texts: Sequence[str], ts: ArrayLike | None = None, weights: ArrayLike | None = None
@@ -122,18 +122,19 @@ class TensorModel:
             raise ValueError("texts must be a list of strings")
         times, amounts = _numbers(len(texts), ts, weights)
         for found in triplets(texts):
-            self._learn_triplets(found, times[found.owners], amounts[found.owners])
+            for part in self._parts(len(found.firsts)):
+                (words, places), owners = found.spell(part), found.owners[part]
+                sals.add(sals.nodes.admit(words).take(places), times[owners], amounts[owners])
 
     def ids(self, mode: str) -> list[str]:
         """Return the ids that have a row in a mode."""
-        prefix = self._sals.prefix(self._place(mode))
-        names = self._sals.nodes.names
-        return [key[len(prefix) :] for key in names if key and key.startswith(prefix)]
+        place, sals = self._place(mode), self._sals
+        return sals.ids(place, sals.in_mode(place, sals.nodes.keys.in_use()))
 
     def vectors(self, mode: str, ids: Sequence[Id]) -> NDArray[np.float32]:
         """Return the ids' rows in a mode's factor, with zeros for an unknown id."""
         place, nodes = self._place(mode), self._sals.nodes
-        slots = np.array([nodes.get(key, -1) for key in self._keys(place, ids)], np.int32)
+        slots = nodes.keys.find(encode(self._keys(place, ids)))
         rows = np.zeros((len(slots), self._sals.rules.rank), np.float32)
         rows[slots >= 0] = self._sals.read(place, slots[slots >= 0])
         return rows
@@ -152,20 +153,6 @@ class TensorModel:
         prefix = self._sals.prefix(mode)
         return [f"{prefix}{id_}" for id_ in ids]
 
-    def _learn_triplets(
-        self, found: Triplets, ts: NDArray[np.float64], weights: NDArray[np.float64]
-    ) -> None:
-        sals = self._sals
-        slots = np.full(len(found.words), -1, np.int32)
-        for part in self._parts(len(ts)):
-            places = np.ascontiguousarray(found.places[:, part])
-            new = _unknown(places, slots)
-            slots[new] = sals.nodes.admit(map(found.words.__getitem__, new.tolist()), len(new))
-            known = len(sals.nodes)
-            sals.add(slots.take(places), ts[part], weights[part])
-            if len(sals.nodes) < known:  # words were evicted
-                slots[:] = -1
-
     def _parts(self, count: int) -> Iterator[slice]:
         """Cut entries where steps end. Each part must be added before the next is asked for."""
         start = 0
@@ -173,20 +160,6 @@ class TensorModel:
             end = min(start + self._sals.room, count)
             yield slice(start, end)
             start = end
-
-
-@kernel
-def _unknown(places: NDArray[np.int32], slots: NDArray[np.int32]) -> NDArray[np.int32]:
-    """List the words with no slot yet, once each and in the text's order, and mark them."""
-    found = np.empty(places.size, np.int32)
-    count = 0
-    for entry in range(places.shape[1]):
-        for mode in range(len(places)):
-            word = places[mode, entry]
-            if slots[word] < 0:
-                slots[word], found[count] = 0, word
-                count += 1
-    return found[:count]
 
 
 def _check(rules: Rules) -> None:

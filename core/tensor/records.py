@@ -14,8 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgewake.core.spans import Spans
 from edgewake.core.tensor.factor import Factor
-from edgewake.core.tensor.nodes import Nodes, Slots
+from edgewake.core.tensor.keys import Slots
+from edgewake.core.tensor.nodes import Nodes
 from edgewake.core.tensor.sals import Sals
 
 NODE = b"n"
@@ -53,7 +55,7 @@ def pack_nodes(nodes: Nodes, slots: Slots, published: NDArray[np.float32] | floa
 def pack_rest(sals: Sals) -> dict[bytes, bytes]:
     """Return every record that is not a node's. Their size does not depend on the vocabulary."""
     nodes = sals.nodes
-    header = (sals.steps, sals.filled, len(nodes.names), nodes.hand, sals.total_weight)
+    header = (sals.steps, sals.filled, nodes.keys.top, nodes.hand, sals.total_weight)
     records = {b"h": _HEADER.pack(*header)}
     for mode, factor in enumerate(sals.factors):
         matrices = np.array([factor.gram, factor.scale], "<f8").tobytes()
@@ -69,7 +71,7 @@ def pack_rest(sals: Sals) -> dict[bytes, bytes]:
 
 
 def unpack(
-    sals: Sals, rest: Mapping[bytes, bytes], names: list[str], table: bytearray
+    sals: Sals, rest: Mapping[bytes, bytes], names: list[bytes], table: bytearray
 ) -> NDArray[np.float32]:
     """Restore a new model from its nodes' joined values and the other records.
 
@@ -86,8 +88,7 @@ def unpack(
     sals.resume(np.ascontiguousarray(pending["slots"].T), pending["weight"])
 
     stored = np.frombuffer(table, layout)
-    by_slot = dict(zip(stored["slot"].tolist(), names, strict=True))
-    nodes.restore([by_slot.get(slot, "") for slot in range(top)])
+    nodes.restore(Spans.of_bytes(names), stored["slot"].astype(np.int32), top)
     for name in ("seen", "ts", "eras", "rows"):
         getattr(nodes, name)[stored["slot"]] = stored[name]
     published = np.zeros_like(nodes.rows)

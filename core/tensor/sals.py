@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from edgewake.core.tensor import factor as lazy
 from edgewake.core.tensor.factor import Factor, Matrix
-from edgewake.core.tensor.nodes import Nodes, Slots
+from edgewake.core.tensor.keys import Slots
+from edgewake.core.tensor.nodes import Nodes
 from edgewake.core.tensor.step import (
     Block,
     Optimizer,
@@ -110,7 +111,9 @@ class Sals:
 
     def count(self, mode: int) -> int:
         """Count the rows of a mode."""
-        return len(self.nodes) if self.rules.text else self.nodes.by_initial[self.prefix(mode)]
+        if self.rules.text:
+            return len(self.nodes.keys)
+        return int(self.nodes.by_initial[ord(self.prefix(mode))])
 
     def column(self, mode: int) -> int:
         """Say which of a node's rows belongs to a mode."""
@@ -120,8 +123,11 @@ class Sals:
         """Keep those slots, all in use, whose node has a row in a mode."""
         if self.rules.text:
             return slots
-        names, prefix = self.nodes.names, self.prefix(mode)
-        return np.array([slot for slot in slots.tolist() if names[slot][0] == prefix], np.int32)
+        return np.compress(self.nodes.initials(slots) == ord(self.prefix(mode)), slots)
+
+    def ids(self, mode: int, slots: Slots) -> list[str]:
+        """Return the ids of nodes that have a row in a mode."""
+        return self.nodes.keys.of(slots).cut(len(self.prefix(mode)))[1].to_text()
 
     def prefix(self, mode: int) -> str:
         """Return what makes an id into its node's key. Words are shared by the modes."""
@@ -171,10 +177,10 @@ class Sals:
             self._store(mode, slots, block.rows[mode])
             self.nodes.seen[slots] = self.steps
         most_new = self.rules.order * self.rules.step_entries
-        excess = len(self.nodes) + most_new - self.rules.max_nodes
+        excess = len(self.nodes.keys) + most_new - self.rules.max_nodes
         if excess > 0:  # a lowered cap is reached over many steps, so that commits stay small
             self._evict(self.nodes.stalest(min(excess, 2 * most_new)))
-        period = max(RECOUNT_STEPS, RECOUNT_STEPS * len(self.nodes) // self.rules.step_entries)
+        period = max(RECOUNT_STEPS, RECOUNT_STEPS * len(self.nodes.keys) // self.rules.step_entries)
         if self.steps % (1 << period.bit_length()) == 0:
             self._recount_grams()
 
@@ -199,10 +205,10 @@ class Sals:
 
         This reads every row, but writes none, and comes so seldom that it adds little to a step.
         """
+        every = self.nodes.keys.in_use()
         for mode, factor in enumerate(self.factors):
             gram = np.zeros_like(factor.gram)
-            for start in range(0, len(self.nodes.names), _BLOCK):
-                slots = self.nodes.in_use(range(start, min(start + _BLOCK, len(self.nodes.names))))
+            for slots in np.split(every, range(_BLOCK, len(every), _BLOCK)):
                 rows = self._read(factor, mode, self.in_mode(mode, slots))
                 gram += rows.T @ rows
             self.factors[mode] = factor._replace(gram=gram)
@@ -212,6 +218,6 @@ class Sals:
             rows = self._read(factor, mode, self.in_mode(mode, slots))
             self.factors[mode] = lazy.replace_rows(factor, rows, np.zeros_like(rows))
         if self.journal is not None:
-            for slot in slots.tolist():
-                self.journal.left.setdefault(slot, self.nodes.names[slot])
+            for slot, key in zip(slots.tolist(), self.nodes.keys.of(slots).to_text(), strict=True):
+                self.journal.left.setdefault(slot, key)
         self.nodes.remove(slots)

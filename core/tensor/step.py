@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from edgewake.core.jit import kernel
 from edgewake.core.tensor.factor import Factor, Matrix, multiply, replace_rows
-from edgewake.core.tensor.nodes import Slots
+from edgewake.core.tensor.keys import Slots
 
 Optimizer = Literal["first", "second"]
 

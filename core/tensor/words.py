@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgewake.core.jit import kernel, routine
+from edgewake.core.spans import Spans
 
 TEXT_MODES = ("first", "second", "third")
 MAX_WORD_LENGTH = 64
@@ -20,25 +21,36 @@ MAX_WORD_LENGTH = 64
 _CHUNK_LENGTH = 1 << 17  # characters split at a time, which bounds the memory that it takes
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _IN_WORD = np.array([byte > 127 or chr(byte).isalnum() for byte in range(256)])
-_APOSTROPHE, _SPACE = b"' "
+_APOSTROPHE = ord("'")
 
 Bytes = NDArray[np.uint8]
-Numbers = NDArray[np.int32]
+Numbers = NDArray[np.int64]
 
 
 class Triplets(NamedTuple):
-    """Triplet n is `words[places[mode, n]]` for each mode, and comes from text `owners[n]`."""
+    """Triplet n is the three `words` from `firsts[n]` on, and comes from text `owners[n]`."""
 
-    words: list[str]
-    places: Numbers
-    owners: NDArray[np.int64]
+    words: Spans
+    firsts: Numbers
+    owners: Numbers
+
+    def spell(self, part: slice = slice(None)) -> tuple[Spans, Numbers]:
+        """Return the words of some triplets, and a row for each mode of places among them."""
+        firsts = self.firsts[part]
+        # A triplet brings one word if it overlaps the one before, and else three.
+        opens = np.diff(firsts, prepend=-2) > 1
+        places = np.arange(len(firsts)) + 2 * np.cumsum(opens) - 2 + np.arange(3)[:, None]
+        used = np.empty(len(firsts) + 2 * np.count_nonzero(opens), np.int64)
+        for mode, row in enumerate(places):
+            used[row] = firsts + mode
+        return self.words.take(used), places
 
 
 def triplets(texts: Sequence[str]) -> Iterator[Triplets]:
     """Yield every three consecutive words of each text, in order, for some texts at a time.
 
-    >>> words, places, owners = next(triplets(["It's the 'best' film-noir!"]))
-    >>> [words[place] for place in places[:, 0]]
+    >>> words, places = next(triplets(["It's the 'best' film-noir!"])).spell()
+    >>> words.take(places[:, 0]).to_text()
     ["it's", 'the', 'best']
     """
     start, length = 0, 0
@@ -51,14 +63,12 @@ def triplets(texts: Sequence[str]) -> Iterator[Triplets]:
 
 def _split(texts: Sequence[str], first_owner: int) -> Triplets:
     plain = [_plain(text).encode() + b" " for text in texts]
-    joined = np.frombuffer(b"".join(plain), np.uint8)
+    joined = np.frombuffer(bytearray().join(plain), np.uint8)
     starts, ends = _find_words(joined)
-    numbers, distinct = _number_words(joined, starts, ends)
     words_by_text = np.diff(np.searchsorted(starts, np.cumsum([0, *map(len, plain)])))
     owners = np.repeat(np.arange(len(texts)) + first_owner, words_by_text)
-    whole = owners[:-2] == owners[2:]
-    places = np.stack([numbers[:-2][whole], numbers[1:-1][whole], numbers[2:][whole]])
-    return Triplets(distinct.tobytes().decode().split(), places, owners[2:][whole])
+    firsts = np.flatnonzero(owners[:-2] == owners[2:])
+    return Triplets(Spans(joined, starts, ends - starts), firsts, owners[firsts])
 
 
 def _plain(text: str) -> str:
@@ -78,8 +88,8 @@ def _keep_letters(run: re.Match[str]) -> str:
 @kernel
 def _find_words(text: Bytes) -> tuple[Numbers, Numbers]:
     """Return where each word starts and ends, in UTF-8 that ends with a space."""
-    starts = np.empty(len(text) // 2, np.int32)
-    ends = np.empty(len(text) // 2, np.int32)
+    starts = np.empty(len(text) // 2, np.int64)
+    ends = np.empty(len(text) // 2, np.int64)
     count = at = 0
     while at < len(text):
         if _IN_WORD[text[at]]:
@@ -101,50 +111,3 @@ def _cut(text: Bytes, start: int, end: int) -> int:
         if characters > MAX_WORD_LENGTH:
             return at
     return end
-
-
-@kernel
-def _number_words(text: Bytes, starts: Numbers, ends: Numbers) -> tuple[Numbers, Bytes]:
-    """Number the words by first appearance; also return the distinct ones, joined by spaces.
-
-    Python then makes and looks up a string for each distinct word, not for each word.
-    """
-    size = 16
-    while size < len(starts) + len(starts) // 4 + 1:
-        size *= 2
-    table = np.zeros(size, np.int32)  # open addressing; holds a first appearance plus one
-    numbers = np.empty(len(starts), np.int32)
-    distinct = np.empty(len(text), np.uint8)
-    count = length = 0
-    for word in range(len(starts)):
-        cell = _find_cell(table, text, starts, ends, word)
-        if table[cell]:
-            numbers[word] = numbers[table[cell] - 1]
-            continue
-        table[cell], numbers[word] = word + 1, count
-        for at in range(starts[word], ends[word]):
-            distinct[length] = text[at]
-            length += 1
-        distinct[length] = _SPACE
-        count, length = count + 1, length + 1
-    return numbers, distinct[:length]
-
-
-@routine
-def _find_cell(table: Numbers, text: Bytes, starts: Numbers, ends: Numbers, word: int) -> int:
-    """Return the cell that holds a word's first appearance, or the empty one where it belongs."""
-    start, length = starts[word], ends[word] - starts[word]
-    code = 0
-    for at in range(start, start + length):
-        code = (code ^ text[at]) * 1099511628211  # as in FNV-1a
-    cell = (code ^ code >> 40) & (len(table) - 1)
-    while table[cell]:
-        other = table[cell] - 1
-        if ends[other] - starts[other] == length:
-            same = 0
-            while same < length and text[start + same] == text[starts[other] + same]:
-                same += 1
-            if same == length:
-                break
-        cell = (cell + 1) & (len(table) - 1)
-    return int(cell)

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgewake.core import TensorModel
+from edgewake.core.ids import encode
+from edgewake.core.tensor.keys import Keys
 from edgewake.core.tensor.words import triplets
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import Event, TextEvent
@@ -45,10 +47,10 @@ def evaluate_tensor(settings: Settings, events: Sequence[Event]) -> dict[str, An
     model = TensorModel(**tensor_options(settings))
     learn_events(model, parts["learned"])
 
-    numbers: list[dict[str, int]] = [{} for _ in model.modes]
+    numbers = [Keys() for _ in model.modes]
     tensors = {name: tensor_of(part, numbers) for name, part in parts.items()}
     factors = [
-        model.vectors(mode, list(ids)).astype(np.float64)
+        model.vectors(mode, ids.of(ids.in_use()).to_text()).astype(np.float64)
         for mode, ids in zip(model.modes, numbers, strict=True)
     ]
     learned = tensors["learned"]
@@ -75,7 +77,7 @@ def explained(tensor: Tensor, factors: Sequence[Matrix]) -> float:
     return float((2 * inner - square) / (tensor.values @ tensor.values))
 
 
-def tensor_of(events: Sequence[Event], numbers: Sequence[dict[str, int]]) -> Tensor:
+def tensor_of(events: Sequence[Event], numbers: Sequence[Keys]) -> Tensor:
     """Sum events into a tensor. `numbers` gives each mode's ids their places, and is extended."""
     places, weights = map(np.hstack, zip(*_entries(events, numbers), strict=True))
     if not len(weights):
@@ -86,16 +88,13 @@ def tensor_of(events: Sequence[Event], numbers: Sequence[dict[str, int]]) -> Ten
     return Tensor(places[:, starts], np.add.reduceat(weights, starts) / weights.sum())
 
 
-def _entries(events: Sequence[Any], numbers: Sequence[dict[str, int]]) -> Iterator[Tensor]:
+def _entries(events: Sequence[Any], numbers: Sequence[Keys]) -> Iterator[Tensor]:
     weights = np.array([event.weight for event in events])
     if isinstance(events[0], TextEvent):
-        for words, places, owners in triplets([event.text for event in events]):
-            columns = [_number(words, known)[at] for known, at in zip(numbers, places, strict=True)]
-            yield Tensor(np.array(columns), weights[owners])
+        for found in triplets([event.text for event in events]):
+            words, places = found.spell()
+            columns = [ids.admit(words)[0][at] for ids, at in zip(numbers, places, strict=True)]
+            yield Tensor(np.array(columns), weights[found.owners])
     else:
         by_mode = zip(zip(*(event.ids for event in events), strict=True), numbers, strict=True)
-        yield Tensor(np.array([_number(ids, known) for ids, known in by_mode]), weights)
-
-
-def _number(ids: Sequence[str], known: dict[str, int]) -> NDArray[np.int64]:
-    return np.array([known.setdefault(one, len(known)) for one in ids], np.int64)
+        yield Tensor(np.array([ids.admit(encode(column))[0] for column, ids in by_mode]), weights)

@@ -12,11 +12,11 @@ from tests.core.tensor.streams import MODES, texts
 
 
 def spelled(documents):
-    return [
-        tuple(found.words[place] for place in places)
-        for found in words.triplets(documents)
-        for places in found.places.T
-    ]
+    found = []
+    for some in words.triplets(documents):
+        used, places = some.spell()
+        found += zip(*(used.take(row).to_text() for row in places), strict=True)
+    return found
 
 
 @pytest.mark.parametrize("module", [model_module, words])
@@ -95,7 +95,7 @@ def test_max_nodes_evicts_the_long_unseen_and_keeps_the_busy():
         assert sum(len(model.ids(mode)) for mode in model.modes) <= 120
         assert model.ids("article") == ["busy"]
     assert min(map(int, model.ids("user"))) > 1800
-    assert len(model._sals.nodes.names) <= 120
+    assert model._sals.nodes.keys.top <= 120
 
 
 @pytest.mark.parametrize(
