@@ -1,7 +1,9 @@
 """One Kafka transaction for each commit."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -14,6 +16,7 @@ from edgewake.worker.offsets import QUERY_TIMEOUT, Partition, partition_of
 from edgewake.worker.topics import Topics
 
 PATIENCE = 20.0  # seconds for which one stage of a commit is tried
+OFFSETS_PATIENCE = 5.0
 
 
 class Parcel(NamedTuple):
@@ -103,12 +106,32 @@ class Transactor:
         while self._producer.flush(1.0):
             self._beat()
             if time.monotonic() > deadline:
-                raise KafkaException(
-                    KafkaError(KafkaError._TIMED_OUT, "the broker takes no records")
-                )
+                raise _timed_out("the broker takes no records")
 
     def _send_offsets(self, offsets: list[TopicPartition], generation: Any) -> None:
-        self._producer.send_offsets_to_transaction(offsets, generation, PATIENCE)
+        """Call from a thread that can be left behind.
+
+        librdkafka ignores the timeout, and waits for ever, if the group's coordinator has left the
+        cluster since the last commit, as in any broker restart (its issues 5456 and 5511).
+        """
+        send = self._producer.send_offsets_to_transaction
+        outcome: SimpleQueue[Exception | None] = SimpleQueue()
+
+        def call() -> None:
+            try:
+                send(offsets, generation, OFFSETS_PATIENCE)
+            except Exception as error:
+                outcome.put(error)
+            else:
+                outcome.put(None)
+
+        threading.Thread(target=call, daemon=True).start()
+        try:
+            error = outcome.get(timeout=OFFSETS_PATIENCE)
+        except Empty:
+            raise _timed_out("the group's coordinator takes no offsets") from None
+        if error:
+            raise error
 
     def _end(self) -> None:
         self._patiently(self._producer.commit_transaction)
@@ -123,3 +146,7 @@ class Transactor:
             except KafkaException as error:
                 if not error.args[0].retriable() or time.monotonic() > deadline:
                     raise
+
+
+def _timed_out(cause: str) -> KafkaException:
+    return KafkaException(KafkaError(KafkaError._TIMED_OUT, cause))
