@@ -1,11 +1,10 @@
 """A broker that restarts, or stops answering at the worst moment."""
 
-import os
-import signal
 from itertools import islice
 
 import pytest
 
+from tests.support.deployment import Deployment
 from tests.support.events import clicks
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises
@@ -16,13 +15,28 @@ def own_broker(start_broker):
     return start_broker()
 
 
-@pytest.mark.parametrize("end", ["stop", "kill"])
-def test_a_group_goes_on_after_a_broker_restart_in_mid_commit(own_broker, deploy, end):
+def test_a_worker_goes_on_after_a_broker_restart_between_commits(own_broker, tmp_path):
+    events = clicks(removals=0.1)
+    # Not forked, so that the interpreter's own shutdown meets what the restart left behind.
+    with Deployment(own_broker.address, tmp_path, gap_steps=0) as deployment:
+        deployment.send(islice(events, 300))
+        worker = deployment.start()
+        check_promises(deployment)
+
+        own_broker.stop()
+        own_broker.start()
+        deployment.send(islice(events, 300))
+
+        check_promises(deployment)
+        worker.stop()
+
+
+def test_a_group_goes_on_after_a_broker_restart_in_mid_commit(own_broker, deploy):
     deployment, events = deploy(own_broker.address, partitions=4), clicks()
     deployment.start_group("ab")
     with deployment.under_load(events, key=None):
         deployment.hold_in_commit("a", "half-produced")
-        getattr(own_broker, end)()
+        own_broker.kill()
         deployment.release("a", "half-produced")
         own_broker.start()
         deployment.wait_for_progress()
@@ -36,12 +50,9 @@ def test_a_commit_whose_answer_never_came_is_not_applied_twice(own_broker, deplo
     worker = deployment.start()
     deployment.hold_in_commit("a", "offsets-sent", islice(events, 500))
 
-    os.kill(own_broker.pid, signal.SIGSTOP)
-    try:
+    with own_broker.frozen():
         deployment.release("a", "offsets-sent")
         worker.wait_for_log("dropping memory")
-    finally:
-        os.kill(own_broker.pid, signal.SIGCONT)
     deployment.send(islice(events, 500))
 
     check_promises(deployment)

@@ -5,7 +5,7 @@ import random
 import signal
 import socket
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 from confluent_kafka import KafkaException
@@ -109,6 +109,15 @@ class Broker:
     def kill(self) -> None:
         """End as `kill -9` does, keeping the data."""
         self._host.end(signal.SIGKILL)
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Keep the connections open, but answer nothing."""
+        self._host.send(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._host.send(signal.SIGCONT)
 
     def close(self) -> None:
         """End the broker and remove its data."""

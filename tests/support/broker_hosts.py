@@ -109,8 +109,11 @@ class JavaHost:
     def running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
-    def end(self, signal: int) -> None:
+    def send(self, signal: int) -> None:
         self._process.send_signal(signal)
+
+    def end(self, signal: int) -> None:
+        self.send(signal)
         self._process.wait(timeout=120)
 
     def log(self) -> str:
@@ -152,8 +155,11 @@ class ContainerHost:
     def running(self) -> bool:
         return self._created and self.pid != 0
 
-    def end(self, signal: int) -> None:
+    def send(self, signal: int) -> None:
         self._container.get_wrapped_container().kill(int(signal))
+
+    def end(self, signal: int) -> None:
+        self.send(signal)
         self._container.wait()
 
     def log(self) -> str:

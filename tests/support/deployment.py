@@ -143,7 +143,8 @@ class Deployment:
         """The committed state: each shard's head, and all shards as one model."""
 
         def between_commits() -> Snapshot | None:
-            snapshot = read_snapshot(self.settings, self.admin)
+            # A new client, as an old one keeps its leader epochs past a broker's restart.
+            snapshot = read_snapshot(self.settings, make_admin(self.settings))
             return snapshot if snapshot.learner else None
 
         return self.wait_until(between_commits, "a pause between commits")

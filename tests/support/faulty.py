@@ -5,6 +5,7 @@ import contextlib
 import json
 import multiprocessing
 import shutil
+import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
@@ -74,6 +75,15 @@ class FaultyDeployment(Deployment):
 
     def process_class(self, *arguments: Any) -> ForkedProcess:
         return ForkedProcess(*arguments, constants=self.constants)
+
+    def wait_until(self, *arguments: Any, **options: Any) -> Any:
+        """On a timeout, each worker adds its stack to its log."""
+        try:
+            return super().wait_until(*arguments, **options)
+        except TimeoutError:
+            for process in self.processes:
+                process.signal(signal.SIGUSR1)
+            raise
 
     def start_group(self, workers: str, **settings: Any) -> list[Process]:
         """Start a worker for each letter, and wait until they have shared the shards out."""

@@ -4,11 +4,13 @@ A trap is a file beside the worker's state folder. The worker that reaches its s
 and stands still until the new file is gone; meanwhile the test kills it, pauses it or moves on.
 """
 
+import faulthandler
 import functools
 import importlib
 import json
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 import time
@@ -42,6 +44,7 @@ def launch(
     os.environ.update(env)
     for number, name in ((1, "stdout"), (2, "stderr")):
         os.dup2(os.open(name, os.O_WRONLY | os.O_APPEND), number)
+    faulthandler.register(signal.SIGUSR1, 2)
     for path, value in constants.items():
         module, name = path.split(".")
         _replace(importlib.import_module(f"edgewake.worker.{module}"), name, value)
