@@ -99,13 +99,13 @@ class Disk:
         batch = WriteBatch(raw_mode=True)
         for topic, (shards, keys, values) in records.items():
             prefixes = self._prefixes[topic]
-            named = (prefixes[shard] + key for shard, key in zip(shards, keys, strict=True))
-            latest = dict(zip(named, values, strict=True))
-            for key in sorted(latest):  # RocksDB takes sorted keys several times faster
-                if (value := latest[key]) is None:
-                    batch.delete(key)
+            named = [prefixes[shard] + key for shard, key in zip(shards, keys, strict=True)]
+            # RocksDB takes sorted keys several times faster; a key's later value stays later.
+            for index in sorted(range(len(named)), key=named.__getitem__):
+                if (value := values[index]) is None:
+                    batch.delete(named[index])
                 else:
-                    batch.put(key, value)
+                    batch.put(named[index], value)
         for partition, mark in marks.items():
             batch.put(MARK_PREFIX + self._prefix(partition), MARK.pack(*mark))
         with self._explained():

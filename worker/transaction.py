@@ -2,7 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import count, repeat
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
@@ -17,6 +19,7 @@ from edgewake.worker.topics import Topics
 
 PATIENCE = 20.0  # seconds for which one stage of a commit is tried
 OFFSETS_PATIENCE = 5.0
+LINGER_MS = 100  # fills the batches of a large commit; the flush waits for none of it
 
 
 class Parcel(NamedTuple):
@@ -42,7 +45,7 @@ class Transactor:
         self._beat = beat
         self._ends: dict[Partition, int] = {}
         self._producer: Producer = make_producer(
-            settings, {"transactional.id": f"{settings.name}-{worker_id}"}
+            settings, {"transactional.id": f"{settings.name}-{worker_id}", "linger.ms": LINGER_MS}
         )
         self._patiently(self._producer.init_transactions)
         for topic in (*topics.sharded, *topics.outputs, topics.dead_letters):
@@ -75,25 +78,22 @@ class Transactor:
         for topic, records in parcel.sharded.items():
             self._produce_sharded(topic, records)
         for topic, keys, values in parcel.vectors:
-            self._produce_keyed(topic, zip(keys, values, strict=True))
+            self._produce_columns(topic, values, keys)
         for letter in parcel.dead_letters:
             for key, value, headers in letter.parts():
                 partition = 0  # keeps the parts of one letter in order
                 self._producer.produce(self._dead_letters, value, key, partition, headers=headers)
 
     def _produce_sharded(self, topic: str, records: Records) -> None:
-        produce = self._producer.produce
-        last = {shard: index for index, shard in enumerate(records.shards)}
-        for index, (shard, key, value) in enumerate(zip(*records, strict=True)):
-            if index == last[shard]:
-                produce(topic, value, key, shard, self._note_end)
-            else:
-                produce(topic, value, key, shard)
+        shards, keys, values = records
+        callbacks: list[object] = [None] * len(shards)
+        for last in dict(zip(shards, count())).values():
+            callbacks[last] = self._note_end
+        self._produce_columns(topic, values, keys, shards, callbacks)
 
-    def _produce_keyed(self, topic: str, records: Iterable[tuple[bytes, bytes | None]]) -> None:
-        produce = self._producer.produce
-        for key, value in records:
-            produce(topic, value, key)
+    def _produce_columns(self, topic: str, *columns: Sequence[Any]) -> None:
+        """Loop in C: a loop in Python would take as long again as `produce` itself."""
+        deque(map(self._producer.produce, repeat(topic), *columns), maxlen=0)
 
     def _note_end(self, error: KafkaError | None, message: Message) -> None:
         offset = message.offset()
