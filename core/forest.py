@@ -239,11 +239,11 @@ def _move_all(f: Forest, sums: Array, marks: Array, capacities: Array) -> None:
 def repack(f: Forest, coming: Array | int = 0) -> None:
     """Fit each tree to its items and those `coming`, in a new arena with room to grow."""
     live = f.trees["live"].astype(np.int64) + coming
-    capacities = live + live // 4
+    capacities = live + (live + 4) // 8
     tall = capacities[capacities > FAN]
     cells = int(capacities.sum() + (tall // (FAN - 1) + np.log2(tall) // SHIFT + 1).sum())
     # A tree of four items or more now has a free leaf, so `has_room` holds for any two.
-    cells += max(cells, len(f.trees)) // 4 + 4096
+    cells += max(cells, len(f.trees)) // 6 + 4096
     if cells >= 2**31:
         raise ValueError("the graph has outgrown one model: lower max_edges, or add workers")
     sums, marks = f.sums, f.marks

@@ -69,8 +69,8 @@ def reserve_nodes(g: Graph, count: int, text: int) -> None:
     needed = g.nodes["alive"] | (g.nodes["dirty"] > 0) | (g.nodes["holds"] > 0)
     kept = np.flatnonzero(needed)
     g.nodes.view(np.uint8).reshape(len(g.nodes), graph.NODE.itemsize)[~needed] = 0
-    if len(kept) + len(kept) // 4 + count > len(g.nodes):
-        _grow_nodes(g, len(kept) + len(kept) // 2 + count + 256)
+    if len(kept) + len(kept) // 8 + count > len(g.nodes):
+        _grow_nodes(g, len(kept) + len(kept) // 4 + count + 256)
     ids = join(names(g, kept))
     g.text = _resized(ids.data, 2 * (len(ids.data) + text) + len(g.nodes))
     g.nodes["text"][kept], g.head["text"] = ids.starts, len(ids.data)
@@ -106,7 +106,7 @@ def reserve_edges(g: Graph) -> None:
         g.inner.places = _resized(g.inner.places, 2 * size, 2 * live)
         if shrinks:
             repack(g.inner)
-    g.edge_table = np.zeros(len(g.edges) * 3 // 2, np.int32)
+    g.edge_table = np.zeros(len(g.edges) * 4 // 3, np.int32)
     index_edges(g)
 
 
