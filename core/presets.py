@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from edgewake.core import learner, paper
+from edgewake.core.default import blend, layout
 
 
 class Preset(NamedTuple):
@@ -29,4 +30,20 @@ class Preset(NamedTuple):
 
 PAPER = Preset(learner.PAPER, dim=paper.DIM, width=paper.DIM, pool=paper.POOL, steps=3, gap_steps=7)
 
-PRESETS = {"default": PAPER, "paper": PAPER}
+DEFAULT = Preset(
+    learner.DEFAULT,
+    dim=layout.DIM,
+    width=layout.WIDTH,
+    pool=layout.POOL,
+    steps=3,
+    gap_steps=7,
+    constants=layout.Tuning(),
+    state=blend.first_state(),
+    eager=True,
+    decays=True,
+    twins=True,
+    counts=slice(layout.COUNT, layout.CODE),
+    latest=slice(layout.CODE, layout.DST_WIDTH),
+)
+
+PRESETS = {"default": DEFAULT, "paper": PAPER}

@@ -1,0 +1,119 @@
+"""What a new node starts with, and what each added edge changes."""
+
+import math
+
+import numpy as np
+
+from edgewake.core.bundle import Array
+from edgewake.core.chance import hashed_unit, random_dst, random_unit
+from edgewake.core.default.blend import take_lesson, write_blend
+from edgewake.core.default.layout import (
+    ALWAYS,
+    BLEND,
+    CODE,
+    COUNT,
+    EVENTS,
+    FAIR_SHARE,
+    HEARD,
+    HEAT,
+    LESSONS,
+    NEWNESS,
+    PACE,
+    POOL,
+    RECENT,
+    RECENTS,
+    REPLIED,
+    RETURNED,
+    RETURNS,
+    RING,
+    RUNGS,
+    SENDER,
+    SENDERS,
+    SERIAL,
+    STAMP,
+    STAYS,
+    TASTES,
+    TRAIT,
+    TURN,
+    WRAP,
+)
+from edgewake.core.default.memory import code_of, hear, place_of, promote
+from edgewake.core.default.taste import first_step
+from edgewake.core.graph import DST, Graph, edit
+from edgewake.core.jit import routine
+
+FIRST_SCALE = 0.15
+PACE_EVENTS = 3000  # a src's share of the traffic is taken over about this many events
+EAGER_LESSONS = 5000  # every event is a lesson until there have been this many
+LESSON_SHARE = 0.25  # of the events after those
+HABIT_EVENTS = 10  # a src's habits are means over about this many of its events
+HEAT_RUNG = 2
+
+
+@routine
+def first_row(g: Graph, slot: int) -> None:
+    node, row = g.nodes[slot], g.rows[slot]
+    if node.role == DST:
+        row[CODE] = code_of(g, slot)
+        for i in range(TASTES):
+            row[i] = FIRST_SCALE * hashed_unit(node.key, g.head[0].seed, i)
+
+
+@routine
+def _say(g: Graph, row: Array) -> float:
+    """Count a src's event, and return its weight in all that src share: below 1 for a flood."""
+    now = g.head[0].events % WRAP
+    row[PACE] = 1 + row[PACE] * math.exp(-((now - int(row[STAMP])) % WRAP) / PACE_EVENTS)
+    row[STAMP] = now
+    return float(min(1.0, g.constants[FAIR_SHARE] * PACE_EVENTS / row[PACE]))
+
+
+@routine
+def _turn_pool(g: Graph, dst: int) -> None:
+    """Put a dst in the ring. The uniform negatives turn slowly, as each is a row to store."""
+    turn = int(g.state[TURN])
+    g.state[TURN] = (turn + 1) % RING
+    g.pool[turn] = dst
+    if turn % (RING // (POOL - RING)) == 0:
+        g.pool[RING + turn * (POOL - RING) // RING] = random_dst(g)
+
+
+@routine
+def _remember(row: Array, twin: Array, dst_row: Array, repeat: bool) -> None:
+    """Bring a src's traits and latest codes up to this event."""
+    code, recent, traits = dst_row[CODE], row[RECENT : RECENT + RECENTS], row[TRAIT:]
+    row[EVENTS] += 1
+    rate = 1 / min(row[EVENTS], HABIT_EVENTS)
+    traits[ALWAYS] = 1
+    traits[NEWNESS] = 2 / math.sqrt(row[EVENTS]) - 1
+    traits[STAYS] += rate * (2 * (recent[0] == code) - traits[STAYS])
+    traits[RETURNS] += rate * (2 * repeat - traits[RETURNS])
+    traits[RETURNED] = repeat
+    traits[HEAT] = math.log(1 + dst_row[COUNT + HEAT_RUNG]) / 2 - 1
+    traits[REPLIED] = 0
+    if len(twin):
+        senders = twin[SENDER : SENDER + SENDERS]
+        traits[REPLIED] = senders[place_of(senders, code)] == code
+        row[HEARD] = twin[SERIAL]
+    promote(recent, code, place_of(recent, code))
+
+
+@routine
+def observe(g: Graph, src: int, dst: int, weight: float, count: int) -> None:
+    """Test the blend on an event, and then learn the event."""
+    row, dst_row, twin_slot = edit(g, src), edit(g, dst), g.nodes[src].twin
+    twin = g.rows[twin_slot] if twin_slot >= 0 else row[:0]
+    say = _say(g, row)
+    rankable = row[EVENTS] > 0 and dst_row[COUNT + RUNGS - 1] > 0
+    if rankable and (g.state[LESSONS] < EAGER_LESSONS or random_unit(g) < LESSON_SHARE):
+        g.state[LESSONS] += 1
+        take_lesson(g, row, twin, dst, say)
+    first_step(g, src, dst, weight, say)
+    for rung in range(RUNGS):
+        dst_row[COUNT + rung] += np.float32(say)
+    if random_unit(g) < say:
+        _turn_pool(g, dst)
+    _remember(row, twin, dst_row, count > 1)
+    if twin_slot >= 0 and twin_slot != dst:
+        hear(dst_row, twin[CODE])
+    write_blend(g, row, row[BLEND:])

@@ -1,0 +1,37 @@
+"""A dst's counts of events, decayed at half-lives from 50 to 781,250 events."""
+
+import math
+
+import numpy as np
+
+from edgewake.core.bundle import Array
+from edgewake.core.default.layout import COUNT, RUNGS
+from edgewake.core.jit import routine
+
+SLOWEST = math.log(2) / (50 * 5 ** (RUNGS - 1))
+FAINT = 0.05  # a count well below this adds little to a score
+NEGLIGIBLE = 1e-9  # smaller factors are taken as 0, since subnormal numbers are slow
+
+
+@routine
+def _faster(kept: float) -> float:
+    """Turn the share that one rung keeps into that of the next shorter one."""
+    kept *= (kept * kept) * (kept * kept)
+    return kept if kept > NEGLIGIBLE else 0.0
+
+
+@routine
+def age(row: Array, elapsed: int) -> None:
+    kept = math.exp(-SLOWEST * elapsed)
+    for rung in range(RUNGS - 1, -1, -1):
+        row[COUNT + rung] *= kept
+        kept = _faster(kept)
+
+
+@routine
+def write_trends(row: Array, elapsed: int, out: Array) -> None:
+    """Write the logarithms of the counts, which come to rest at 0 as a dst falls idle."""
+    kept = math.exp(-SLOWEST * elapsed)
+    for rung in range(RUNGS - 1, -1, -1):
+        out[rung] = np.log(np.float32(1 + row[COUNT + rung] * kept / FAINT))
+        kept = _faster(kept)
