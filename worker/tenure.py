@@ -1,4 +1,4 @@
-"""A model in memory for one set of shards, and all that has happened to it since its last commit."""
+"""A model in memory for one set of shards, and what has happened to it since its last commit."""
 
 import math
 import time

@@ -117,7 +117,7 @@ def test_parquet_keeps_64_bit_ids_and_nested_fields(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "damaged"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged"),
         ("a.parquet", CLEAN.encode(), "damaged"),
         ("a.xlsx", b"PK", "must end in"),
         ("a.json", b'[{"src": 1, "dst": 2}]', "no array"),

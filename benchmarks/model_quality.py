@@ -1,0 +1,95 @@
+"""What each part of the default model earns, by the protocol of `edgewake evaluate`."""
+
+import statistics
+from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+import numpy as np
+
+from benchmarks import streams
+from benchmarks.markdown import print_table
+from edgewake.core import EdgeModel
+from edgewake.core.default import layout
+from edgewake.core.presets import DEFAULT, PAPER, Preset
+from edgewake.schemas.events import EdgeEvent
+from edgewake.worker.evaluation.ranking import rank_model
+from edgewake.worker.evaluation.timeline import Timeline
+
+EVENTS = 400_000
+
+
+class Variant(NamedTuple):
+    preset: Preset = DEFAULT
+    gap_steps: int = 0
+
+
+def tuned(**changes: float) -> Variant:
+    return Variant(DEFAULT._replace(constants=layout.Tuning(**changes)))
+
+
+def without(*parts: int) -> Variant:
+    return tuned(muted=sum(1 << part for part in parts))
+
+
+ABLATION = {
+    "no trend": without(*range(layout.RUNGS)),
+    "no taste": without(layout.TASTE),
+    "no follows": without(layout.FOLLOWS),
+    "no own dst": without(layout.LATEST, layout.EARLIER),
+    "no replies": without(layout.REPLY, layout.OTHER_REPLY, layout.OLD_REPLY),
+    "no self": without(layout.SELF),
+    "no seen": without(layout.SEEN),
+    "one blend for all src": tuned(trait_rate=0),
+    "a fixed blend": tuned(trait_rate=0, blend_rate=0),
+    "no focus on the top": tuned(focus=0),
+    "no forgetting": tuned(forgetting=0),
+    "no fair share": tuned(fair_share=1),
+    "no diffusion: one step an event": Variant(DEFAULT._replace(steps=1)),
+    "no tree: uniform draws": Variant(DEFAULT._replace(uniform=True)),
+    "preset `paper`": Variant(PAPER),
+}
+GAPS = {f"{steps} gap steps": Variant(gap_steps=steps) for steps in (3, 7, 17, 47)}
+
+
+def score(data: Path, variants: list[Variant], seeds: int, name: str) -> list[np.ndarray]:
+    """Return each variant's reciprocal ranks on a stream, as the mean over the seeds."""
+    stream = streams.load(data, name, EVENTS)
+    timeline = Timeline([EdgeEvent(*event) for event in zip(*stream, strict=True)])
+
+    def ranks(variant: Variant, seed: int) -> np.ndarray:
+        model = EdgeModel(seed, preset=variant.preset, gap_steps=variant.gap_steps)
+        return rank_model(model, timeline, gap_steps=variant.gap_steps).rank
+
+    return [np.mean([1 / ranks(one, seed) for seed in range(seeds)], axis=0) for one in variants]
+
+
+def row(label: str, scores: Iterable[np.ndarray], defaults: Iterable[np.ndarray]) -> list[str]:
+    """Give the change of MRR on each stream, and their mean with its paired standard error."""
+    changes = [(one - base) / base.mean() for one, base in zip(scores, defaults, strict=True)]
+    means = [change.mean() for change in changes]
+    error = sum(change.var() / len(change) for change in changes) ** 0.5 / len(changes)
+    mean = f"{statistics.mean(means):+.1%} ± {100 * error:.1f}"
+    return [label, *(f"{each:+.1%}" for each in means), mean]
+
+
+@click.command(help=__doc__)
+@streams.data_option
+@click.argument("study", type=click.Choice(["ablation", "gaps"]))
+@click.option("--seeds", default=1, show_default=True, help="Models to average over.")
+def main(data: Path, study: str, seeds: int) -> None:
+    variants = ABLATION if study == "ablation" else GAPS
+    with ProcessPoolExecutor() as pool:
+        run = partial(score, data, [Variant(), *variants.values()], seeds)
+        defaults, *scores = zip(*pool.map(run, streams.SOURCES), strict=True)
+    first = ["default, MRR", *(f"{each.mean():.3f}" for each in defaults), ""]
+    rows = map(row, variants, scores, [defaults] * len(scores))
+    print_table(["", *streams.SOURCES, "mean"], [first, *rows])
+    print("\n" + streams.credit(*streams.SOURCES))
+
+
+if __name__ == "__main__":
+    main()
