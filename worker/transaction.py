@@ -77,8 +77,7 @@ class Transactor:
     def _produce(self, parcel: Parcel) -> None:
         for topic, records in parcel.sharded.items():
             self._produce_sharded(topic, records)
-        for topic, keys, values in parcel.vectors:
-            self._produce_columns(topic, values, keys)
+        self._produce_vectors(parcel)
         for letter in parcel.dead_letters:
             for key, value, headers in letter.parts():
                 partition = 0  # keeps the parts of one letter in order
@@ -90,6 +89,10 @@ class Transactor:
         for last in dict(zip(shards, count())).values():
             callbacks[last] = self._note_end
         self._produce_columns(topic, values, keys, shards, callbacks)
+
+    def _produce_vectors(self, parcel: Parcel) -> None:
+        for topic, keys, values in parcel.vectors:
+            self._produce_columns(topic, values, keys)
 
     def _produce_columns(self, topic: str, *columns: Sequence[Any]) -> None:
         """Loop in C: a loop in Python would take as long again as `produce` itself."""

@@ -66,7 +66,7 @@ class _Traps:
     def install(self) -> None:
         for method, stage in (
             ("_produce", "begun"),
-            ("_produce_keyed", "half-produced"),
+            ("_produce_vectors", "half-produced"),
             ("_send_offsets", "flushed"),
             ("_end", "offsets-sent"),
         ):
