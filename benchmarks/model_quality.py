@@ -36,7 +36,8 @@ def without(*parts: int) -> Variant:
 
 
 ABLATION = {
-    "no trend": without(*range(layout.RUNGS)),
+    "no popularity": without(*range(layout.RUNGS)),
+    "no activity": without(*range(layout.RUNGS, layout.COUNTS)),
     "no taste": without(layout.TASTE),
     "no follows": without(layout.FOLLOWS),
     "no own dst": without(layout.LATEST, layout.EARLIER),
@@ -46,13 +47,15 @@ ABLATION = {
     "one blend for all src": tuned(trait_rate=0),
     "a fixed blend": tuned(trait_rate=0, blend_rate=0),
     "no focus on the top": tuned(focus=0),
-    "no forgetting": tuned(forgetting=0),
     "no fair share": tuned(fair_share=1),
     "no diffusion: one step an event": Variant(DEFAULT._replace(steps=1)),
     "no tree: uniform draws": Variant(DEFAULT._replace(uniform=True)),
     "preset `paper`": Variant(PAPER),
 }
-GAPS = {f"{steps} gap steps": Variant(gap_steps=steps) for steps in (3, 7, 17, 47)}
+GAPS = {
+    "no gap steps, every event a lesson": tuned(lesson_share=1),
+    **{f"{steps} gap steps": Variant(gap_steps=steps) for steps in (2, 7, 27)},
+}
 
 
 def score(data: Path, variants: list[Variant], seeds: int, name: str) -> list[np.ndarray]:

@@ -19,6 +19,7 @@ ROLES = ("src", "dst")
 HOME, FOREIGN = 1, 2
 
 WINDOW = 31  # the clock is the median time of this many events
+BUDGET_EVENTS = 1000  # the gap's budget holds the steps of at most this many events
 WALKS = 16  # draws that are scouted together
 OPEN_CHUNK = -1  # stands for the chunk of edges that is stored in its src's own record
 
@@ -175,6 +176,11 @@ def edit(g: Graph, slot: int) -> Array:
         g.nodes[slot].trained += 1
     row: Array = g.rows[slot]
     return row
+
+
+@inline_routine
+def full_budget(g: Graph) -> int:
+    return int(BUDGET_EVENTS * g.head[0].gap_steps)
 
 
 @inline_routine

@@ -6,7 +6,7 @@ from edgewake.core import learner
 from edgewake.core.bundle import Array
 from edgewake.core.chance import random_below, random_bits
 from edgewake.core.forest import has_room, set_weight
-from edgewake.core.graph import FOREIGN, WALKS, Graph, mark
+from edgewake.core.graph import FOREIGN, WALKS, Graph, full_budget, mark
 from edgewake.core.jit import lean_kernel, routine
 from edgewake.core.lifetime import advance_clock, drop_node, limit_degree, revive, tidy, touch
 from edgewake.core.sampler import ONE, diffuse, draw_edge, drop_edge, find_edge, link, scout
@@ -14,7 +14,6 @@ from edgewake.core.sampler import ONE, diffuse, draw_edge, drop_edge, find_edge,
 # A group adds two operations: a dst had an event on another worker; only time has passed.
 ADD, REMOVE, ERASE_SRC, ERASE_DST, VISIT, TIDY = range(6)
 
-BUDGET_EVENTS = 1000  # the gap's budget holds the steps of at most this many events
 CACHED_EDGES = 20_000  # a graph this small stays in the processor's cache
 
 
@@ -70,7 +69,7 @@ def _add(g: Graph, src: int, dst: int, ts: float, weight: float) -> None:
     learner.observe(g, src, dst, weight, g.edges[edge].count)
     if head.eager:
         diffuse(g, edge)
-    head.budget = min(head.budget + head.gap_steps, BUDGET_EVENTS * head.gap_steps)
+    head.budget = min(head.budget + head.gap_steps, full_budget(g))
 
 
 @routine

@@ -7,9 +7,8 @@ import numpy as np
 from edgewake.core import records, room
 from edgewake.core.bundle import Array
 from edgewake.core.forest import plant
-from edgewake.core.graph import DST, EDGE, FOREIGN, HOME, SRC, Graph
+from edgewake.core.graph import BUDGET_EVENTS, DST, EDGE, FOREIGN, HOME, SRC, Graph
 from edgewake.core.ids import find, forget, names
-from edgewake.core.learning import BUDGET_EVENTS
 from edgewake.core.marking import mark_edges, mark_nodes, write_first_rows
 from edgewake.core.spans import Spans, join
 

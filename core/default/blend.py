@@ -33,10 +33,10 @@ from edgewake.core.default.layout import (
     TRAITS,
 )
 from edgewake.core.default.memory import CUES, MATCH, add_trail, cue, likeness, words
-from edgewake.core.default.taste import dot
 from edgewake.core.default.trend import write_trends
 from edgewake.core.graph import Graph
 from edgewake.core.jit import routine
+from edgewake.core.processor import dot
 
 UNIFORM_RIVALS = 4
 RECENT_RIVALS = 12
@@ -105,7 +105,7 @@ def _measure(g: Graph, row: Array, twin: Array, count: int) -> None:
     for i in range(count):
         other, parts = g.rows[g.picks[i]], table[i * PARTS :]
         write_trends(other, max(g.head[0].events - g.nodes[g.picks[i]].tick, 0), parts)
-        parts[TASTE], parts[FOLLOWS] = dot(row, other), dot(trail, other)
+        parts[TASTE], parts[FOLLOWS] = dot(row, other, TASTES), dot(trail, other, TASTES)
     for index in range(CUES):
         code, part, gain = cue(row, twin, index)
         sought = words(code)

@@ -12,10 +12,11 @@ from edgewake.core.default.layout import (
     BLEND,
     CODE,
     COUNT,
+    COUNTS,
     EVENTS,
-    FAIR_SHARE,
     HEARD,
     HEAT,
+    LESSON_SHARE,
     LESSONS,
     NEWNESS,
     PACE,
@@ -38,14 +39,13 @@ from edgewake.core.default.layout import (
     WRAP,
 )
 from edgewake.core.default.memory import code_of, hear, place_of, promote
-from edgewake.core.default.taste import first_step
-from edgewake.core.graph import DST, Graph, edit
+from edgewake.core.default.taste import PACE_EVENTS, fit, say_of
+from edgewake.core.default.trend import age
+from edgewake.core.graph import DST, Graph, edit, full_budget
 from edgewake.core.jit import routine
 
 FIRST_SCALE = 0.15
-PACE_EVENTS = 3000  # a src's share of the traffic is taken over about this many events
 EAGER_LESSONS = 5000  # every event is a lesson until there have been this many
-LESSON_SHARE = 0.25  # of the events after those
 HABIT_EVENTS = 10  # a src's habits are means over about this many of its events
 HEAT_RUNG = 2
 
@@ -60,12 +60,27 @@ def first_row(g: Graph, slot: int) -> None:
 
 
 @routine
-def _say(g: Graph, row: Array) -> float:
-    """Count a src's event, and return its weight in all that src share: below 1 for a flood."""
+def _count_pace(g: Graph, row: Array) -> None:
     now = g.head[0].events % WRAP
     row[PACE] = 1 + row[PACE] * math.exp(-((now - int(row[STAMP])) % WRAP) / PACE_EVENTS)
     row[STAMP] = now
-    return float(min(1.0, g.constants[FAIR_SHARE] * PACE_EVENTS / row[PACE]))
+
+
+@routine
+def _count_activity(g: Graph, twin: int, say: float) -> None:
+    row, node, now = edit(g, twin), g.nodes[twin], g.head[0].events
+    age(row, max(now - node.tick, 0))
+    node.tick = max(node.tick, now)
+    for i in range(RUNGS, COUNTS):
+        row[COUNT + i] += np.float32(say)
+
+
+@routine
+def _wants_lesson(g: Graph) -> bool:
+    """A worker that gets to spend its gap's budget has the time for a lesson at every event."""
+    if g.state[LESSONS] < EAGER_LESSONS or g.head[0].budget < full_budget(g):
+        return True
+    return bool(random_unit(g) < g.constants[LESSON_SHARE])
 
 
 @routine
@@ -103,14 +118,17 @@ def observe(g: Graph, src: int, dst: int, weight: float, count: int) -> None:
     """Test the blend on an event, and then learn the event."""
     row, dst_row, twin_slot = edit(g, src), edit(g, dst), g.nodes[src].twin
     twin = g.rows[twin_slot] if twin_slot >= 0 else row[:0]
-    say = _say(g, row)
+    _count_pace(g, row)
+    say = say_of(g, row)
     rankable = row[EVENTS] > 0 and dst_row[COUNT + RUNGS - 1] > 0
-    if rankable and (g.state[LESSONS] < EAGER_LESSONS or random_unit(g) < LESSON_SHARE):
+    if rankable and _wants_lesson(g):
         g.state[LESSONS] += 1
         take_lesson(g, row, twin, dst, say)
-    first_step(g, src, dst, weight, say)
+    fit(g, src, dst, weight, 1.0, 1.0)
     for rung in range(RUNGS):
         dst_row[COUNT + rung] += np.float32(say)
+    if twin_slot >= 0:
+        _count_activity(g, twin_slot, say)
     if random_unit(g) < say:
         _turn_pool(g, dst)
     _remember(row, twin, dst_row, count > 1)

@@ -12,13 +12,13 @@ from edgewake.core.default.layout import (
     BLEND,
     CODE,
     CODE_BITS,
+    COUNTS,
     DIM,
     FOLLOWS,
     OFFSET,
     OUT_CODE,
     OUT_OFFSET,
     OUT_TREND,
-    RUNGS,
     TASTE,
     TASTES,
 )
@@ -46,8 +46,8 @@ def src_vector(row: Array, twin: Array, out: Array) -> None:
         code, part, gain = cue(row, twin, index)
         if gain:
             _add_code(out, code, gain * blend[part])
-    for rung in range(RUNGS):
-        out[OUT_TREND + rung] = blend[rung] / TREND_SCALE
+    for i in range(COUNTS):
+        out[OUT_TREND + i] = blend[i] / TREND_SCALE
     out[OUT_OFFSET] = blend[OFFSET]
 
 
@@ -57,6 +57,6 @@ def dst_vector(row: Array, elapsed: int, out: Array) -> None:
         out[i] = row[i] if i < TASTES else 0
     _add_code(out, row[CODE], MATCH)
     write_trends(row, elapsed, out[OUT_TREND:])
-    for rung in range(RUNGS):
-        out[OUT_TREND + rung] *= TREND_SCALE
+    for i in range(COUNTS):
+        out[OUT_TREND + i] *= TREND_SCALE
     out[OUT_OFFSET] = 1

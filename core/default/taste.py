@@ -10,35 +10,28 @@ from edgewake.core.chance import random_below
 from edgewake.core.default.layout import (
     CODE,
     DST_RATE,
-    FORGETTING,
+    FAIR_SHARE,
+    PACE,
     POOL,
-    REPLAY_RATE,
+    REPLAY,
     SRC_RATE,
     TASTES,
 )
 from edgewake.core.default.memory import add_trail, forget
 from edgewake.core.graph import Graph, edit
 from edgewake.core.jit import routine
+from edgewake.core.processor import add_scaled, dot
 
 NEGATIVES = 5
 MAX_WEIGHT = 4.0
+PACE_EVENTS = 3000  # a src's share of the traffic is taken over about this many events
 DAMPING = 0.05  # slows the steps of long rows, so that none can blow up
 
 
 @routine
-def dot(u: Array, v: Array) -> float:
-    """Multiply the tastes of two rows."""
-    total = np.float32(0)
-    for i in range(TASTES):
-        total += u[i] * v[i]
-    return total  # type: ignore[return-value]
-
-
-@routine
-def _add(u: Array, v: Array, size: float) -> None:
-    step = np.float32(size)
-    for i in range(TASTES):
-        u[i] += step * v[i]
+def say_of(g: Graph, row: Array) -> float:
+    """Return a src's weight in all that src share: below 1 for a flood."""
+    return float(min(1.0, g.constants[FAIR_SHARE] * PACE_EVENTS / row[PACE]))
 
 
 @routine
@@ -51,34 +44,35 @@ def _contest(g: Graph, query: Array, dst: int, weight: float, target: float, pul
         count += picks[count] >= 0 and picks[count] != dst
     total = np.float32(0 if target else 1)
     for i in range(count):
-        pulls[i] = np.exp(np.float32(min(max(dot(query, g.rows[picks[i]]), -30), 30)))
+        score = dot(query, g.rows[picks[i]], TASTES)
+        pulls[i] = np.exp(np.float32(min(max(score, -30), 30)))
         total += pulls[i]
     weight = min(weight, MAX_WEIGHT)
-    size = weight / (1 + DAMPING * weight * (dot(query, query) + dot(g.rows[dst], g.rows[dst])))
+    squares = dot(query, query, TASTES) + dot(g.rows[dst], g.rows[dst], TASTES)
+    size = weight / (1 + DAMPING * weight * squares)
     for i in range(count):
         pulls[i] = size * ((0.0 if i else target) - pulls[i] / total)
     return count
 
 
 @routine
-def first_step(g: Graph, src: int, dst: int, weight: float, say: float) -> None:
-    """Train both sides on a new event. The dst also learn from the src's trail of codes."""
+def fit(g: Graph, src: int, dst: int, weight: float, target: float, scale: float) -> None:
+    """Train both sides on an edge. The dst also learn from the src's trail of codes."""
     row, query, pulls = edit(g, src), g.scratch[:TASTES], g.scratch[TASTES:]
     for i in range(TASTES):
-        row[i] *= np.float32(1 - g.constants[FORGETTING])
         query[i] = row[i]
     add_trail(query, row, 1.0)
-    for i in range(_contest(g, query, dst, weight, 1.0, pulls)):
+    src_rate = scale * g.constants[SRC_RATE]
+    dst_rate = scale * g.constants[DST_RATE] * say_of(g, row)
+    for i in range(_contest(g, query, dst, weight, target, pulls)):
         other = edit(g, g.picks[i])
-        _add(row, other, g.constants[SRC_RATE] * pulls[i])
-        _add(other, query, g.constants[DST_RATE] * say * pulls[i])
+        add_scaled(row, other, src_rate * pulls[i], TASTES)
+        add_scaled(other, query, dst_rate * pulls[i], TASTES)
 
 
 @routine
 def step(g: Graph, src: int, dst: int, weight: float, target: float) -> None:
-    """Fit a src to an edge anew. The dst stay still: old edges would undo what is new in them."""
-    row, pulls = edit(g, src), g.scratch[TASTES:]
+    """Train gently on a drawn edge, lest old edges undo what is new, and fully on a removed one."""
     if not target:
-        forget(row, g.rows[dst][CODE])
-    for i in range(_contest(g, row, dst, weight, target, pulls)):
-        _add(row, g.rows[g.picks[i]], g.constants[REPLAY_RATE if target else SRC_RATE] * pulls[i])
+        forget(edit(g, src), g.rows[dst][CODE])
+    fit(g, src, dst, weight, target, g.constants[REPLAY] if target else 1.0)

@@ -5,9 +5,8 @@ import pytest
 from confluent_kafka import murmur2
 
 from edgewake.core import EdgeLedger, EdgeModel
-from edgewake.core.graph import SRC
+from edgewake.core.graph import BUDGET_EVENTS, SRC
 from edgewake.core.ids import encode, find
-from edgewake.core.learning import BUDGET_EVENTS
 from edgewake.core.ledger import Ownership
 from tests.core.invariants import Topics
 from tests.core.streams import club_auc, clubs, edges_of, stream_of, vectors_of
