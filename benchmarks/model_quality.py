@@ -49,12 +49,13 @@ ABLATION = {
     "no focus on the top": tuned(focus=0),
     "no fair share": tuned(fair_share=1),
     "no diffusion: one step an event": Variant(DEFAULT._replace(steps=1)),
+    "three steps an event": Variant(DEFAULT._replace(steps=3)),
     "no tree: uniform draws": Variant(DEFAULT._replace(uniform=True)),
     "preset `paper`": Variant(PAPER),
 }
 GAPS = {
     "no gap steps, every event a lesson": tuned(lesson_share=1),
-    **{f"{steps} gap steps": Variant(gap_steps=steps) for steps in (2, 7, 27)},
+    **{f"{steps} gap steps": Variant(gap_steps=steps) for steps in (3, 8, 28)},
 }
 
 

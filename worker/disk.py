@@ -1,6 +1,7 @@
 """The checkpoint: a RocksDB copy of state partitions, which may trail Kafka but never leads it."""
 
 import fcntl
+import operator
 import os
 import struct
 import threading
@@ -16,8 +17,10 @@ from rocksdict import (
     BottommostLevelCompaction,
     CompactOptions,
     DBCompressionType,
+    IngestExternalFileOptions,
     Options,
     Rdict,
+    SstFileWriter,
     WriteBatch,
 )
 
@@ -29,6 +32,8 @@ from edgewake.worker.topics import Layout
 log = structlog.get_logger()
 
 SCAN_BATCH = 20_000
+LARGE_BATCH = 50_000
+INCOMING = "incoming"
 MARK = struct.Struct(">qd")
 MARK_PREFIX = b"m"
 DEPLOYMENT_KEY = b"deployment"
@@ -96,21 +101,30 @@ class Disk:
 
     def write(self, records: Mapping[str, Records], marks: Mapping[Partition, Mark]) -> None:
         """Store records, by topic, and their partitions' new marks in one atomic batch."""
-        batch = WriteBatch(raw_mode=True)
+        entries: dict[bytes, bytes | None] = {
+            MARK_PREFIX + self._prefix(partition): MARK.pack(*mark)
+            for partition, mark in marks.items()
+        }
         for topic, (shards, keys, values) in records.items():
-            prefixes = self._prefixes[topic]
-            named = [prefixes[shard] + key for shard, key in zip(shards, keys, strict=True)]
-            # RocksDB takes sorted keys several times faster; a key's later value stays later.
-            for index in sorted(range(len(named)), key=named.__getitem__):
-                if (value := values[index]) is None:
-                    batch.delete(named[index])
-                else:
-                    batch.put(named[index], value)
-        for partition, mark in marks.items():
-            batch.put(MARK_PREFIX + self._prefix(partition), MARK.pack(*mark))
+            named = map(operator.add, map(self._prefixes[topic].__getitem__, shards), keys)
+            entries.update(zip(named, values, strict=True))
         with self._explained():
-            self._db.write(batch)
+            if len(entries) < LARGE_BATCH:
+                batch = WriteBatch(raw_mode=True)
+                _fill(batch, entries)
+                self._db.write(batch)
+            else:
+                self._ingest(entries)
         self.marks.update(marks)
+
+    def _ingest(self, entries: Mapping[bytes, bytes | None]) -> None:
+        """Hand RocksDB a finished file, which spares a large batch its log and its memtable."""
+        writer, options = SstFileWriter(_options()), IngestExternalFileOptions()
+        writer.open(str(self._path / INCOMING))
+        _fill(writer, entries)
+        writer.finish()
+        options.set_move_files(True)
+        self._db.ingest_external_file([str(self._path / INCOMING)], options)
 
     def get(self, partition: Partition, key: bytes) -> bytes | None:
         with self._explained():
@@ -162,6 +176,7 @@ class Disk:
     def _open(self) -> None:
         with self._explained():
             self._db = Rdict(str(self._path), _options())
+            (self._path / INCOMING).unlink(missing_ok=True)
             stored = self._db.get(DEPLOYMENT_KEY)
             if stored is None:
                 self._db[SCRUBBED_KEY] = TIME.pack(time.time())
@@ -213,6 +228,15 @@ class Disk:
             if not cause.startswith("Corruption") and any(map(cause.__contains__, MACHINE_FAULTS)):
                 raise _unusable(self._path.parent, cause) from None
             raise DiskCorrupt(cause) from None
+
+
+def _fill(target: WriteBatch | SstFileWriter, entries: Mapping[bytes, bytes | None]) -> None:
+    """Write in the order of the keys, which a file needs and a memtable takes much faster."""
+    for key in sorted(entries):
+        if (value := entries[key]) is None:
+            del target[key]
+        else:
+            target[key] = value
 
 
 def _rewrite(db: Rdict, now: float) -> None:

@@ -39,9 +39,9 @@ log = structlog.get_logger()
 
 GAP_SLICE = 1_000  # steps: about a millisecond
 IDLE_WAIT = 0.1
-MOST_DIRTY_BYTES = 64 << 20
+MOST_DIRTY_BYTES = 256 << 20
 # Seconds between commits under a backlog. Rows coalesce, but a group must keep exchanging them.
-LONE_BACKLOG_INTERVAL = 5.0
+LONE_BACKLOG_INTERVAL = 10.0
 GROUP_BACKLOG_INTERVAL = 0.25
 IDLE_INTERVAL = 600.0  # keeps the group's offsets, and the copy on disk, from expiring
 

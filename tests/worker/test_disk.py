@@ -31,9 +31,12 @@ def folder(tmp_path):
     folder.close()
 
 
-def test_records_and_marks_are_there_after_reopening(folder, monkeypatch):
+@pytest.mark.parametrize("large", [1, 100], ids=["as a file", "as a batch"])
+def test_records_and_marks_are_there_after_reopening(folder, monkeypatch, large):
+    monkeypatch.setattr(disk_module, "LARGE_BATCH", large)
     monkeypatch.setattr(disk_module, "SCAN_BATCH", 2)
     disk = Disk(folder, layout())
+    disk.write({LOG: Records([0], [b"b"], [b"0"])}, {(LOG, 0): Mark(1, 0.5)})
     keys = [b"\0head", b"c", b"a", b"b", b"d", b"a", b"b", b"a"]
     values = [b"h", b"3", b"1", b"2", b"4", b"5", None, b"6"]
     disk.write({LOG: Records([0] * 7 + [1], keys, values)}, {(LOG, 0): Mark(7, 1.5)})
