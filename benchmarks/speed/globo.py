@@ -30,6 +30,7 @@ from edgewake.schemas.vectors import decode_vector
 
 PARTS = ("backfill", "peers", "live", "recovery", "peak", "cost")
 
+COMMITS = "edgewake_commit_seconds_count"
 LIVE_RATE = 1_400
 LIVE_SECONDS = 25
 IDLE_SECONDS = 8
@@ -128,7 +129,9 @@ def _live(deployment: Deployment, worker: Process, live: LiveEvents) -> None:
     figure("CPU", 100 * spent[CPU] / LIVE_SECONDS, "% of core")
     figure("memory", after[MEMORY] / MIB, "MiB")
     _report_volume(spent)
-    time.sleep(2)
+    commits = None
+    while commits != (commits := worker.metrics()[COMMITS]):  # the sweep for drift ends first
+        time.sleep(2)
     before = worker.metrics()
     time.sleep(IDLE_SECONDS)
     idle = (worker.metrics()[CPU] - before[CPU]) / IDLE_SECONDS
@@ -184,4 +187,4 @@ def _report_volume(spent: Counter[str]) -> None:
 
 
 def mean_commit(spent: Counter[str]) -> float:
-    return spent["edgewake_commit_seconds_sum"] / spent["edgewake_commit_seconds_count"]
+    return spent["edgewake_commit_seconds_sum"] / spent[COMMITS]
