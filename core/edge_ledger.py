@@ -140,7 +140,7 @@ class EdgeLedger:
         self._exchange.write_graves(private)
         self._write_progress(len(dirty) > 0, private, shared)
         for _ in range(min(slices * SLICE, len(self._obsolete))):
-            records.put_one(private, *self._obsolete.pop(), None)
+            private.add(*self._obsolete.pop(), None)
         g.nodes["dirty"][dirty] = g.nodes["due"][dirty] = g.head["dirty"] = self._applied = 0
         np.subtract.at(g.nodes["holds"], stale["slot"], np.int32(1))
         forget(g, np.concatenate((dirty, stale["slot"])))
@@ -179,14 +179,14 @@ class EdgeLedger:
         g, lowest = self._g, self._lowest
         for shard in np.flatnonzero(g.shards["owned"] & (g.shards != self._clocks)).tolist():
             key = records.shard_key(records.CLOCK_KEY, shard)
-            records.put_one(shared, shard, key, records.clock_value(g, shard))
+            shared.add(shard, key, records.clock_value(g, shard))
         progressed = self._progress != self._read_progress()
         if dirty or progressed:
             key = records.shard_key(records.WORKER_KEY, lowest)
-            records.put_one(private, lowest, key, records.worker_value(g))
+            private.add(lowest, key, records.worker_value(g))
             if len(g.state):
                 key = records.shard_key(records.LEARNER_KEY, lowest)
-                records.put_one(shared, lowest, key, records.learner_value(g))
+                shared.add(lowest, key, records.learner_value(g))
         self._clocks, self._progress = g.shards.copy(), self._read_progress()
 
     def counts(self) -> dict[str, int]:

@@ -54,7 +54,7 @@ class Exchange:
     def write_graves(self, private: Records) -> None:
         for key, home in self._changed_graves.items():
             value = np.array(self.graves[key][1], "<i4").tobytes() if key in self.graves else None
-            records.put_one(private, home, records.GRAVE_KEY + key.to_bytes(8, "little"), value)
+            private.add(home, records.GRAVE_KEY + key.to_bytes(8, "little"), value)
         self._changed_graves.clear()
 
     def post(self, dirty: Array) -> list[tuple[int, bytes]]:

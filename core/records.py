@@ -72,12 +72,6 @@ def put(records: Records, shards: Array, keys: list[bytes], values: Sequence[byt
     records.values.extend([None] * len(keys) if values is None else values)
 
 
-def put_one(records: Records, shard: int, key: bytes, value: bytes | None) -> None:
-    records.shards.append(shard)
-    records.keys.append(key)
-    records.values.append(value)
-
-
 def _keys(g: Graph, prefix: bytes, slots: Array, *middle: Spans) -> list[bytes]:
     prefixes = Spans.of_bytes([prefix]).take(np.zeros(len(slots), np.intp))
     return join(prefixes, *middle, names(g, slots)).to_bytes()

@@ -1,5 +1,6 @@
 """Restores from awkward changelogs, and restores that are slow or interrupted."""
 
+import time
 from itertools import islice
 
 import pytest
@@ -85,6 +86,7 @@ def test_a_rebalance_in_mid_restore_leaves_no_partition_unread(deploy, stage):
     deployment.wait_until_trapped("b", stage)
     deployment.start("c", static=False)
     deployment.wait_for_rebalance()
+    time.sleep(2)  # for b's heartbeat to learn of it
     deployment.release("b", stage)
     deployment.wait_for_owners(2)
     deployment.send(islice(events, 1_000))

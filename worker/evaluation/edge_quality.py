@@ -1,6 +1,7 @@
 """Evaluates the worker's own edge model, beside the baselines and staler copies of itself."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from rich.progress import Progress
 
@@ -57,7 +58,7 @@ def evaluate_edges(
 
 
 def _make_model(settings: Settings, steps: int | None = None) -> EdgeModel:
-    options = edge_options(settings) | ({"steps": steps} if steps else {})
+    options: dict[str, Any] = edge_options(settings) | ({"steps": steps} if steps else {})
     return EdgeModel(undirected=settings.undirected, **options)
 
 
