@@ -138,9 +138,9 @@ def test_a_group_works_over_tls_and_scram_with_only_the_documented_acls(tenant):
     tenant.wait_until_caught_up()
     mailbox = tenant.topics.mailbox
     tenant.wait_until(lambda: any(s.start for s in tenant.spans(mailbox).values()), "a trim")
+    check_promises(tenant)
     for worker in workers:
         worker.stop()
-    check_promises(tenant)
     assert len(tenant.records(tenant.topics.dead_letters)) == 1
     assert "SCRAM-SHA-512" in workers[0].stderr  # so the debug lines were searched for the secret
 
