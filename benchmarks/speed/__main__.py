@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from benchmarks import streams
-from benchmarks.speed import globo, growth, quality
+from benchmarks.speed import globo, growth, quality, tuples
 from benchmarks.speed.deployment import Deployment, Rig
 from benchmarks.speed.latency import measure_delays
 from tests.support.broker import FULL_SPEED, Broker
@@ -24,6 +24,7 @@ APART = {
     "backlog": quality.measure_backlog,
     "tenfold": growth.measure_tenfold,
     "plateau": growth.measure_plateau,
+    "tuples": tuples.measure_tuples,
 }
 PARTS = (*globo.PARTS, *APART)
 

@@ -25,8 +25,7 @@ from benchmarks.speed.deployment import (
 )
 from benchmarks.speed.latency import LiveEvents, measure_delays, percentile
 from benchmarks.speed.report import figure, heading
-from benchmarks.speed.traffic import read_all
-from edgewake.schemas.vectors import decode_vector
+from benchmarks.speed.traffic import read_vectors
 
 PARTS = ("backfill", "peers", "live", "recovery", "peak", "cost")
 
@@ -105,11 +104,7 @@ def _compare(
 
 
 def _count_vectors(deployment: Deployment, stream: streams.Stream) -> None:
-    latest = {}
-    for messages in read_all(deployment.brokers, deployment.output):
-        latest.update((message.key(), message.value()) for message in messages)
-    vectors = (decode_vector("msgpack", value) for value in latest.values() if value)
-    found = {(role, node) for role, node, row, _ in vectors if row.any()}
+    found = {(role, node) for role, node, row, _ in read_vectors(deployment) if row.any()}
     for role, nodes in (("src", set(stream.src)), ("dst", set(stream.dst))):
         count = sum((role, node) in found for node in nodes)
         figure(f"{role} whose vector a plain consumer reads", count, least=len(nodes))

@@ -9,6 +9,7 @@ import msgspec
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from benchmarks.speed.deployment import Deployment
+from edgewake.schemas.vectors import decode_vector
 
 TICK = 0.002
 BATCH = 10_000
@@ -69,6 +70,14 @@ def read_all(brokers: str, topic: str) -> Iterator[list[Message]]:
             if len(records) < len(messages):
                 unread -= {_ended(message) for message in messages if message.error()}
             yield records
+
+
+def read_vectors(deployment: Deployment) -> Iterator[tuple]:
+    """Yield the role, id, vector and time of each key's last record."""
+    latest = {}
+    for messages in read_all(deployment.brokers, deployment.output):
+        latest.update((message.key(), message.value()) for message in messages)
+    return (decode_vector("msgpack", value) for value in latest.values() if value)
 
 
 class Traffic:

@@ -1,0 +1,30 @@
+"""globo's (src, dst, region) as a tensor, through `send` and `replay`."""
+
+import time
+from collections import Counter
+
+import numpy as np
+
+from benchmarks import streams
+from benchmarks.speed.deployment import EVENTS, MIB, PARTITIONS, PEAK_MEMORY, Deployment, Rig
+from benchmarks.speed.report import figure, heading
+from benchmarks.speed.traffic import read_vectors
+
+MODES = ("src", "dst", "region")
+
+
+def measure_tuples(rig: Rig, limit: int | None) -> None:
+    heading(f"The tensor of globo's {', '.join(MODES)}")
+    with Deployment(rig, "--model", "tensor", "--modes", ",".join(MODES)) as deployment:
+        file = streams.locate(rig.data, "globo")
+        deployment.command("send", file, "--partitions", PARTITIONS).finish()
+        end = ("--to-offset", limit // PARTITIONS) if limit else ()
+        replay = deployment.command("replay", "--state-dir", deployment.state_dir(), *end)
+        metrics = replay.finish()
+        figure("events", metrics[EVENTS])
+        figure("rate", metrics[EVENTS] / (time.monotonic() - replay.began), "events/s")
+        figure("peak memory", metrics[PEAK_MEMORY] / MIB, "MiB")
+        vectors = read_vectors(deployment)
+        counts = Counter(role for role, _, row, _ in vectors if np.isfinite(row).all())
+    for mode in MODES:
+        figure(f"{mode} whose vector a plain consumer reads", counts[mode])
