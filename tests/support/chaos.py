@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 
 from confluent_kafka.admin import NewPartitions
 
+from edgewake.worker.clients import make_admin
 from tests.support import damage
 from tests.support.broker import Broker
 from tests.support.deployment import by_src
@@ -131,6 +132,8 @@ class Chaos:
     def restart_broker(self, _victim: str) -> None:
         self._rng.choice([self._broker.stop, self._broker.kill])()
         self._broker.start()
+        # The old one would never find the group's coordinator again.
+        self.deployment.admin = make_admin(self.deployment.settings)
 
     def _possible_faults(self) -> list[Callable[[str], None]]:
         faults = [self.kill_in_commit, self.lose_disk, self.corrupt_disk]
