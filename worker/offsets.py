@@ -45,7 +45,13 @@ class Probe:
     def committed(self, partitions: Iterable[Partition]) -> list[TopicPartition]:
         """Return the group's offsets, for the partitions that have one."""
         asked = [TopicPartition(*partition) for partition in partitions]
-        answers = self._consumer.committed(asked, QUERY_TIMEOUT) if asked else []
+        try:
+            answers = self._consumer.committed(asked, QUERY_TIMEOUT) if asked else []
+        except KafkaException:
+            # If the group is forbidden, the question only times out, and the cause waits here.
+            while (message := self._consumer.poll(0)) is not None:
+                is_end(message)
+            raise
         return [answer for answer in _checked(answers) if answer.offset >= 0]
 
     def offsets_at(self, partitions: Iterable[Partition], seconds: float) -> dict[Partition, int]:

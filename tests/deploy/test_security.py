@@ -176,6 +176,10 @@ def test_each_documented_acl_is_needed_and_its_lack_is_reported(tenant, missing)
         workers[0].wait_for_log("cannot trim the mailbox")
         return
     workers = [tenant.start("a")]
+    if missing.operation == "Read" and missing.name in ("NAME-changelog", "NAME-shared"):
+        tenant.wait_until_caught_up()  # a lone worker reads its state only to restore it
+        workers[0].stop()
+        workers = [tenant.start("b")]
     if missing == Grant("Topic", "NAME-mailbox", "Write"):  # a lone worker mails nothing
         workers.append(tenant.start("b"))
     for worker in workers:
