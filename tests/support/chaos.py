@@ -130,6 +130,8 @@ class Chaos:
         self.deployment.refresh_input()
 
     def restart_broker(self, _victim: str) -> None:
+        for worker in self._running.values():
+            worker.wait_for_log("preparing")  # until then it exits if Kafka does not answer
         self._rng.choice([self._broker.stop, self._broker.kill])()
         self._broker.start()
         # The old one would never find the group's coordinator again.
