@@ -1,6 +1,7 @@
 """Makes Kafka clients, with the properties that the promises rest on."""
 
 import logging
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ log = structlog.get_logger()
 Client = TypeVar("Client")
 
 CONNECT_TIMEOUT = 10.0
+FAILURES_EVERY = 5.0  # seconds between lines on lost connections, which come by the hundred
 
 COMMON_DEFAULTS = {"log_level": 4, "reconnect.backoff.max.ms": 1_000}
 PRODUCER_DEFAULTS = {
@@ -37,7 +39,6 @@ CONSUMER_DEFAULTS = {
 REFUSALS = frozenset(
     {
         KafkaError.CLUSTER_AUTHORIZATION_FAILED,
-        KafkaError.FENCED_INSTANCE_ID,
         KafkaError.GROUP_AUTHORIZATION_FAILED,
         KafkaError.INCONSISTENT_GROUP_PROTOCOL,
         KafkaError.INVALID_SESSION_TIMEOUT,
@@ -52,8 +53,15 @@ REFUSALS = frozenset(
 class _Forward(logging.Handler):
     """Passes librdkafka's lines on, less its notes on properties meant for another client."""
 
+    _quiet_until = 0.0
+
     def emit(self, record: logging.LogRecord) -> None:
-        if "CONFWARN" not in (message := record.getMessage()):
+        message = record.getMessage()
+        if message.startswith("FAIL "):
+            if time.monotonic() < self._quiet_until:
+                return
+            self._quiet_until = time.monotonic() + FAILURES_EVERY
+        if "CONFWARN" not in message:
             log.warning("librdkafka", message=message)
 
 

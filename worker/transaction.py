@@ -3,7 +3,8 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count, repeat
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
@@ -58,21 +59,24 @@ class Transactor:
         there, and one that passes has written all that its successor will wait for.
         """
         self._ends = {}
-        self._producer.begin_transaction()
-        self._produce(parcel)
-        self._flush()
-        self._send_offsets(parcel.offsets, generation)
-        self._end()
+        with _unwrapped():
+            self._producer.begin_transaction()
+            self._produce(parcel)
+            self._flush()
+            self._send_offsets(parcel.offsets, generation)
+            self._end()
         return self._ends
 
     def close(self) -> None:
         self._producer.purge(blocking=False)
-        self._producer.poll(0)
+        with suppress(KafkaException), _unwrapped():
+            self._producer.poll(0)
         del self._producer
 
     def poll(self) -> None:
         """Serve the producer's logs between commits."""
-        self._producer.poll(0)
+        with _unwrapped():
+            self._producer.poll(0)
 
     def _produce(self, parcel: Parcel) -> None:
         for topic, records in parcel.sharded.items():
@@ -149,6 +153,20 @@ class Transactor:
             except KafkaException as error:
                 if not error.args[0].retriable() or time.monotonic() > deadline:
                     raise
+
+
+@contextmanager
+def _unwrapped() -> Iterator[None]:
+    """confluent-kafka turns a fatal error into a SystemError if a callback runs after it."""
+    try:
+        yield
+    except SystemError as error:
+        cause = error.__cause__
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KafkaException):
+            raise cause from None
+        raise
 
 
 def _timed_out(cause: str) -> KafkaException:

@@ -12,7 +12,7 @@ from edgewake.core import TensorModel
 from edgewake.worker.evaluation.tensor_fit import explained
 
 LABELS = {"second": "second order", "first": "first order", "element": "element-wise SGD"}
-BEST_SIZES = {"second": 1.0, "first": 3e5, "element": 3e5}
+BEST_SIZES = {"second": 1.0, "first": 3e5, "element": 1e5}
 SPREAD = 10.0 ** np.arange(-1.5, 2, 0.5)
 
 

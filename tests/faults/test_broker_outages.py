@@ -29,6 +29,7 @@ def test_a_worker_goes_on_after_a_broker_restart_between_commits(own_broker, tmp
 
         check_promises(deployment)
         worker.stop()
+        assert 0 < worker.stderr.count("FAIL [") < 40  # the outage is logged, but is no flood
 
 
 def test_a_group_goes_on_after_a_broker_restart_in_mid_commit(own_broker, deploy):

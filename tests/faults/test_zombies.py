@@ -1,9 +1,11 @@
 """Workers that are stopped past their session, replaced, and then woken."""
 
+from contextlib import closing
 from itertools import islice
 
 import pytest
 
+from edgewake.worker.clients import make_consumer, make_producer
 from tests.support.events import clicks
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises
@@ -143,3 +145,30 @@ def test_of_two_workers_with_one_instance_id_the_older_stops_and_says_why(deploy
 
     assert "instance_id" in older.stderr.splitlines()[-1]
     check_promises(deployment)
+
+
+def test_a_static_member_that_is_fenced_once_joins_again(deploy):
+    deployment, events = deploy(partitions=2, kafka=NO_EVICTION), clicks(removals=0.1)
+    worker = deployment.start("a")
+    with deployment.under_load(events):
+        deployment.wait_for_progress()
+        with closing(make_consumer(deployment.settings, {"group.instance.id": "a"})) as double:
+            double.subscribe([deployment.topics.mailbox])
+            deployment.wait_until(lambda: double.poll(0.1) or double.assignment(), "the double")
+        worker.wait_for_log("fenced")
+        deployment.wait_for_progress()
+
+    check_promises(deployment)
+
+
+@pytest.mark.parametrize("stage", ["begun", "half-produced"])
+def test_a_worker_whose_producer_is_fenced_in_mid_commit_restores(deploy, stage):
+    deployment, events = deploy(partitions=2, kafka=NO_EVICTION), clicks(removals=0.1)
+    worker = deployment.start("a")
+    deployment.hold_in_commit("a", stage, islice(events, 300))
+    same_id = {"transactional.id": f"{deployment.name}-a"}
+    make_producer(deployment.settings, same_id).init_transactions(30)
+    deployment.release("a", stage)
+
+    check_promises(deployment)
+    assert worker.logs("dropping memory")
