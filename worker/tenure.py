@@ -258,15 +258,20 @@ class Tenure:
                 owned=self.owned,
                 epoch=self._epoch,
                 commit=last.commit + 1 if last else 1,
-                positions={
-                    n: positions[n] for n in self._layout.inputs_of(shard) if n in positions
-                },
+                positions=self._inherited_positions(last)
+                | {n: positions[n] for n in self._layout.inputs_of(shard) if n in positions},
                 mail_position=self._mail.positions[shard],
                 behind=behind,
                 tally=tally + self._tally if shard == self.owned[0] else tally,
                 replay=self.replay,
             )
         return heads
+
+    def _inherited_positions(self, last: Head | None) -> dict[int, int]:
+        """A shard's last owner may have read a new partition that this worker has yet to see."""
+        topic = self._layout.topics.input
+        same_input = last and last.topic_ids[topic] == self._layout.topic_ids[topic]
+        return last.positions if last and same_input else {}
 
     def _offsets(self) -> list[TopicPartition]:
         """Every position, moved or not: a commit with no offsets would not be fenced."""

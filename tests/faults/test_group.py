@@ -162,3 +162,28 @@ def test_a_group_applies_an_undirected_edge_once_each_way(deploy):
         one | {"src": one["dst"], "dst": one["src"]} for one in events if one["src"] != one["dst"]
     ]
     assert edges_of(deployment.snapshot()) == edges_after(events + back)
+
+
+def test_a_worker_that_has_not_seen_a_new_partition_keeps_its_position(deploy):
+    deployment, events = deploy(partitions=1, constants={"loop.CHORES_EVERY": 1e9}), clicks()
+    topic = deployment.topics.input
+    unaware = deployment.start("a", static=False)
+    unaware.wait_for_log("restored")
+    unaware.pause()
+    deployment.admin.create_partitions([NewPartitions(topic, 2)])[topic].result()
+    deployment.wait_until(lambda: len(deployment.spans(topic)) == 2, "the new partition")
+    deployment.refresh_input()
+    deployment.send(islice(events, 300))
+    aware = deployment.start("b", static=False)
+    deployment.wait_until_caught_up()
+    aware.stop()
+    before = deployment.heads()[0]
+
+    unaware.wake()
+    deployment.wait_until(lambda: deployment.heads()[0].commit > before.commit, "a commit")
+    unaware.stop()
+
+    assert deployment.heads()[0].positions == before.positions
+    deployment.start("b", static=False)
+    deployment.send(islice(events, 300))
+    check_promises(deployment)
