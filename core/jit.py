@@ -1,7 +1,6 @@
 """How kernels are compiled and cached."""
 
 import hashlib
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
@@ -19,27 +18,16 @@ VECTORISE = {"reassoc", "contract", "nsz"}
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": False}
 _CORE = Path(__file__).parent
-_IMPORT = re.compile(rb"^from edgewake\.core([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 @cache
-def _imports(path: Path) -> list[Path]:
-    """List the modules of core that a file imports."""
-    found = []
-    for module, names in _IMPORT.findall(path.read_bytes()):
-        stem = _CORE.joinpath(*module.decode().split("."))
-        found.append(stem.with_suffix(".py"))
-        found.extend(stem / f"{name}.py" for name in re.findall(r"\w+", names.decode()))
-    return [each for each in found if each.is_file()]
-
-
-@cache
-def _source_hash(path: Path) -> str:
-    """Hash a file together with all of core that it imports, directly or not."""
-    paths = [path]
-    for each in paths:
-        paths.extend([other for other in dict.fromkeys(_imports(each)) if other not in paths])
-    return hashlib.sha256(b"".join(each.read_bytes() for each in paths)).hexdigest()
+def _source_hash() -> str:
+    """Hash every module of core, as a kernel may hold the machine code of any of them."""
+    digest = hashlib.sha256()
+    for path in sorted(_CORE.rglob("*.py")):
+        digest.update(hashlib.sha256(path.relative_to(_CORE).as_posix().encode()).digest())
+        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
 
 
 def _widened(kind: Any) -> Any:
@@ -66,7 +54,7 @@ def _cached(function: F, **options: Any) -> F:
     with suppress(RuntimeError):
         store = FunctionCache(function)
         # numba watches only the kernel's own file, and would keep stale code of its callees.
-        store._cache_file._source_stamp = _source_hash(Path(function.__code__.co_filename))
+        store._cache_file._source_stamp = _source_hash()
         compiled._cache = store
     return cast(F, compiled)
 
