@@ -14,9 +14,9 @@ import numpy as np
 from edgewake.schemas.decoding import make_decoder
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.vectors import encode_vectors
-from edgewake.worker.files import read_events
-from edgewake.worker.options import load_settings
-from edgewake.worker.sending import encode_event
+from edgewake.worker.cli.options import load_settings
+from edgewake.worker.input.files import read_events
+from edgewake.worker.input.sending import encode_event
 
 SEGMENT = Path(__file__).parents[1] / "docs" / "examples" / "segment.toml"
 SAMPLE = 20_000

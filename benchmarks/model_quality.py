@@ -13,8 +13,8 @@ import numpy as np
 from benchmarks import streams
 from benchmarks.markdown import print_table
 from edgewake.core import EdgeModel
-from edgewake.core.default import layout
-from edgewake.core.presets import DEFAULT, PAPER, Preset
+from edgewake.core.edge.scorers.default import layout
+from edgewake.core.edge.scorers.presets import DEFAULT, PAPER, Preset
 from edgewake.schemas.events import EdgeEvent
 from edgewake.worker.evaluation.ranking import rank_model
 from edgewake.worker.evaluation.timeline import Timeline

@@ -18,7 +18,7 @@ from benchmarks import streams
 from benchmarks.markdown import print_table
 from benchmarks.streams import Stream
 from edgewake.core import EdgeModel
-from edgewake.core.bundle import Bundle
+from edgewake.core.native.structs import Bundle
 
 SMALL, SMALL_ROUNDS = 30_000, 9
 BATCH = 10_000

@@ -16,11 +16,11 @@ from benchmarks import streams
 from benchmarks.markdown import print_table
 from benchmarks.paper_methods import Diffused, both_ends_known
 from benchmarks.streams import Stream
-from edgewake.core import paper
-from edgewake.core.chance import random_unit
-from edgewake.core.forest import item_weight
-from edgewake.core.jit import lean_kernel, routine
-from edgewake.core.sampler import ONE, find_edge
+from edgewake.core.edge.sampling.sampler import ONE, find_edge
+from edgewake.core.edge.sampling.segment_trees import item_weight
+from edgewake.core.edge.scorers import paper
+from edgewake.core.native.jit import lean_kernel, routine
+from edgewake.core.native.rng import random_unit
 
 MARKS = (1, 1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000, 2_950_000)
 WINDOW = 1_000

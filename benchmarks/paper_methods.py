@@ -10,13 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.streams import Stream
-from edgewake.core import EdgeModel, paper, room
-from edgewake.core.chance import random_below, random_unit, scramble_pair
-from edgewake.core.ids import encode
-from edgewake.core.jit import lean_kernel, routine
-from edgewake.core.learning import ADD, Events
-from edgewake.core.paper import DIM
-from edgewake.core.processor import add_scaled, dot
+from edgewake.core import EdgeModel
+from edgewake.core.edge import capacity as room
+from edgewake.core.edge.graph.node_ids import encode
+from edgewake.core.edge.scorers import paper
+from edgewake.core.edge.scorers.paper import DIM
+from edgewake.core.edge.training import ADD, Events
+from edgewake.core.native.intrinsics import add_scaled, dot
+from edgewake.core.native.jit import lean_kernel, routine
+from edgewake.core.native.rng import random_below, random_unit, scramble_pair
 
 ADAM_RATE, BETA_1, BETA_2, EPSILON = map(np.float32, (0.007, 0.9, 0.999, 1e-8))
 RIVALS = 50  # random dst that each test edge is scored against

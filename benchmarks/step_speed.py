@@ -19,7 +19,7 @@ from benchmarks import streams
 from benchmarks.markdown import print_table
 from benchmarks.paper_methods import Diffused, Slots, Streamed
 from benchmarks.streams import Stream
-from edgewake.core import paper
+from edgewake.core.edge.scorers import paper
 
 EVENTS = 400_000
 STEPS = 10  # an event's floor and its share of the gap's budget

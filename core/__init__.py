@@ -1,8 +1,8 @@
 """The learning: numpy and numba, with no I/O, clock or Kafka."""
 
-from edgewake.core.edge_ledger import EdgeLedger
-from edgewake.core.edge_model import EdgeModel
-from edgewake.core.tensor.ledger import TensorLedger
-from edgewake.core.tensor.model import TensorModel
+from edgewake.core.edge.edge_model import EdgeModel
+from edgewake.core.edge.edge_state import EdgeLedger
+from edgewake.core.tensor.tensor_model import TensorModel
+from edgewake.core.tensor.tensor_state import TensorLedger
 
 __all__ = ["EdgeLedger", "EdgeModel", "TensorLedger", "TensorModel"]

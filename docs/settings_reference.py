@@ -8,7 +8,7 @@ from pydantic.fields import FieldInfo
 
 from edgewake.schemas.settings import GROUPS
 from edgewake.schemas.settings.deployment import RESERVED_PROPERTIES
-from edgewake.schemas.state import SHAPING
+from edgewake.schemas.stored.manifest import SHAPING
 
 INTRODUCTION = """\
 # Settings

@@ -6,12 +6,12 @@
 import numpy as np
 
 from benchmarks.tensor.reviews import RANK
-from edgewake.core.ids import encode
-from edgewake.core.jit import VECTORISE, kernel_with, routine
+from edgewake.core.edge.graph.node_ids import encode
+from edgewake.core.native.jit import VECTORISE, kernel_with, routine
 from edgewake.core.tensor.keys import Keys
-from edgewake.core.tensor.model import STEP_ENTRIES
 from edgewake.core.tensor.sals import DECAY_STEPS
 from edgewake.core.tensor.step import MAX_SHRINK
+from edgewake.core.tensor.tensor_model import STEP_ENTRIES
 from edgewake.core.tensor.words import triplets
 
 FOLD_ENTRIES = 16_384

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edgewake.core.jit import lean_kernel, routine
-from edgewake.core.spans import Spans, join
+from edgewake.core.native.byte_strings import Spans, join
+from edgewake.core.native.jit import lean_kernel, routine
 
 Slots = NDArray[np.int32]
 

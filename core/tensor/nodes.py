@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from edgewake.core.jit import lean_kernel
-from edgewake.core.spans import Spans
+from edgewake.core.native.byte_strings import Spans
+from edgewake.core.native.jit import lean_kernel
 from edgewake.core.tensor.factor import NEVER, Matrix
 from edgewake.core.tensor.keys import Keys, Slots, grow
 

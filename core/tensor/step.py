@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edgewake.core.jit import kernel
+from edgewake.core.native.jit import kernel
 from edgewake.core.tensor.factor import Factor, Matrix, multiply, replace_rows
 from edgewake.core.tensor.keys import Slots
 

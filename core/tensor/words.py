@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edgewake.core.jit import kernel, routine
-from edgewake.core.spans import Spans
+from edgewake.core.native.byte_strings import Spans
+from edgewake.core.native.jit import kernel, routine
 
 TEXT_MODES = ("first", "second", "third")
 MAX_WORD_LENGTH = 64

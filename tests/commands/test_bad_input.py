@@ -2,7 +2,7 @@ import json
 from collections import defaultdict
 from itertools import islice
 
-from edgewake.worker.clients import make_producer
+from edgewake.worker.kafka.clients import make_producer
 from tests.support.events import clicks
 from tests.support.promises import check_promises
 

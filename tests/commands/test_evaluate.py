@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from edgewake.core import EdgeModel
 from edgewake.schemas.errors import EdgewakeError
-from edgewake.worker.commands.evaluate import evaluate
+from edgewake.worker.cli.commands.evaluate import evaluate
 
 EVENTS = 2_000
 

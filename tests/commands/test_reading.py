@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from edgewake.worker.published import read_published
+from edgewake.worker.output.published import read_published
 from tests.support.events import clicks, edges_after
 from tests.support.promises import check_promises
 

@@ -6,7 +6,7 @@ import numpy as np
 from confluent_kafka import murmur2
 
 from edgewake.core import EdgeLedger
-from edgewake.core.ledger import Ownership
+from edgewake.core.protocol import Ownership
 from tests.core.invariants import DRIFT, MAX_VALUE, Topics
 from tests.core.streams import edges_of, vectors_of
 

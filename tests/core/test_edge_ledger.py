@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from edgewake.core import EdgeLedger, EdgeModel
-from edgewake.core.edge_ledger import SLICE
-from edgewake.core.ledger import Ownership
+from edgewake.core.edge.edge_state import SLICE
+from edgewake.core.protocol import Ownership
 from tests.core.invariants import CHECKS, DRIFT, Subject, Topics
 from tests.core.streams import (
     ERASE_DST,

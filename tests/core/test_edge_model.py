@@ -5,9 +5,9 @@ import pytest
 from confluent_kafka import murmur2
 
 from edgewake.core import EdgeLedger, EdgeModel
-from edgewake.core.graph import BUDGET_EVENTS, SRC
-from edgewake.core.ids import encode, find
-from edgewake.core.ledger import Ownership
+from edgewake.core.edge.graph.arrays import BUDGET_EVENTS, SRC
+from edgewake.core.edge.graph.node_ids import encode, find
+from edgewake.core.protocol import Ownership
 from tests.core.invariants import Topics
 from tests.core.streams import club_auc, clubs, edges_of, stream_of, vectors_of
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from edgewake.core import EdgeLedger, EdgeModel
-from edgewake.core.ledger import Ownership
-from edgewake.core.lifetime import NODES_PER_EVENT
+from edgewake.core.edge.graph.lifetime import NODES_PER_EVENT
+from edgewake.core.protocol import Ownership
 from tests.core.invariants import DRIFT, Topics
 from tests.core.streams import edges_of, stream_of
 

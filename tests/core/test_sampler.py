@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from edgewake.core import EdgeModel
-from edgewake.core.chance import random_bits
-from edgewake.core.digest import live_edges
-from edgewake.core.forest import draw, leaves_of, select
-from edgewake.core.graph import DST
-from edgewake.core.ids import encode, find, names
-from edgewake.core.jit import lean_kernel
-from edgewake.core.learning import take_steps
-from edgewake.core.presets import PAPER
-from edgewake.core.sampler import ONE, diffuse, draw_edge
+from edgewake.core.edge.graph.arrays import DST
+from edgewake.core.edge.graph.node_ids import encode, find, names
+from edgewake.core.edge.sampling.sampler import ONE, diffuse, draw_edge
+from edgewake.core.edge.sampling.segment_trees import draw, leaves_of, select
+from edgewake.core.edge.scorers.presets import PAPER
+from edgewake.core.edge.state.digest import live_edges
+from edgewake.core.edge.training import take_steps
+from edgewake.core.native.jit import lean_kernel
+from edgewake.core.native.rng import random_bits
 
 TAU = 0.5  # far above the paper's, so that diffused weight is a large part of the whole
 

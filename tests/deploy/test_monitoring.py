@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import yaml
 from prometheus_client.metrics import MetricWrapperBase
 
-from edgewake.worker import metrics
+from edgewake.worker.observability import metrics
 from tests.support.broker import free_port
 from tests.support.chart import CHART
 from tests.support.events import clicks

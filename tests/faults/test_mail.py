@@ -4,7 +4,7 @@ from itertools import islice
 
 from confluent_kafka.admin import ConfigResource, ResourceType
 
-from edgewake.schemas.state import EVENTS_MAIL_KEY
+from edgewake.schemas.stored.manifest import EVENTS_MAIL_KEY
 from tests.support.events import at_home, clicks
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises

@@ -6,9 +6,9 @@ import msgspec
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
-from edgewake.schemas.state import FORMAT, HEAD_KEY
-from edgewake.worker.clients import make_producer
-from edgewake.worker.topics import describe
+from edgewake.schemas.stored.manifest import FORMAT, HEAD_KEY
+from edgewake.worker.kafka.clients import make_producer
+from edgewake.worker.kafka.topics import describe
 from tests.support.events import clicks
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises

@@ -5,7 +5,7 @@ from itertools import islice
 
 import pytest
 
-from edgewake.worker.clients import make_consumer, make_producer
+from edgewake.worker.kafka.clients import make_consumer, make_producer
 from tests.support.events import clicks
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises

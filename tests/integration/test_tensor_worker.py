@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 
-from edgewake.core.ledger import Ownership
+from edgewake.core.protocol import Ownership
 from edgewake.schemas.events import TupleEvent
-from edgewake.worker.models import make_learner
-from edgewake.worker.published import read_published
+from edgewake.worker.models.factory import make_learner
+from edgewake.worker.output.published import read_published
 from tests.core.invariants import assert_published
 from tests.core.tensor.streams import MODES
 from tests.support.waiting import eventually

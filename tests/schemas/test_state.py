@@ -3,7 +3,7 @@ import pytest
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
-from edgewake.schemas.state import (
+from edgewake.schemas.stored.manifest import (
     Head,
     Replay,
     Tally,

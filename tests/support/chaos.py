@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 from confluent_kafka.admin import NewPartitions
 
-from edgewake.worker.clients import make_admin
+from edgewake.worker.kafka.clients import make_admin
 from tests.support import damage
 from tests.support.broker import Broker
 from tests.support.deployment import by_src

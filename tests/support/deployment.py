@@ -11,10 +11,10 @@ from confluent_kafka import KafkaException, Message, Producer
 from confluent_kafka.admin import NewTopic
 
 from edgewake.schemas.settings import Settings
-from edgewake.worker.clients import make_admin, make_producer
-from edgewake.worker.offsets import Partition, Probe, Span, read_patiently
-from edgewake.worker.snapshot import Snapshot, read_snapshot
-from edgewake.worker.topics import Topics, describe
+from edgewake.worker.kafka.clients import make_admin, make_producer
+from edgewake.worker.kafka.offsets import Partition, Probe, Span, read_patiently
+from edgewake.worker.kafka.topics import Topics, describe
+from edgewake.worker.state.committed import Snapshot, read_snapshot
 from tests.support.process import Process
 from tests.support.waiting import PATIENCE, wait_until
 

@@ -14,8 +14,8 @@ from typing import Any
 
 from confluent_kafka import ConsumerGroupState, TopicPartition
 
-from edgewake.schemas.state import HEAD_KEY, Head, decode_head
-from edgewake.worker.clients import make_consumer
+from edgewake.schemas.stored.manifest import HEAD_KEY, Head, decode_head
+from edgewake.worker.kafka.clients import make_consumer
 from tests.support import traps
 from tests.support.deployment import Deployment, by_src
 from tests.support.process import Process

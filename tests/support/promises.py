@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from edgewake.schemas.state import HEAD_KEY, decode_head
-from edgewake.worker.published import read_published
-from edgewake.worker.snapshot import Snapshot
+from edgewake.schemas.stored.manifest import HEAD_KEY, decode_head
+from edgewake.worker.output.published import read_published
+from edgewake.worker.state.committed import Snapshot
 from tests.support.deployment import Deployment
 from tests.support.events import edges_after
 from tests.support.waiting import eventually

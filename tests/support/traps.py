@@ -18,10 +18,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from edgewake.worker import cli
-from edgewake.worker.disk import Disk
-from edgewake.worker.loop import Worker
-from edgewake.worker.restore import Restore
-from edgewake.worker.transaction import Transactor
+from edgewake.worker.kafka.transaction import Transactor
+from edgewake.worker.runtime.loop import Worker
+from edgewake.worker.state.disk import Disk
+from edgewake.worker.state.restore import Restore
 
 COMMIT_STAGES = ("begun", "half-produced", "flushed", "offsets-sent", "committed", "stored")
 RESTORE_STAGES = ("copying", "loading")

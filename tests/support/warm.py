@@ -3,8 +3,8 @@
 import importlib
 
 from edgewake.schemas.settings import Settings
-from edgewake.worker.models import compile_kernels
+from edgewake.worker.models.factory import compile_kernels
 
 for command in ("run", "replay"):
-    importlib.import_module(f"edgewake.worker.commands.{command}")
+    importlib.import_module(f"edgewake.worker.cli.commands.{command}")
 compile_kernels(Settings())

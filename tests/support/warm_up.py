@@ -3,7 +3,7 @@
 from concurrent.futures import ProcessPoolExecutor
 
 from edgewake.schemas.settings import Settings
-from edgewake.worker.models import compile_kernels
+from edgewake.worker.models.factory import compile_kernels
 
 # Models that share kernels compile one after the other.
 FAMILIES = (

@@ -7,7 +7,7 @@ from confluent_kafka import Message
 from edgewake.schemas.errors import BadRecord, EdgewakeError, RegistryUnavailable
 from edgewake.schemas.events import EdgeEvent
 from edgewake.schemas.settings import Settings
-from edgewake.worker.decoders import open_decoder
+from edgewake.worker.input.decoders import open_decoder
 from tests.support.registry import SCHEMA_GUID, Registry
 
 TS = 1_704_164_645.0

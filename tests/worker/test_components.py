@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from edgewake.worker.components import find_components, print_components
-from edgewake.worker.published import Table
+from edgewake.worker.cli.components import find_components, print_components
+from edgewake.worker.output.published import Table
 
 
 def table(**rows):

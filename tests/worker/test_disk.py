@@ -2,12 +2,12 @@ import time
 
 import pytest
 
-from edgewake.core.ledger import Records
+from edgewake.core.protocol import Records
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
-from edgewake.worker import disk as disk_module
-from edgewake.worker.disk import Disk, Mark, StateFolder
-from edgewake.worker.topics import Layout, Topics
+from edgewake.worker.kafka.topics import Layout, Topics
+from edgewake.worker.state import disk as disk_module
+from edgewake.worker.state.disk import Disk, Mark, StateFolder
 from tests.support.waiting import wait_until
 
 TOPICS = Topics.of(Settings())

@@ -1,7 +1,7 @@
 from contextlib import closing
 from http.client import HTTPConnection
 
-from edgewake.worker.health import STALL_SECONDS, Health, serve
+from edgewake.worker.observability.health import STALL_SECONDS, Health, serve
 from tests.support.broker import free_port
 
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from edgewake.schemas.events import EdgeEvent
-from edgewake.worker.lanes import Lane, merge
+from edgewake.worker.input.partition_buffers import Lane, merge
 
 
 def one_at_a_time(partitions):

@@ -6,8 +6,8 @@ import pytest
 from docs import settings_reference
 from edgewake.core import EdgeModel
 from edgewake.schemas.errors import EdgewakeError
-from edgewake.worker.models import edge_options
-from edgewake.worker.options import load_settings
+from edgewake.worker.cli.options import load_settings
+from edgewake.worker.models.factory import edge_options
 
 
 def properties(settings):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgewake.core import EdgeModel
-from edgewake.worker.quality import WINDOW, LiveQuality
+from edgewake.worker.models.live_quality import WINDOW, LiveQuality
 
 
 class Oracle:

@@ -12,8 +12,8 @@ from edgewake.schemas.errors import BadRecord, EdgewakeError
 from edgewake.schemas.events import EdgeEvent, TextEvent, TupleEvent
 from edgewake.schemas.settings import Settings
 from edgewake.worker.cli import edgewake
-from edgewake.worker.clients import make_producer
-from edgewake.worker.decoders import open_decoder
+from edgewake.worker.input.decoders import open_decoder
+from edgewake.worker.kafka.clients import make_producer
 
 EVENT_SCHEMA = jsonschema.Draft202012Validator(
     json.loads(files("edgewake.schemas").joinpath("event.schema.json").read_text())
@@ -23,7 +23,7 @@ EVENT_SCHEMA = jsonschema.Draft202012Validator(
 @pytest.fixture
 def invoke(deploy, tmp_path, monkeypatch):
     """Runs a command in this process, on `invoke.deployment`'s input topic."""
-    monkeypatch.setattr("edgewake.worker.options.configure_logs", lambda settings: None)
+    monkeypatch.setattr("edgewake.worker.cli.options.configure_logs", lambda settings: None)
     deployment = deploy(partitions=2)
     own = ["--brokers", deployment.settings.brokers, "--topic", deployment.topics.input]
 

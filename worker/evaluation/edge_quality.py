@@ -13,7 +13,7 @@ from edgewake.worker.evaluation.baselines import TRENDING_HALF_LIVES
 from edgewake.worker.evaluation.figures import Evaluation, Protocol, Results, StepsPoint, measure
 from edgewake.worker.evaluation.ranking import Placings, rank_baselines, rank_model
 from edgewake.worker.evaluation.timeline import Timeline
-from edgewake.worker.models import edge_options
+from edgewake.worker.models.factory import edge_options
 
 REFRESHES = 30  # as in the paper, which retrains after every 3.3% of the data
 SWEPT_STEPS = (1, 2, 5, 10)

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgewake.core import TensorModel
-from edgewake.core.ids import encode
+from edgewake.core.edge.graph.node_ids import encode
 from edgewake.core.tensor.keys import Keys
 from edgewake.core.tensor.words import triplets
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import Event, TextEvent
 from edgewake.schemas.settings import Settings
-from edgewake.worker.tensor_learner import learn_events, tensor_options
+from edgewake.worker.models.tensor_learner import learn_events, tensor_options
 
 HELD_OUT = 0.1
 FEWEST_EVENTS = 20

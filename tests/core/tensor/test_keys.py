@@ -4,7 +4,7 @@ from itertools import count
 
 import numpy as np
 
-from edgewake.core.ids import encode
+from edgewake.core.edge.graph.node_ids import encode
 from edgewake.core.tensor.keys import Keys
 
 

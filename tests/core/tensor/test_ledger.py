@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgewake.core import TensorLedger
-from edgewake.core.ledger import Ownership
+from edgewake.core.protocol import Ownership
 from tests.core.invariants import CHECKS, DRIFT, Subject, Topics
 from tests.core.tensor.streams import MODES, texts
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edgewake.core import TensorModel
-from edgewake.core.tensor import model as model_module
+from edgewake.core.tensor import tensor_model as model_module
 from edgewake.core.tensor import words
 from tests.core.tensor.streams import MODES, texts
 

@@ -10,9 +10,9 @@ import pytest
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import EdgeEvent, TextEvent, TupleEvent
 from edgewake.schemas.settings import Settings
-from edgewake.worker.files import judge_rows, read_events, read_file
-from edgewake.worker.files.bulk import bulk_events
-from edgewake.worker.files.formats import open_source
+from edgewake.worker.input.files import judge_rows, read_events, read_file
+from edgewake.worker.input.files.bulk import bulk_events
+from edgewake.worker.input.files.formats import open_source
 
 BIG = "18446744073709551615"
 CLEAN = f"src,dst,ts\n007,é,1704164645.5\n{BIG},NA,1705276800\n"

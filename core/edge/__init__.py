@@ -1,0 +1,1 @@
+"""The edge model: vectors for src and dst, from a stream of edges."""

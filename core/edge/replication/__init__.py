@@ -1,0 +1,1 @@
+"""What the workers of a group exchange, and how they merge it."""

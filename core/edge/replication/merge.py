@@ -1,0 +1,75 @@
+"""Merges one worker's change to a dst row with what other workers did meanwhile.
+
+Adding the changes is right for a row that was lightly trained. On a hot row each worker has gone
+most of the way to the same place, and their sum overshoots; there the mean is right. With n edits
+by this worker, and m by others that it had not seen:
+
+    sum    = row + (after - before)
+    mean   = (m row + n after) / (m + n)
+    result = (1 - w) sum + w mean,    w = m / (m + settle)
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edgewake.core.edge.graph.arrays import Graph
+from edgewake.core.edge.scorers import dispatch as learner
+from edgewake.core.edge.scorers.presets import Preset
+from edgewake.core.native.jit import lean_kernel
+from edgewake.core.native.structs import Array
+
+
+class Versions(NamedTuple):
+    """Rows, each with the event count that it is aged to and the edits that it holds."""
+
+    rows: Array
+    tick: Array
+    trained: Array
+
+    def take(self, which: Array) -> "Versions":
+        return Versions(self.rows[which], self.tick[which], self.trained[which])
+
+
+def current(g: Graph, slots: Array) -> Versions:
+    return Versions(g.rows[slots], g.nodes["tick"][slots], g.nodes["trained"][slots])
+
+
+def earlier(g: Graph, slots: Array) -> Versions:
+    """Return the versions that the changes of dirty nodes are measured from."""
+    places = g.nodes["dirty"][slots] - 1
+    return Versions(g.before[places], g.dirty["tick"][places], g.dirty["trained"][places])
+
+
+def store(g: Graph, slots: Array, versions: Versions) -> None:
+    g.rows[slots], g.nodes["tick"][slots], g.nodes["trained"][slots] = versions
+
+
+@lean_kernel
+def _age_each(g: Graph, rows: Array, elapsed: Array) -> None:
+    for i in range(len(rows)):
+        if elapsed[i]:
+            learner.age(g, rows[i], elapsed[i])
+
+
+def _aged(g: Graph, versions: Versions, tick: Array) -> Array:
+    rows = versions.rows.copy()
+    _age_each(g, rows, tick - versions.tick)
+    return rows
+
+
+def merge(g: Graph, preset: Preset, onto: Versions, start: Versions, end: Versions) -> Versions:
+    """Apply to `onto` the change that led from `start` to `end`."""
+    tick = np.maximum(onto.tick, end.tick)
+    row, before, after = (_aged(g, each, tick) for each in (onto, start, end))
+    own = end.trained - start.trained
+    others = np.maximum(onto.trained - start.trained, 0)
+    hot = (others / (others + preset.settle)).astype(np.float32)[:, None]
+    share = (own / np.maximum(own + others, 1)).astype(np.float32)[:, None]
+    change = after - before
+    merged = row + (1 - hot) * change + hot * share * (after - row)
+    counts, latest = preset.counts, preset.latest
+    merged[:, counts] = np.maximum(row[:, counts] + change[:, counts], 0)
+    changed = change[:, latest].any(axis=1, keepdims=True)
+    merged[:, latest] = np.where(changed, after[:, latest], row[:, latest])
+    return Versions(merged, tick, onto.trained + own)

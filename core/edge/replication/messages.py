@@ -1,0 +1,62 @@
+"""The messages that the workers of a group send to each other's shards. See docs/state.md."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from edgewake.core.native.byte_strings import Spans, join
+from edgewake.core.native.structs import Array
+
+CHANGES, REMOVALS, RECEIPTS = range(3)
+
+MAX_BODY = 480 * 1024
+
+_HEADER = np.dtype([("kind", "u1"), ("senders", "<u4"), ("entries", "<u4")])
+
+
+def entry_type(kind: int, width: int) -> np.dtype[np.void]:
+    """Return the format of one entry, for rows of `width` numbers."""
+    version = [("rows", "<f4", (width,)), ("tick", "<i8"), ("trained", "<i8")]
+    change = [
+        ("life", "<u4"),
+        ("visited", "?"),
+        ("ts", "<f8"),
+        ("start", version),
+        ("end", version),
+    ]
+    removal = [("life", "<u4"), ("erased", "?")]
+    receipt = [("key", "<i8"), ("shard", "<i4")]
+    return np.dtype([*(change, removal, receipt)[kind], ("size", "<u2")])
+
+
+class Message(NamedTuple):
+    """Entries of one kind, each with a dst's id, from the owner of the shards `senders`."""
+
+    kind: int
+    senders: Sequence[int]
+    entries: Array
+    ids: Spans
+
+
+def encode(message: Message) -> Iterator[bytes]:
+    """Encode a message, in as many parts as its size needs."""
+    kind, senders, entries, ids = message
+    entries["size"] = ids.sizes
+    parts = np.cumsum(ids.sizes + entries.itemsize) // MAX_BODY
+    for part in np.unique(parts):
+        which = np.flatnonzero(parts == part)
+        header = np.array((kind, len(senders), len(which)), _HEADER)
+        pieces = header, np.array(senders, "<i4"), entries.take(which), join(ids.take(which)).data
+        yield b"".join(piece.tobytes() for piece in pieces)
+
+
+def decode(data: bytes, width: int) -> Message:
+    kind, sender_count, count = np.frombuffer(data, _HEADER, 1)[0].tolist()
+    if kind > RECEIPTS:
+        raise ValueError(f"the mailbox holds a message of the unknown kind {kind}")
+    senders = np.frombuffer(data, "<i4", sender_count, _HEADER.itemsize)
+    start = _HEADER.itemsize + senders.nbytes
+    entries = np.frombuffer(data, entry_type(kind, width), count, start)
+    text = np.frombuffer(data, np.uint8, offset=start + entries.nbytes).copy()
+    return Message(kind, senders.tolist(), entries, Spans.checked(text, entries["size"]))

@@ -1,0 +1,1 @@
+"""The nested segment tree, and diffusion."""

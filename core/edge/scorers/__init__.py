@@ -1,0 +1,1 @@
+"""What a row means, and how it is trained: one scorer for each preset."""

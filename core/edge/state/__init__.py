@@ -1,0 +1,1 @@
+"""The edge model's state as records, and its digest."""

@@ -1,0 +1,1 @@
+"""Compiling, random numbers, arrays and id tables. Nothing here knows of a graph."""

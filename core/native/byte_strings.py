@@ -1,0 +1,111 @@
+"""Many byte strings as spans of one array, which is how they cross into kernels."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from edgewake.core.native.intrinsics import copy_bytes, prefetch
+from edgewake.core.native.jit import lean_kernel
+from edgewake.core.native.structs import Array
+
+
+@lean_kernel
+def _copy(target: Array, to: Array, source: Array, starts: Array, sizes: Array) -> None:
+    for span in range(len(sizes)):
+        prefetch(source, starts[min(span + 8, len(sizes) - 1)])
+        copy_bytes(target, to[span], source, starts[span], sizes[span])
+
+
+class Spans(NamedTuple):
+    """Byte strings: each has a start and a size, as int64, in one writable array of bytes."""
+
+    data: Array
+    starts: Array
+    sizes: Array
+
+    @classmethod
+    def packed(cls, data: Array, sizes: Array) -> Self:
+        """Cut strings that lie end to end in `data`, of any type. Sizes count bytes."""
+        sizes = sizes.astype(np.int64)
+        return cls(data.reshape(-1).view(np.uint8), np.cumsum(sizes) - sizes, sizes)
+
+    @classmethod
+    def checked(cls, data: Array, sizes: Array) -> Self:
+        """Do as `packed`, for sizes that were read from a record."""
+        if sizes.sum() != data.nbytes:
+            raise ValueError("the ids in a state record do not have the sizes that it states")
+        return cls.packed(data, sizes)
+
+    @classmethod
+    def of_bytes(cls, strings: Sequence[bytes]) -> Self:
+        sizes = np.fromiter(map(len, strings), np.int64, len(strings))
+        return cls.packed(np.frombuffer(bytearray().join(strings), np.uint8), sizes)
+
+    @classmethod
+    def of_rows(cls, rows: Array) -> Self:
+        """Make a string of each row, or record, of an array."""
+        size = rows.nbytes // max(len(rows), 1)
+        return cls.packed(np.ascontiguousarray(rows), np.full(len(rows), size))
+
+    @classmethod
+    def of_table(cls, table: Array, rows: Array) -> Self:
+        """Make a string of some rows of a table, without copying them."""
+        size = table.shape[1] * table.itemsize
+        data = table.reshape(-1).view(np.uint8)
+        return cls(data, rows.astype(np.int64) * size, np.full(len(rows), size))
+
+    def starting(self, prefix: bytes) -> Array:
+        """Find the strings whose first byte is `prefix`."""
+        return np.flatnonzero(self.data[self.starts] == ord(prefix))
+
+    def take(self, which: Array | slice) -> "Spans":
+        return Spans(self.data, self.starts[which], self.sizes[which])
+
+    def cut(self, sizes: Array | int) -> tuple["Spans", "Spans"]:
+        """Split each string after its first `sizes` bytes."""
+        front = np.zeros_like(self.sizes) + sizes
+        if (front > self.sizes).any() or (front < 0).any():
+            raise ValueError("a state record is shorter than its format requires")
+        rest = Spans(self.data, self.starts + front, self.sizes - front)
+        return Spans(self.data, self.starts, front), rest
+
+    def grouped(self, counts: Array) -> "Spans":
+        """Merge runs of `counts` strings, which must lie end to end from the start of the data."""
+        bounds = np.concatenate(([0], np.cumsum(self.sizes)))[np.cumsum(counts)]
+        return Spans.packed(self.data, np.diff(bounds, prepend=0))
+
+    def to_array(self, dtype: Any) -> Array:
+        """Read all the strings, end to end, as one array."""
+        array: Array = join(self).data.view(dtype)
+        return array
+
+    def to_bytes(self) -> list[bytes]:
+        """List the strings, which must lie end to end from the start of the data."""
+        data = self.data.tobytes()
+        return [data[start:end] for start, end in pairwise([*self.starts.tolist(), len(data)])]
+
+    def to_text(self) -> list[str]:
+        return [each.decode() for each in join(self).to_bytes()]
+
+    def erase(self) -> None:
+        """Overwrite the strings with zeros."""
+        zeros = np.zeros(self.sizes.max(initial=0), np.uint8)
+        _copy(self.data, self.starts, zeros, np.zeros_like(self.starts), self.sizes)
+
+
+def blocks(items: Array, size: int = 4096) -> Iterator[Array]:
+    """Cut an array into parts whose temporaries stay in the processor's cache."""
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def join(*parts: Spans) -> Spans:
+    """Concatenate the i-th strings of all parts, for each i. The results lie end to end."""
+    sizes = np.sum([part.sizes for part in parts], axis=0)
+    joined = Spans.packed(np.empty(sizes.sum(), np.uint8), sizes)
+    to = joined.starts
+    for part in parts:
+        _copy(joined.data, to, *part)
+        to = to + part.sizes
+    return joined

@@ -1,0 +1,109 @@
+"""A tensor model's state as records. All numbers are little-endian.
+
+n KEY        a node: its slot, times, stored rows, and the rows as last published
+h            the header: counters
+f MODE       a factor's era, Gram matrix and scale
+c MODE AGE   one of its carries
+p INDEX      a chunk of the part-filled step
+"""
+
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgewake.core.native.byte_strings import Spans
+from edgewake.core.tensor.factor import Factor
+from edgewake.core.tensor.keys import Slots
+from edgewake.core.tensor.nodes import Nodes
+from edgewake.core.tensor.sals import Sals
+
+NODE = b"n"
+_HEADER = struct.Struct("<qqqqd")
+_CHUNK = 256  # entries; a commit rewrites only the chunks that have grown
+
+
+def node_layout(nodes: Nodes) -> np.dtype[Any]:
+    shape = nodes.rows.shape[1:]
+    return np.dtype(
+        [
+            ("slot", "<i4"),
+            ("seen", "<u4"),
+            ("ts", "<f8"),
+            ("eras", "<i4", shape[:1]),
+            ("rows", "<f4", shape),
+            ("published", "<f4", shape),
+        ]
+    )
+
+
+def node_key(name: str) -> bytes:
+    return NODE + name.encode()
+
+
+def pack_nodes(nodes: Nodes, slots: Slots, published: NDArray[np.float32] | float) -> list[bytes]:
+    table = np.zeros(len(slots), node_layout(nodes))
+    table["slot"], table["published"] = slots, published
+    for name in ("seen", "ts", "eras", "rows"):
+        table[name] = getattr(nodes, name)[slots]
+    values: list[bytes] = table.view(f"V{table.itemsize}").tolist()
+    return values
+
+
+def pack_rest(sals: Sals) -> dict[bytes, bytes]:
+    """Return every record that is not a node's. Their size does not depend on the vocabulary."""
+    nodes = sals.nodes
+    header = (sals.steps, sals.filled, nodes.keys.top, nodes.hand, sals.total_weight)
+    records = {b"h": _HEADER.pack(*header)}
+    for mode, factor in enumerate(sals.factors):
+        matrices = np.array([factor.gram, factor.scale], "<f8").tobytes()
+        records[b"f%d" % mode] = factor.era.to_bytes(8, "little") + matrices
+        for age in range(1, len(factor.carries)):
+            records[b"c%d %d" % (mode, age)] = factor.carries[age].astype("<f8").tobytes()
+    pending = np.zeros(sals.filled, _entry_layout(sals))
+    pending["slots"] = sals.entries[:, : sals.filled].T
+    pending["weight"] = sals.weights[: sals.filled]
+    for start in range(0, sals.filled, _CHUNK):
+        records[b"p%d" % (start // _CHUNK)] = pending[start : start + _CHUNK].tobytes()
+    return records
+
+
+def unpack(
+    sals: Sals, rest: Mapping[bytes, bytes], names: list[bytes], table: bytearray
+) -> NDArray[np.float32]:
+    """Restore a new model from its nodes' joined values and the other records.
+
+    Return the rows as last published, by slot.
+    """
+    nodes, layout = sals.nodes, node_layout(sals.nodes)
+    if len(table) != len(names) * layout.itemsize or b"h" not in rest:
+        raise ValueError("the stored state is not that of a tensor model of this rank and modes")
+    sals.steps, filled, top, nodes.hand, sals.total_weight = _HEADER.unpack(rest[b"h"])
+    sals.factors = [_unpack_factor(rest, mode, sals.rules.rank) for mode in range(sals.rules.order)]
+
+    chunks = (rest[b"p%d" % (start // _CHUNK)] for start in range(0, filled, _CHUNK))
+    pending = np.frombuffer(b"".join(chunks), _entry_layout(sals))
+    sals.resume(np.ascontiguousarray(pending["slots"].T), pending["weight"])
+
+    stored = np.frombuffer(table, layout)
+    nodes.restore(Spans.of_bytes(names), stored["slot"].astype(np.int32), top)
+    for name in ("seen", "ts", "eras", "rows"):
+        getattr(nodes, name)[stored["slot"]] = stored[name]
+    published = np.zeros_like(nodes.rows)
+    published[stored["slot"]] = stored["published"]
+    return published
+
+
+def _entry_layout(sals: Sals) -> np.dtype[Any]:
+    return np.dtype([("slots", "<i4", (sals.rules.order,)), ("weight", "<f8")])
+
+
+def _unpack_factor(rest: Mapping[bytes, bytes], mode: int, rank: int) -> Factor:
+    value = rest[b"f%d" % mode]
+    gram, scale = np.frombuffer(value, "<f8", offset=8).reshape(2, rank, rank).copy()
+    carries = [np.eye(rank)]
+    while carry := rest.get(b"c%d %d" % (mode, len(carries))):
+        carries.append(np.frombuffer(carry, "<f8").reshape(rank, rank))
+    return Factor(gram, scale, np.array(carries), int.from_bytes(value[:8], "little"))

@@ -1,0 +1,46 @@
+"""The `edgewake` command."""
+
+import importlib
+import sys
+
+import click
+from confluent_kafka import KafkaException
+
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.worker.observability.logs import redact
+
+COMMANDS = ("demo", "run", "replay", "send", "evaluate", "check", "inspect", "recommend", "export")
+
+
+class _Commands(click.Group):
+    """Imports only the command that runs: `commands/NAME.py` defines the function NAME."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"edgewake.worker.cli.commands.{cmd_name}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"max_content_width": 100})
+@click.version_option(package_name="edgewake")
+def edgewake() -> None:
+    """Keep embeddings fresh from a Kafka topic of events."""
+
+
+def main() -> None:
+    """Run a command, and turn any failure that a user can act on into one line."""
+    try:
+        edgewake(prog_name="edgewake")
+    except KafkaException as error:
+        _fail(f"Kafka: {error.args[0].str()}")
+    except (EdgewakeError, OSError) as error:
+        _fail(str(error))
+
+
+def _fail(message: str) -> None:
+    sys.exit(f"Error: {' '.join(redact(message).splitlines())}")

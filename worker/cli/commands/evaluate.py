@@ -1,0 +1,99 @@
+"""`edgewake evaluate`: how well the model would do on a file of events, with no broker."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import cast
+
+import click
+import msgspec
+from rich.console import Console
+from rich.progress import Progress
+
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.events import EdgeEvent
+from edgewake.schemas.settings import Settings
+from edgewake.schemas.settings.input import InputSettings
+from edgewake.schemas.settings.model import ModelSettings
+from edgewake.worker.cli.options import with_settings
+from edgewake.worker.evaluation.edge_quality import evaluate_edges
+from edgewake.worker.evaluation.figures import Evaluation
+from edgewake.worker.evaluation.tables import print_fit, print_tables
+from edgewake.worker.evaluation.tensor_fit import evaluate_tensor
+from edgewake.worker.evaluation.timeline import QUERIES
+from edgewake.worker.input.files import read_events
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--events", "limit", type=click.IntRange(min=1), help="Use only this many of the first events."
+)
+@click.option(
+    "--queries",
+    type=click.IntRange(min=1),
+    default=QUERIES,
+    show_default=True,
+    help="About how many events to rank; more take longer and lessen the sampling error.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the tables.")
+@click.option(
+    "--report",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Also write one HTML page with plots. Needs the extra 'report'.",
+)
+@with_settings(InputSettings, ModelSettings)
+def evaluate(
+    settings: Settings,
+    file: Path,
+    limit: int | None,
+    queries: int,
+    as_json: bool,
+    report: Path | None,
+) -> None:
+    """Test the model on FILE beside simple baselines; needs no broker.
+
+    Events are taken in time order, and each sampled one is predicted before it is learned.
+    """
+    render = _prepare_report(settings, file, report) if report else None
+    events = read_events(file, settings)[:limit]
+    if settings.model == "tensor":
+        figures = evaluate_tensor(settings, events)
+        if as_json:
+            _print_json(figures)
+        else:
+            print_fit(figures, Console(highlight=False))
+        return
+    terminal = Console(stderr=True)
+    with Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as progress:
+        edges = cast(list[EdgeEvent], events)
+        evaluation = evaluate_edges(settings, edges, queries, report is not None, progress)
+    if as_json:
+        _print_json(evaluation)
+    else:
+        print_tables(evaluation, Console(highlight=False))
+    if report and render:
+        report.write_text(render(evaluation, click.format_filename(file.name)), "utf-8")
+
+
+def _prepare_report(
+    settings: Settings, file: Path, report: Path
+) -> Callable[[Evaluation, str], str]:
+    """Return the page's renderer, having refused before the long run what would fail after it."""
+    if settings.model == "tensor":
+        raise EdgewakeError("--report plots the edge model only; for a tensor, use --json")
+    if not report.parent.is_dir():
+        raise EdgewakeError(f"--report: there is no folder {report.parent}")
+    if report.exists() and report.samefile(file):
+        raise EdgewakeError("--report would overwrite the file of events; give it another name")
+    try:
+        from edgewake.worker.evaluation.report import render_report
+    except ModuleNotFoundError as error:
+        raise EdgewakeError(
+            f"--report needs {error.name}: install edgewake with its extra `report`, "
+            'as in pip install ".[report]"'
+        ) from None
+    return render_report
+
+
+def _print_json(figures: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(figures)))

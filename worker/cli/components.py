@@ -1,0 +1,65 @@
+"""Shows what each component of a tensor is about, from the published vectors."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import click
+import numpy as np
+
+from edgewake.core.tensor.words import TEXT_MODES
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.settings import Settings
+from edgewake.worker.cli.printing import print_table
+from edgewake.worker.output.published import Table, read_published
+
+TOP = 4
+FAINT = 0.1  # of a mode's top entry; smaller entries say little of the component
+
+
+class Component(NamedTuple):
+    """A place in the vectors. `strength` is its norm, negative if it lowers its top tuple."""
+
+    component: int
+    strength: float
+    top: dict[str, list[str]]
+
+
+def show_components(settings: Settings, as_json: bool) -> None:
+    """Print the components of what a deployment has published."""
+    if settings.model != "tensor":
+        raise EdgewakeError(f"only a tensor has components, and {settings.name} learns edges")
+    components = find_components(read_published(settings), settings.modes)
+    if as_json:
+        click.echo(json.dumps([component._asdict() for component in components]))
+    else:
+        print_components(components)
+
+
+def find_components(tables: Mapping[str, Table], modes: Sequence[str]) -> list[Component]:
+    """Describe each component, strongest first. With no `modes`, the tensor is one of texts."""
+    by_mode = {mode: tables[mode] for mode in modes or TEXT_MODES}
+    rank = next(iter(by_mode.values())).rows.shape[1]
+    components = [_describe(by_mode, index) for index in range(rank)]
+    return sorted(components, key=lambda component: -abs(component.strength))
+
+
+def print_components(components: Sequence[Component]) -> None:
+    rows = [
+        (index, f"{strength:.2e}", *(", ".join(ids) for ids in top.values()))
+        for index, strength, top in components
+    ]
+    header = ("component", "strength", *components[0].top)
+    print_table("Each component's top entries", header, rows)
+
+
+def _describe(tables: Mapping[str, Table], index: int) -> Component:
+    strength, top = 1.0, {}
+    for mode, table in tables.items():
+        column = table.rows[:, index].astype(np.float64)
+        sign = np.sign(column[np.abs(column).argmax()])  # signs can move between modes in pairs
+        column *= sign
+        best = np.argsort(-column, kind="stable")[:TOP]
+        top[mode] = [table.ids[at] for at in best if column[at] > FAINT * column[best[0]]]
+        strength *= float(sign * np.linalg.norm(column))
+    return Component(index, strength, top)

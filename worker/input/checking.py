@@ -1,0 +1,112 @@
+"""Tries the input settings on a file or on a sample of the topic, and tallies the verdicts."""
+
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from edgewake.schemas.errors import BadRecord, EdgewakeError
+from edgewake.schemas.events import Event
+from edgewake.schemas.settings import Settings
+from edgewake.worker.input.decoders import open_decoder
+from edgewake.worker.input.files import judge_rows
+from edgewake.worker.input.files.formats import open_source
+from edgewake.worker.kafka.clients import make_admin
+from edgewake.worker.kafka.offsets import Probe, Span, read_patiently
+from edgewake.worker.kafka.topics import describe
+
+EXAMPLES = 3
+EXAMPLE_CHARACTERS = 300
+
+
+@dataclass
+class Group:
+    """Records with one verdict: `mapped`, `filtered`, `null` or `bad` for one cause."""
+
+    verdict: str
+    cause: str | None = None
+    setting: str | None = None
+    count: int = 0
+    examples: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Findings:
+    """Counts records by verdict, and keeps the first few of each as examples."""
+
+    def __init__(self) -> None:
+        self._groups: dict[tuple[str | None, ...], Group] = {}
+
+    def add(self, place: str, record: object, outcome: Event | BadRecord | None) -> None:
+        kind = _kind(record, outcome)
+        if kind not in self._groups:
+            self._groups[kind] = Group(*kind)
+        group = self._groups[kind]
+        group.count += 1
+        if len(group.examples) < EXAMPLES:
+            group.examples.append(_example(place, record, outcome))
+
+    def counts(self) -> dict[str, int]:
+        counts = Counter(dict.fromkeys(("mapped", "filtered", "null", "bad"), 0))
+        for group in self._groups.values():
+            counts[group.verdict] += group.count
+        return dict(counts)
+
+    def groups(self) -> list[Group]:
+        """The groups, with the bad ones last and the larger ones first."""
+        return sorted(self._groups.values(), key=lambda g: (g.verdict == "bad", -g.count))
+
+
+def check_file(path: Path, settings: Settings, sample: int | None) -> Findings:
+    """Judge the first `sample` rows, or all."""
+    source, findings = open_source(path, settings), Findings()
+    for number, record, outcome in islice(judge_rows(source), sample):
+        findings.add(f"{source.unit} {number}", record, outcome)
+    return findings
+
+
+def check_topic(settings: Settings, sample: int) -> Findings:
+    """Judge about `sample` records from the partitions' ends, outside any consumer group."""
+    decode, findings, topic = open_decoder(settings), Findings(), settings.topic
+    found = describe(make_admin(settings), [topic])
+    if topic not in found:
+        raise EdgewakeError(f"the input topic {topic} does not exist; set `topic`, or give a file")
+    with closing(Probe(settings, "read_committed")) as probe:
+        spans = probe.spans((topic, partition.id) for partition in found[topic].partitions)
+    # Two offsets at least, as a transaction's marker may take the last one.
+    each = max(sample // max(sum(start < end for start, end in spans.values()), 1), 2)
+    latest = {key: Span(max(start, end - each), end) for key, (start, end) in spans.items()}
+    for message in read_patiently(settings, latest):
+        outcome: Event | BadRecord | None
+        try:
+            outcome = decode(message)
+        except BadRecord as verdict:
+            outcome = verdict
+        place = f"partition {message.partition()}, offset {message.offset()}"
+        findings.add(place, message.value(), outcome)
+    return findings
+
+
+def _kind(record: object, outcome: Event | BadRecord | None) -> tuple[str, str | None, str | None]:
+    if isinstance(outcome, BadRecord):  # a reason quotes the offending value after a colon
+        return "bad", outcome.reason.partition(": ")[0], outcome.setting
+    if outcome is None:
+        return "null" if record is None else "filtered", None, None
+    return "mapped", None, None
+
+
+def _example(place: str, record: object, outcome: Event | BadRecord | None) -> dict[str, Any]:
+    example: dict[str, Any] = {"at": place}
+    if record is not None:
+        text = (
+            record.decode(errors="backslashreplace") if isinstance(record, bytes) else str(record)
+        )
+        example["record"] = text[:EXAMPLE_CHARACTERS]
+    if isinstance(outcome, BadRecord):
+        example["reason"] = outcome.reason
+    elif outcome is not None:
+        example["event"] = msgspec.structs.asdict(outcome)
+    return example

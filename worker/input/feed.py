@@ -1,0 +1,167 @@
+"""Reads all that a worker's shards are fed: input, mail, and other shards' shared rows."""
+
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import structlog
+from confluent_kafka import Message, TopicPartition
+
+from edgewake.schemas.errors import BadRecord, RegistryUnavailable
+from edgewake.schemas.events import Event
+from edgewake.schemas.settings import Settings
+from edgewake.worker.input.decoders import open_decoder
+from edgewake.worker.input.partition_buffers import Lane, merge
+from edgewake.worker.kafka.clients import make_consumer
+from edgewake.worker.kafka.dead_letters import DeadLetter
+from edgewake.worker.kafka.offsets import Partition, Span, consume_waiting, is_end
+
+log = structlog.get_logger()
+
+BATCH = 4_000
+LANE_CAPACITY = 60_000
+BACKLOG = 1_000  # new unread records at which a live partition holds the others back
+REGISTRY_RETRY = 1.0
+
+
+class Taken(NamedTuple):
+    """Input records whose turn has come."""
+
+    events: list[Event]
+    dead_letters: list[DeadLetter]
+    skipped: int
+
+
+class Feed:
+    """One consumer for it all, so that an idle worker blocks in one place.
+
+    `inputs` gives each input partition's position and present end. If `bounded`, as in a replay,
+    the feed stops at those ends and its order is the same on every run.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        inputs: Mapping[int, Span],
+        others: Mapping[Partition, int],
+        bounded: bool,
+    ) -> None:
+        self.stamp = 0.0  # the Kafka timestamp at the start of the last batch, in seconds
+        self._topic = settings.topic
+        self._decode = open_decoder(settings)
+        self._bounded = bounded
+        self._lanes = {number: Lane(inputs[number].start) for number in sorted(inputs)}
+        self._ends = {number: span.end for number, span in inputs.items()}
+        self._first_ends = dict(self._ends)
+        self._at_end: set[int] = set()
+        self._fetching: set[int] = set()
+        self._retry_at = 0.0
+        self._consumer = make_consumer(settings)
+        self._consumer.incremental_assign([TopicPartition(*key, at) for key, at in others.items()])
+        self._review_lanes()
+
+    def read(self, timeout: float) -> list[Message]:
+        """Decode arriving input into its lanes, and return the messages of other topics."""
+        messages = consume_waiting(self._consumer, BATCH, timeout)
+        topic = self._topic
+        inputs = [message for message in messages if message.topic() == topic]
+        others = []
+        if len(inputs) < len(messages):
+            others = [message for message in messages if message.topic() != topic]
+        try:
+            self._decode_all(inputs)
+        except RegistryUnavailable as outage:  # each lane is fetched again from where it stands
+            log.warning("the schema registry does not answer; retrying", cause=str(outage))
+            self._retry_at = time.monotonic() + REGISTRY_RETRY
+        self._review_lanes()
+        return others
+
+    def take(self) -> Taken:
+        """Take the next events in time order, and the other records that lay among them."""
+        lanes = list(self._lanes.values())
+        events = merge(lanes, 2 * BATCH)
+        rejects = [reject for lane in lanes if lane.rejects for reject in lane.take_rejects()]
+        letters = [reject for reject in rejects if reject is not None]
+        return Taken(events, letters, len(rejects) - len(letters))
+
+    def positions(self) -> dict[int, int]:
+        """The offset in each input partition below which every record has been taken."""
+        return {
+            number: min(lane.position, lane.rejects[0][0]) if lane.rejects else lane.position
+            for number, lane in self._lanes.items()
+        }
+
+    def lag(self) -> int:
+        """Count the input records known to exist that have not been taken."""
+        return sum(lane.waiting + self._unread(number) for number, lane in self._lanes.items())
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _decode_all(self, messages: list[Any]) -> None:
+        lanes, decode, bounded, ends = self._lanes, self._decode, self._bounded, self._ends
+        wake = self._at_end.discard
+        if messages and messages[0].error() is None:
+            self.stamp = messages[0].timestamp()[1] / 1000
+        for message in messages:
+            if message.error() is not None:
+                if is_end(message):
+                    self._reach_end(message.partition(), message.offset())
+                continue
+            number, offset = message.partition(), message.offset()
+            lane = lanes[number]
+            if bounded and offset >= ends[number]:
+                lane.read_to = ends[number]
+                continue
+            try:
+                event = decode(message)
+            except BadRecord as bad:
+                lane.rejects.append((offset, DeadLetter(message, bad.reason, bad.setting)))
+            else:
+                if event is None:
+                    lane.rejects.append((offset, None))
+                else:
+                    lane.events.append(event)
+                    lane.offsets.append(offset)
+            lane.read_to = offset + 1
+            wake(number)
+
+    def _reach_end(self, number: int, offset: int) -> None:
+        """Step over the transaction markers and aborted records at a partition's end."""
+        lane = self._lanes[number]
+        lane.read_to = max(
+            lane.read_to, min(offset, self._ends[number]) if self._bounded else offset
+        )
+        self._at_end.add(number)
+
+    def _unread(self, number: int) -> int:
+        if not self._bounded:
+            if number in self._at_end:
+                return 0
+            partition = TopicPartition(self._topic, number)
+            _, end = self._consumer.get_watermark_offsets(partition, cached=True) or (0, 0)
+            self._ends[number] = max(self._ends[number], end)
+        return max(self._ends[number] - self._lanes[number].read_to, 0)
+
+    def _review_lanes(self) -> None:
+        """Note which lanes have more to come, and fetch for those with room."""
+        backing_off = time.monotonic() < self._retry_at
+        for number, lane in self._lanes.items():
+            inherited = lane.read_to < self._first_ends[number]
+            lane.more = self._unread(number) > (0 if inherited else BACKLOG)
+            room = LANE_CAPACITY if number in self._fetching else LANE_CAPACITY // 4
+            wanted = lane.waiting < room and (lane.more or not self._bounded)
+            self._set_fetching(number, wanted and not backing_off)
+
+    def _set_fetching(self, number: int, wanted: bool) -> None:
+        if wanted == (number in self._fetching):
+            return
+        # Unlike pause and resume, this names the offset to go on from.
+        partition = TopicPartition(self._topic, number, self._lanes[number].read_to)
+        if wanted:
+            self._consumer.incremental_assign([partition])
+            self._fetching.add(number)
+        else:
+            self._consumer.incremental_unassign([partition])
+            self._fetching.remove(number)
+            self._at_end.discard(number)

@@ -1,0 +1,74 @@
+"""Merges input partitions by event time, in an order that fetch timing cannot change."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edgewake.schemas.events import Event
+from edgewake.worker.kafka.dead_letters import DeadLetter
+
+LEAST_WINDOW = 256
+
+
+@dataclass(slots=True)
+class Lane:
+    """The decoded records of one input partition that wait for their turn.
+
+    `more` says that records known to exist are still to be read, so later events must wait.
+    A reject is an offset with its dead letter, or with None if the record was filtered.
+    """
+
+    read_to: int
+    more: bool = False
+    events: list[Event] = field(default_factory=list)
+    offsets: list[int] = field(default_factory=list)
+    rejects: deque[tuple[int, DeadLetter | None]] = field(default_factory=deque)
+
+    @property
+    def position(self) -> int:
+        """The offset below which every event has been taken."""
+        return self.offsets[0] if self.offsets else self.read_to
+
+    @property
+    def waiting(self) -> int:
+        return len(self.events) + len(self.rejects)
+
+    def take(self, count: int) -> list[Event]:
+        taken = self.events[:count]
+        del self.events[:count], self.offsets[:count]
+        return taken
+
+    def take_rejects(self) -> list[DeadLetter | None]:
+        """Take the rejects that the position has passed."""
+        passed = []
+        while self.rejects and self.rejects[0][0] < self.position:
+            passed.append(self.rejects.popleft()[1])
+        return passed
+
+
+def merge(lanes: Sequence[Lane], most: int) -> list[Event]:
+    """Take about `most` events, as if by taking the earliest first event of any lane each time.
+
+    Ties go to the first lane. That order is a stable sort by each lane's running maximum of
+    time, which is how it is computed here.
+    """
+    if any(lane.more and not lane.events for lane in lanes):
+        return []
+    lanes = [lane for lane in lanes if lane.events]
+    if len(lanes) <= 1:
+        return lanes[0].take(most) if lanes else []
+    window = max(most // len(lanes), LEAST_WINDOW)
+    times = [np.maximum.accumulate([event.ts for event in lane.events[:window]]) for lane in lanes]
+    cut_short = [i for i, lane in enumerate(lanes) if lane.more or len(lane.events) > window]
+    if cut_short:
+        bound, first = min((times[i][-1], i) for i in cut_short)
+        times = [
+            row[: np.searchsorted(row, bound, "right" if i <= first else "left")]
+            for i, row in enumerate(times)
+        ]
+    taken: list[Event] = []
+    for lane, row in zip(lanes, times, strict=True):
+        taken += lane.take(len(row))
+    return [taken[i] for i in np.argsort(np.concatenate(times), kind="stable").tolist()]

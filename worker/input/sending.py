@@ -1,0 +1,96 @@
+"""Puts events on the input topic, in the flat form that needs no mapping."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+from confluent_kafka import KafkaError, Message
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.events import EdgeEvent, Event, TupleEvent
+from edgewake.schemas.mapping import flat_text_field
+from edgewake.schemas.settings import Settings
+from edgewake.worker.input.decoders import FLAT_HEADER
+from edgewake.worker.kafka.clients import make_producer
+from edgewake.worker.kafka.topics import create_topics, describe
+
+BATCH = 10_000
+MAX_UNCONFIRMED = 100_000
+
+_dump = msgspec.json.Encoder().encode
+_pack = msgspec.msgpack.Encoder().encode
+
+
+def encode_event(
+    event: Event, settings: Settings | None = None, timed: bool = True
+) -> tuple[bytes | None, bytes]:
+    """Return the key, which is the src if there is one, and the value.
+
+    A tensor's events need `settings`, which name their fields. A value that is not `timed` leaves
+    the time to the record's timestamp.
+    """
+    key = None
+    fields: dict[str, Any]
+    if isinstance(event, EdgeEvent):
+        key = event.src.encode() or None
+        fields = {"src": event.src, "dst": event.dst}
+        if event.op != "add":
+            fields = {role: id for role, id in fields.items() if id} | {"op": event.op}
+    elif settings is None:
+        raise TypeError("a tensor's event cannot be encoded without the settings")
+    elif isinstance(event, TupleEvent):
+        fields = dict(zip(settings.modes, event.ids, strict=True))
+    else:
+        fields = {flat_text_field(settings.text or ""): event.text}
+    if timed:
+        fields["ts"] = event.ts
+    if event.weight != 1:
+        fields["weight"] = event.weight
+    return key, _pack(fields) if settings and settings.input_format == "msgpack" else _dump(fields)
+
+
+def ensure_input_topic(admin: AdminClient, topic: str, partitions: int) -> bool:
+    """Create the topic if it is missing, and say whether it was."""
+    if describe(admin, [topic]):
+        return False
+    create_topics(admin, [NewTopic(topic, partitions)])
+    return True
+
+
+def send_events(
+    events: Sequence[Event], timed: bool, settings: Settings, report: Callable[[int], object]
+) -> None:
+    """Send the events in order, and block until the brokers have confirmed every one.
+
+    `report` gets the count confirmed so far. Raises EdgewakeError once a delivery has failed.
+    """
+    failures: list[KafkaError] = []
+
+    def on_delivery(error: KafkaError | None, _message: Message) -> None:
+        if error is not None:
+            failures.append(error)
+
+    producer = make_producer(
+        settings, {"on_delivery": on_delivery, "delivery.report.only.error": True}
+    )
+    headers: Any = [FLAT_HEADER]
+    sent = 0
+    while sent < len(events) and not failures:
+        for event in events[sent : sent + BATCH]:
+            key, value = encode_event(event, settings, timed)
+            producer.produce(settings.topic, value, key, headers=headers)
+            sent += 1
+        producer.poll(0)
+        while len(producer) > MAX_UNCONFIRMED:
+            producer.poll(0.01)
+        report(max(sent - len(producer), 0))
+    while producer.flush(0.1):
+        pass  # short waits let Ctrl-C through; librdkafka's delivery timeout ends them
+    if failures:
+        raise EdgewakeError(
+            f"Kafka confirmed only {sent - len(failures):,} of {len(events):,} events for "
+            f"{settings.topic}: {failures[0].str()}; sending the file again would repeat those"
+        )
+    report(sent)

@@ -1,0 +1,1 @@
+"""Clients, topics, the group and the transaction. Nothing here knows of a model."""

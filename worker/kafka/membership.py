@@ -1,0 +1,98 @@
+"""Membership of the consumer group, which decides who owns which shard."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import structlog
+from confluent_kafka import Consumer, KafkaError, TopicPartition
+
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.settings import Settings
+from edgewake.worker.kafka.clients import make_consumer
+from edgewake.worker.kafka.offsets import is_end
+from edgewake.worker.kafka.topics import Layout
+
+log = structlog.get_logger()
+
+RIVALRY = 120.0  # seconds; a static member that is fenced twice within them has a double
+
+
+class Assignment(NamedTuple):
+    """Shards, and the group generation that proves the claim to them in a commit."""
+
+    shards: tuple[int, ...]
+    generation: Any
+
+
+class Membership:
+    """Shard k is partition k of the mailbox. This consumer is assigned them but reads nothing.
+
+    `assignment` is a new object after every rebalance, and None during one.
+    """
+
+    def __init__(
+        self, settings: Settings, layout: Layout, before_revoke: Callable[[], None]
+    ) -> None:
+        self.assignment: Assignment | None = None
+        self._settings, self._layout = settings, layout
+        self._before_revoke = before_revoke
+        self._fenced_at = -math.inf
+        self._consumer = self._join()
+
+    def poll(self, timeout: float = 0) -> None:
+        """Take part in any rebalance; `before_revoke` is called from here."""
+        message = self._consumer.poll(timeout)
+        error = None if message is None else message.error()
+        if message is None or error is None:
+            return
+        if error.code() in (KafkaError._FATAL, KafkaError.FENCED_INSTANCE_ID):
+            self._join_again(error.str())
+        else:
+            is_end(message)
+
+    def close(self) -> None:
+        self.assignment = None
+        self._consumer.close()
+
+    def _join(self) -> Consumer:
+        name = self._settings.instance_id
+        consumer = make_consumer(self._settings, {"group.instance.id": name} if name else {})
+        consumer.subscribe(
+            [self._layout.topics.mailbox],
+            on_assign=self._on_assign,
+            on_revoke=self._on_revoke,
+            on_lost=self._on_lost,
+        )
+        return consumer
+
+    def _join_again(self, cause: str) -> None:
+        """A static member whose session ran out, as in a broker outage, may fence itself.
+
+        Of two workers that really share an id, the older is the first to be fenced twice.
+        """
+        if time.monotonic() - self._fenced_at < RIVALRY:
+            raise EdgewakeError(
+                f"the group turned this worker away ({cause}); "
+                f"check that no other worker has the `instance_id` {self._settings.instance_id}"
+            )
+        log.warning("fenced; joining the group again", cause=cause)
+        self._fenced_at = time.monotonic()
+        self.close()
+        self._consumer = self._join()
+
+    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        shards = sorted(one.partition for one in partitions if one.partition < self._layout.shards)
+        self.assignment = Assignment(tuple(shards), consumer.consumer_group_metadata())
+        consumer.assign([])
+        log.info("assigned" if shards else "standing by", shards=shards)
+
+    def _on_revoke(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
+        if self.assignment is not None:
+            self._before_revoke()
+        self.assignment = None
+
+    def _on_lost(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
+        log.warning("the group took this worker's shards away")
+        self.assignment = None

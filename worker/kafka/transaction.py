@@ -1,0 +1,173 @@
+"""One Kafka transaction for each commit."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import count, repeat
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from edgewake.core.protocol import Records
+from edgewake.schemas.settings import Settings
+from edgewake.worker.kafka.clients import make_producer
+from edgewake.worker.kafka.dead_letters import DeadLetter
+from edgewake.worker.kafka.offsets import QUERY_TIMEOUT, Partition, partition_of
+from edgewake.worker.kafka.topics import Topics
+
+PATIENCE = 20.0  # seconds for which one stage of a commit is tried
+OFFSETS_PATIENCE = 5.0
+LINGER_MS = 100  # fills the batches of a large commit; the flush waits for none of it
+
+
+class Parcel(NamedTuple):
+    """What one transaction carries. `sharded` and `vectors` are by topic."""
+
+    sharded: dict[str, Records]
+    vectors: list[tuple[str, list[bytes], list[bytes | None]]]
+    dead_letters: list[DeadLetter]
+    offsets: list[TopicPartition]
+
+
+class Transactor:
+    """A transactional producer. Making one settles any transaction left open under its id.
+
+    After a KafkaException the outcome is unknown: close it, make another and restore, which
+    shows whether the commit landed.
+    """
+
+    def __init__(
+        self, settings: Settings, topics: Topics, worker_id: str, beat: Callable[[], None]
+    ) -> None:
+        self._dead_letters = topics.dead_letters
+        self._beat = beat
+        self._ends: dict[Partition, int] = {}
+        self._producer: Producer = make_producer(
+            settings, {"transactional.id": f"{settings.name}-{worker_id}", "linger.ms": LINGER_MS}
+        )
+        self._patiently(self._producer.init_transactions)
+        for topic in (*topics.sharded, *topics.outputs, topics.dead_letters):
+            self._producer.list_topics(topic, QUERY_TIMEOUT)  # else a first record waits a second
+
+    def commit(self, parcel: Parcel, generation: Any) -> dict[Partition, int]:
+        """Commit, and return the offset after the last record in each sharded partition written.
+
+        The offsets go last, as they carry the generation: a worker that has been replaced fails
+        there, and one that passes has written all that its successor will wait for.
+        """
+        self._ends = {}
+        with _unwrapped():
+            self._producer.begin_transaction()
+            self._produce(parcel)
+            self._flush()
+            self._send_offsets(parcel.offsets, generation)
+            self._end()
+        return self._ends
+
+    def close(self) -> None:
+        self._producer.purge(blocking=False)
+        with suppress(KafkaException), _unwrapped():
+            self._producer.poll(0)
+        del self._producer
+
+    def poll(self) -> None:
+        """Serve the producer's logs between commits."""
+        with _unwrapped():
+            self._producer.poll(0)
+
+    def _produce(self, parcel: Parcel) -> None:
+        for topic, records in parcel.sharded.items():
+            self._produce_sharded(topic, records)
+        self._produce_vectors(parcel)
+        for letter in parcel.dead_letters:
+            for key, value, headers in letter.parts():
+                partition = 0  # keeps the parts of one letter in order
+                self._producer.produce(self._dead_letters, value, key, partition, headers=headers)
+
+    def _produce_sharded(self, topic: str, records: Records) -> None:
+        shards, keys, values = records
+        callbacks: list[object] = [None] * len(shards)
+        for last in dict(zip(shards, count())).values():
+            callbacks[last] = self._note_end
+        self._produce_columns(topic, values, keys, shards, callbacks)
+
+    def _produce_vectors(self, parcel: Parcel) -> None:
+        for topic, keys, values in parcel.vectors:
+            self._produce_columns(topic, values, keys)
+
+    def _produce_columns(self, topic: str, *columns: Sequence[Any]) -> None:
+        """Loop in C: a loop in Python would take as long again as `produce` itself."""
+        deque(map(self._producer.produce, repeat(topic), *columns), maxlen=0)
+
+    def _note_end(self, error: KafkaError | None, message: Message) -> None:
+        offset = message.offset()
+        # A retried batch may come back without offsets; the copy on disk then simply trails.
+        if error is None and offset is not None and offset >= 0:
+            self._ends[partition_of(message)] = offset + 1
+
+    def _flush(self) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while self._producer.flush(1.0):
+            self._beat()
+            if time.monotonic() > deadline:
+                raise _timed_out("the broker takes no records")
+
+    def _send_offsets(self, offsets: list[TopicPartition], generation: Any) -> None:
+        """Call from a thread that can be left behind.
+
+        librdkafka ignores the timeout, and waits for ever, if the group's coordinator has left the
+        cluster since the last commit, as in any broker restart (its issues 5456 and 5511).
+        """
+        send = self._producer.send_offsets_to_transaction
+        outcome: SimpleQueue[Exception | None] = SimpleQueue()
+
+        def call() -> None:
+            try:
+                send(offsets, generation, OFFSETS_PATIENCE)
+            except Exception as error:
+                outcome.put(error)
+            else:
+                outcome.put(None)
+
+        threading.Thread(target=call, daemon=True).start()
+        try:
+            error = outcome.get(timeout=OFFSETS_PATIENCE)
+        except Empty:
+            raise _timed_out("the group's coordinator takes no offsets") from None
+        if error:
+            raise error
+
+    def _end(self) -> None:
+        self._patiently(self._producer.commit_transaction)
+
+    def _patiently(self, call: Callable[[float], None]) -> None:
+        """Resume a call that timed out, a second at a time."""
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            self._beat()
+            try:
+                return call(1.0)
+            except KafkaException as error:
+                if not error.args[0].retriable() or time.monotonic() > deadline:
+                    raise
+
+
+@contextmanager
+def _unwrapped() -> Iterator[None]:
+    """confluent-kafka turns a fatal error into a SystemError if a callback runs after it."""
+    try:
+        yield
+    except SystemError as error:
+        cause = error.__cause__
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KafkaException):
+            raise cause from None
+        raise
+
+
+def _timed_out(cause: str) -> KafkaException:
+    return KafkaException(KafkaError(KafkaError._TIMED_OUT, cause))

@@ -1,0 +1,1 @@
+"""Adapters from core's models to the loop."""

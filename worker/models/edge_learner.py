@@ -1,0 +1,73 @@
+"""Feeds edge events to the edge model."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from confluent_kafka import murmur2
+
+from edgewake.core import EdgeLedger
+from edgewake.core.protocol import Ownership
+from edgewake.schemas.events import EdgeEvent, Event
+from edgewake.schemas.settings import Settings
+from edgewake.worker.models.live_quality import LiveQuality
+
+ADD, REMOVE, ERASE_SRC, ERASE_DST = range(4)
+
+
+class EdgeLearner:
+    """A `Learner` for which an event's home is its src's, or that of the dst it erases."""
+
+    def __init__(self, ledger: EdgeLedger, ownership: Ownership, settings: Settings) -> None:
+        self.ledger = ledger
+        self._shards = ownership.shards
+        self._owned = frozenset(ownership.owned)
+        self._undirected = settings.undirected
+        self._quality = LiveQuality(settings.seed)
+
+    def route(self, events: list[EdgeEvent]) -> tuple[list[EdgeEvent], dict[int, list[Event]]]:
+        if self._undirected:
+            events = list(_both_ways(events))
+        if len(self._owned) == self._shards:
+            return events, {}
+        here = []
+        elsewhere: dict[int, list[Event]] = defaultdict(list)
+        for event in events:
+            home = murmur2((event.src or event.dst).encode(), self._shards)
+            if home in self._owned:
+                here.append(event)
+            else:
+                elsewhere[home].append(event)
+        return here, elsewhere
+
+    def learn(self, events: Sequence[EdgeEvent]) -> int:
+        src = [event.src for event in events]
+        dst = [event.dst for event in events]
+        ts = np.array([event.ts for event in events], np.float64)
+        weight = np.array([event.weight for event in events], np.float32)
+        op = np.array([ADD if event.op == "add" else _op(event) for event in events], np.uint8)
+        if op.any():
+            added = np.flatnonzero(op == ADD)
+            self._quality.observe(
+                self.ledger.model, [src[i] for i in added], [dst[i] for i in added]
+            )
+        else:
+            self._quality.observe(self.ledger.model, src, dst)
+        self.ledger.apply(src, dst, ts, weight, op)
+        return int(np.count_nonzero(op <= REMOVE)) * self.ledger.model.steps
+
+    def quality(self) -> dict[str, float]:
+        return self._quality.mrr()
+
+
+def _op(event: EdgeEvent) -> int:
+    if event.op == "remove":
+        return REMOVE
+    return ERASE_SRC if event.src else ERASE_DST
+
+
+def _both_ways(events: list[EdgeEvent]) -> Iterator[EdgeEvent]:
+    for event in events:
+        yield event
+        if event.src != event.dst:
+            yield EdgeEvent(event.dst, event.src, event.ts, event.weight, event.op)

@@ -1,0 +1,1 @@
+"""Reading the published vectors back."""

@@ -1,0 +1,1 @@
+"""The loop, its states, the task, and when to commit."""

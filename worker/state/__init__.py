@@ -1,0 +1,1 @@
+"""The copy in RocksDB, and restoring from it and from Kafka."""

@@ -1,0 +1,114 @@
+"""Reads a deployment's committed state from Kafka, beside its workers and without their disks."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+from confluent_kafka import IsolationLevel, Message, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.settings import Settings
+from edgewake.schemas.stored.manifest import HEAD_KEY, Head, decode_head
+from edgewake.worker.kafka.clients import CONNECT_TIMEOUT
+from edgewake.worker.kafka.offsets import Partition, Probe, Span, partition_of, read_patiently
+from edgewake.worker.kafka.topics import Topics, describe
+from edgewake.worker.models.factory import make_learner
+from edgewake.worker.models.learner import Learner
+from edgewake.worker.state.positions import ownership
+
+QUIET_PATIENCE = 10.0
+
+
+class Snapshot(NamedTuple):
+    """Each shard's head, and all shards as one model; None if no pause between commits came."""
+
+    heads: dict[int, Head]
+    learner: Learner | None
+
+
+def read_heads(settings: Settings, shards: int) -> dict[int, Head]:
+    """Return the last committed head of each shard that has one."""
+    shared = Topics.of(settings).shared
+    with closing(Probe(settings, "read_committed")) as probe:
+        spans = probe.spans((shared, shard) for shard in range(shards))
+    values = {
+        partition_of(message)[1]: message.value()
+        for message in read_patiently(settings, spans, run_on=True)
+        if message.key() == HEAD_KEY
+    }
+    return {shard: decode_head(value) for shard, value in sorted(values.items()) if value}
+
+
+def read_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
+    """Load the whole state as of one moment, with the model settings that it records."""
+    topics = Topics.of(settings)
+    found = describe(admin, [topics.shared])
+    if not found:
+        raise EdgewakeError(f"there is no deployment {settings.name} on {settings.brokers}")
+    shards = range(len(found[topics.shared].partitions))
+    partitions = [(topic, shard) for topic in (topics.changelog, topics.shared) for shard in shards]
+    state = _read_state(settings, admin, partitions)
+    if state is None:
+        return Snapshot(read_heads(settings, len(shards)), None)
+
+    values = {shard: state[topics.shared, shard].pop(HEAD_KEY, None) for shard in shards}
+    heads = {shard: decode_head(value) for shard, value in values.items() if value}
+    if not heads:
+        raise EdgewakeError(f"deployment {settings.name} has committed nothing yet")
+
+    stored = settings.model_copy(update=heads[min(heads)].settings)
+    learner = make_learner(stored, ownership(heads, len(shards), tuple(shards)))
+    for (_, shard), records in state.items():
+        if records:
+            learner.ledger.load(shard, list(records), list(records.values()))
+        records.clear()
+    learner.ledger.finish_load()
+    return Snapshot(heads, learner)
+
+
+def _read_state(
+    settings: Settings, admin: AdminClient, partitions: list[Partition]
+) -> dict[Partition, dict[bytes, bytes]] | None:
+    """Read the bulk first and choose the moment after, so that the cleaner takes no key unread."""
+    with closing(Probe(settings, "read_committed")) as probe:
+        bulk = probe.spans(partitions)
+    state: dict[Partition, dict[bytes, bytes]] = {partition: {} for partition in partitions}
+    reached = {partition: span.start for partition, span in bulk.items()}
+
+    def take(messages: Iterator[Message]) -> None:
+        for message in messages:
+            partition, key = partition_of(message), message.key() or b""
+            reached[partition] = (message.offset() or 0) + 1
+            if (value := message.value()) is None:
+                state[partition].pop(key, None)
+            else:
+                state[partition][key] = value
+
+    take(read_patiently(settings, bulk, run_on=True))
+    if (ends := _between_commits(admin, partitions)) is None:
+        return None
+    take(read_patiently(settings, {one: Span(reached[one], ends[one]) for one in partitions}))
+    return state
+
+
+def _between_commits(
+    admin: AdminClient, partitions: list[Partition]
+) -> dict[Partition, int] | None:
+    """Find ends that cut no transaction: stable ends that the log has not grown past since."""
+
+    def ask(isolation: IsolationLevel) -> dict[Partition, int]:
+        asked = {TopicPartition(*partition): OffsetSpec.latest() for partition in partitions}
+        answers = admin.list_offsets(
+            asked, isolation_level=isolation, request_timeout=CONNECT_TIMEOUT
+        )
+        return {(one.topic, one.partition): answers[one].result().offset for one in answers}
+
+    deadline = time.monotonic() + QUIET_PATIENCE
+    while time.monotonic() < deadline:
+        stable = ask(IsolationLevel.READ_COMMITTED)
+        if stable == ask(IsolationLevel.READ_UNCOMMITTED):
+            return stable
+        time.sleep(0.01)
+    return None

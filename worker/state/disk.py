@@ -1,0 +1,265 @@
+"""The checkpoint: a RocksDB copy of state partitions, which may trail Kafka but never leads it."""
+
+import fcntl
+import operator
+import os
+import struct
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import structlog
+from rocksdict import (
+    BottommostLevelCompaction,
+    CompactOptions,
+    DBCompressionType,
+    IngestExternalFileOptions,
+    Options,
+    Rdict,
+    SstFileWriter,
+    WriteBatch,
+)
+
+from edgewake.core.protocol import Records
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.worker.kafka.offsets import Partition
+from edgewake.worker.kafka.topics import Layout
+
+log = structlog.get_logger()
+
+SCAN_BATCH = 20_000
+LARGE_BATCH = 50_000
+INCOMING = "incoming"
+MARK = struct.Struct(">qd")
+MARK_PREFIX = b"m"
+DEPLOYMENT_KEY = b"deployment"
+SCRUBBED_KEY = b"rewritten"
+TIME = struct.Struct(">d")
+MACHINE_FAULTS = ("No space", "quota", "too large", "denied", "Read-only", "open files", "lock")
+
+
+class Mark(NamedTuple):
+    """How far a partition's copy goes, and when it was last known to lack nothing."""
+
+    offset: int
+    caught_up_at: float
+
+
+class DiskCorrupt(Exception):
+    """RocksDB cannot read its own files. `set_aside` makes room for a rebuild."""
+
+
+class StateFolder:
+    """A deployment's folder, locked for one process, and the name of the worker that uses it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            self._lock = (path / "worker-id").open("a+")
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not os.fstat(self._lock.fileno()).st_size:
+                os.write(self._lock.fileno(), uuid.uuid4().hex.encode())
+        except BlockingIOError:
+            self._lock.close()
+            raise EdgewakeError(
+                f"the state folder {path} is locked by another worker; "
+                "give each worker its own `state_dir`"
+            ) from None
+        except OSError as error:
+            raise _unusable(path, error.strerror) from None
+        # The inode tells a copied folder from its original.
+        self.worker_id = f"{(path / 'worker-id').read_text()}-{path.stat().st_ino}"
+
+    def close(self) -> None:
+        self._lock.close()
+
+
+class Disk:
+    """Every method raises DiskCorrupt for damaged files, and EdgewakeError for a full disk."""
+
+    def __init__(self, folder: StateFolder, layout: Layout) -> None:
+        self.marks: dict[Partition, Mark] = {}
+        self._path = folder.path / "rocksdb"
+        self._scrub: threading.Thread | None = None
+        self._scrubbed_at = 0.0
+        self._scrub_every = layout.tombstone_life
+        topics = layout.topics
+        self._prefixes = {
+            topic: [kind + shard.to_bytes(2) for shard in range(layout.shards)]
+            for topic, kind in ((topics.changelog, b"c"), (topics.shared, b"s"))
+        }
+        self._deployment = " ".join(layout.topic_ids[topic] for topic in self._prefixes).encode()
+        try:
+            self._open()
+        except DiskCorrupt as error:
+            self.set_aside(error)
+
+    def write(self, records: Mapping[str, Records], marks: Mapping[Partition, Mark]) -> None:
+        """Store records, by topic, and their partitions' new marks in one atomic batch."""
+        entries: dict[bytes, bytes | None] = {
+            MARK_PREFIX + self._prefix(partition): MARK.pack(*mark)
+            for partition, mark in marks.items()
+        }
+        for topic, (shards, keys, values) in records.items():
+            named = map(operator.add, map(self._prefixes[topic].__getitem__, shards), keys)
+            entries.update(zip(named, values, strict=True))
+        with self._explained():
+            if len(entries) < LARGE_BATCH:
+                batch = WriteBatch(raw_mode=True)
+                _fill(batch, entries)
+                self._db.write(batch)
+            else:
+                self._ingest(entries)
+        self.marks.update(marks)
+
+    def _ingest(self, entries: Mapping[bytes, bytes | None]) -> None:
+        """Hand RocksDB a finished file, which spares a large batch its log and its memtable."""
+        writer, options = SstFileWriter(_options()), IngestExternalFileOptions()
+        writer.open(str(self._path / INCOMING))
+        _fill(writer, entries)
+        writer.finish()
+        options.set_move_files(True)
+        self._db.ingest_external_file([str(self._path / INCOMING)], options)
+
+    def get(self, partition: Partition, key: bytes) -> bytes | None:
+        with self._explained():
+            value: bytes | None = self._db.get(self._prefix(partition) + key)
+        return value
+
+    def scan(self, partition: Partition) -> Iterator[tuple[list[bytes], list[bytes]]]:
+        """Yield the keys and values of a partition's model records, in batches."""
+        prefix = self._prefix(partition)
+        start: bytes | None = prefix + b"\1"
+        while start:
+            keys, values, start = self._read_batch(prefix, start)
+            if keys:
+                yield keys, values
+
+    def drop(self, partitions: Iterable[Partition]) -> None:
+        """Forget the copy of these partitions."""
+        for topic, shard in list(partitions):
+            prefix = self._prefix((topic, shard))
+            batch = WriteBatch(raw_mode=True)
+            batch.delete_range(prefix, prefix[:1] + (shard + 1).to_bytes(2))
+            batch.delete(MARK_PREFIX + prefix)
+            with self._explained():
+                self._db.write(batch)
+            del self.marks[topic, shard]
+
+    def scrub_if_due(self, now: float) -> None:
+        """Rewrite all files, in the background, once in a tombstone's life: erased bytes go."""
+        if now - self._scrubbed_at < self._scrub_every or (self._scrub and self._scrub.is_alive()):
+            return
+        self._scrub = threading.Thread(target=_rewrite, args=(self._db, now))
+        self._scrub.start()
+        self._scrubbed_at = now
+
+    def set_aside(self, cause: DiskCorrupt) -> None:
+        """Move the damaged files out of the way, and start empty."""
+        self.close()
+        aside = self._path.rename(self._path.with_name(f"corrupt-{time.time_ns()}"))
+        log.warning("RocksDB is corrupt; rebuilding", cause=str(cause), set_aside=str(aside))
+        self._open()
+
+    def close(self) -> None:
+        if self._scrub and self._scrub.is_alive():
+            self._db.cancel_all_background(True)
+            self._scrub.join()
+        # Dropping the handle closes it; `Rdict.close` would raise again on a full or damaged disk.
+        vars(self).pop("_db", None)
+
+    def _open(self) -> None:
+        with self._explained():
+            self._db = Rdict(str(self._path), _options())
+            (self._path / INCOMING).unlink(missing_ok=True)
+            stored = self._db.get(DEPLOYMENT_KEY)
+            if stored is None:
+                self._db[SCRUBBED_KEY] = TIME.pack(time.time())
+                self._db[DEPLOYMENT_KEY] = stored = self._deployment
+            [self._scrubbed_at] = TIME.unpack(self._db[SCRUBBED_KEY] or b"")
+            self.marks = {
+                (topic, shard): Mark(*MARK.unpack(value))
+                for topic, prefixes in self._prefixes.items()
+                for shard, prefix in enumerate(prefixes)
+                if (value := self._db.get(MARK_PREFIX + prefix))
+            }
+        if stored != self._deployment:
+            raise EdgewakeError(
+                f"{self._path.parent} holds the state of other topics than "
+                f"{' and '.join(self._prefixes)}: they were recreated, or this is another cluster; "
+                "check `brokers`, or move the folder away to start from what Kafka holds"
+            )
+
+    def _read_batch(
+        self, prefix: bytes, start: bytes
+    ) -> tuple[list[bytes], list[bytes], bytes | None]:
+        """One iterator for each batch, as a live one would keep RocksDB from closing."""
+        keys: list[bytes] = []
+        values: list[bytes] = []
+        with self._explained():
+            cursor = self._db.iter()
+            try:
+                cursor.seek(start)
+                while cursor.valid() and (key := cursor.key()).startswith(prefix):
+                    if len(keys) == SCAN_BATCH:
+                        return keys, values, key
+                    keys.append(key[len(prefix) :])
+                    values.append(cursor.value())
+                    cursor.next()
+                cursor.status()  # a damaged block looks like the end until asked
+            finally:
+                del cursor
+        return keys, values, None
+
+    def _prefix(self, partition: Partition) -> bytes:
+        return self._prefixes[partition[0]][partition[1]]
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # rocksdict raises nothing more specific
+            cause = str(error).replace(str(self._path), "rocksdb")
+            if not cause.startswith("Corruption") and any(map(cause.__contains__, MACHINE_FAULTS)):
+                raise _unusable(self._path.parent, cause) from None
+            raise DiskCorrupt(cause) from None
+
+
+def _fill(target: WriteBatch | SstFileWriter, entries: Mapping[bytes, bytes | None]) -> None:
+    """Write in the order of the keys, which a file needs and a memtable takes much faster."""
+    for key in sorted(entries):
+        if (value := entries[key]) is None:
+            del target[key]
+        else:
+            target[key] = value
+
+
+def _rewrite(db: Rdict, now: float) -> None:
+    options = CompactOptions()
+    options.set_bottommost_level_compaction(BottommostLevelCompaction.force_optimized())
+    with suppress(Exception):  # the loop meets the same fault at its next write, and explains it
+        db.compact_range(None, None, options)
+        db[SCRUBBED_KEY] = TIME.pack(now)
+        db.flush()  # starts a manifest that no longer lists the old files
+
+
+def _unusable(path: Path, cause: str | None) -> EdgewakeError:
+    return EdgewakeError(
+        f"cannot write to the state folder {path} ({cause}); free space or set `state_dir`, "
+        "then start again: Kafka holds all that was committed"
+    )
+
+
+def _options() -> Options:
+    options = Options(raw_mode=True)  # without raw mode, rocksdict pickles
+    options.create_if_missing(True)
+    options.set_compression_type(DBCompressionType.none())  # vectors do not compress
+    options.set_max_manifest_file_size(1)  # keep no history: it quotes keys, which hold ids
+    options.set_keep_log_file_num(2)
+    options.set_max_log_file_size(1 << 20)
+    return options

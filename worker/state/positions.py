@@ -1,0 +1,84 @@
+"""Decides where reading resumes, and refuses when the stored position no longer holds."""
+
+from collections.abc import Mapping
+
+import structlog
+
+from edgewake.core.protocol import Ownership
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.settings import Settings
+from edgewake.schemas.stored.manifest import Head, check_settings
+from edgewake.worker.kafka.offsets import Span
+from edgewake.worker.kafka.topics import Layout
+
+log = structlog.get_logger()
+
+START_ANEW = "backfill under a new `name`"
+
+
+def check_head(head: Head, settings: Settings, layout: Layout) -> None:
+    """Raise EdgewakeError unless the head was written with these settings, to these very topics."""
+    check_settings(head, settings)
+    if head.shards != layout.shards:
+        raise EdgewakeError(
+            f"deployment {settings.name} was made with {head.shards} shards, not {layout.shards}; "
+            + START_ANEW
+        )
+    for topic in layout.topics.lasting:
+        if topic != layout.topics.input and head.topic_ids[topic] != layout.topic_ids[topic]:
+            raise EdgewakeError(f"topic {topic} was recreated, and its records lost; {START_ANEW}")
+
+
+def ownership(heads: Mapping[int, Head], shards: int, owned: tuple[int, ...]) -> Ownership:
+    """Keep the epoch only if one worker last wrote exactly these shards."""
+    own = [heads[shard] for shard in owned if shard in heads]
+    epoch = max((head.epoch for head in own), default=0)
+    resumed = bool(own) and all((head.owned, head.epoch) == (owned, epoch) for head in own)
+    return Ownership(shards, owned, epoch if resumed else epoch + 1)
+
+
+def resume_input(
+    settings: Settings,
+    layout: Layout,
+    partition: int,
+    head: Head | None,
+    committed: Mapping[int, int],
+    span: Span,
+) -> int:
+    """Return the offset to read from. The head is the truth; the group's offset must agree."""
+    topic = settings.topic
+    where = f"partition {partition} of {topic}"
+    if head and head.topic_ids[topic] != layout.topic_ids[topic]:
+        _gap(settings, f"the input topic {topic} was recreated", "read it from its start")
+        return span.start
+    position = head.positions.get(partition) if head else None
+    if committed.get(partition, position) != position:
+        stored = "holds nothing of it" if position is None else f"is at {position}"
+        _gap(
+            settings,
+            f"group {settings.name} has offset {committed[partition]} for {where} but the state "
+            f"{stored}: the offsets were reset from outside",
+            "go on from the group's offset (or put that offset back)",
+        )
+        position = committed[partition]
+    if position is None:
+        return span.start
+    return within(settings, where, position, span)
+
+
+def within(settings: Settings, where: str, position: int, span: Span) -> int:
+    """Return the position if the partition still has it."""
+    if position < span.start:
+        lost = f"offsets {position} to {span.start - 1} of {where} were deleted before being read"
+        _gap(settings, f"{lost}, most likely by retention", "skip them")
+    elif position > span.end:
+        _gap(
+            settings, f"{where} ends at {span.end}, before offset {position}", "go on from its end"
+        )
+    return min(max(position, span.start), span.end)
+
+
+def _gap(settings: Settings, cause: str, way_on: str) -> None:
+    if not settings.accept_gap:
+        raise EdgewakeError(f"{cause}; start once with --accept-gap to {way_on}, or {START_ANEW}")
+    log.warning("accepting a gap", cause=cause)
