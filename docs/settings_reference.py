@@ -8,7 +8,7 @@ from pydantic.fields import FieldInfo
 
 from edgewake.schemas.settings import GROUPS
 from edgewake.schemas.settings.deployment import RESERVED_PROPERTIES
-from edgewake.schemas.stored.manifest import SHAPING
+from edgewake.schemas.stored.manifest import FIXED_SETTINGS
 
 INTRODUCTION = """\
 # Settings
@@ -53,7 +53,7 @@ def _row(name: str, field: FieldInfo) -> str:
     meaning = (field.description or "").replace("|", "\\|")
     if get_origin(field.annotation) is Literal:
         meaning += f" One of {', '.join(f'`{choice}`' for choice in get_args(field.annotation))}."
-    if name in (*SHAPING, "shards"):
+    if name in (*FIXED_SETTINGS, "shards"):
         meaning += " *Fixed.*"
     return f"| `{name}` | {'' if default in (None, [], {}) else f'`{shown}`'} | {meaning} |"
 

@@ -39,7 +39,7 @@ def start_broker() -> Iterator:
 @pytest.fixture
 def deploy(broker, tmp_path) -> Iterator:
     """Makes deployments on the shared broker. Takes `partitions`, and any settings."""
-    from tests.support.deployment import Deployment  # tests of core need not import the worker
+    from tests.support.deployments import Deployment  # tests of core need not import the worker
 
     with contextlib.ExitStack() as stack:
         yield lambda **kwargs: stack.enter_context(Deployment(broker.address, tmp_path, **kwargs))

@@ -8,8 +8,8 @@ import click
 
 from benchmarks import streams
 from benchmarks.speed import globo, growth, quality, tuples
-from benchmarks.speed.deployment import Deployment, Rig
 from benchmarks.speed.latency import measure_delays
+from benchmarks.speed.timed_deployment import Deployment, Rig
 from tests.support.broker import FULL_SPEED, Broker
 
 # Kafka's own defaults, in place of the tests' hurried cleaning.

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from benchmarks import streams
 from benchmarks.speed import peers
-from benchmarks.speed.deployment import (
+from benchmarks.speed.latency import LiveEvents, measure_delays, percentile
+from benchmarks.speed.results import figure, heading
+from benchmarks.speed.timed_deployment import (
     CPU,
     EVENTS,
     MEMORY,
@@ -23,8 +25,6 @@ from benchmarks.speed.deployment import (
     Rig,
     total,
 )
-from benchmarks.speed.latency import LiveEvents, measure_delays, percentile
-from benchmarks.speed.report import figure, heading
 from benchmarks.speed.traffic import read_vectors
 
 PARTS = ("backfill", "peers", "live", "recovery", "peak", "cost")

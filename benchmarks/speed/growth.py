@@ -8,10 +8,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from benchmarks import streams
-from benchmarks.speed.deployment import EVENTS, MEMORY, MIB, STATE_BYTES, Deployment, Process, Rig
 from benchmarks.speed.globo import LIVE_RATE, mean_commit
 from benchmarks.speed.latency import LiveEvents, measure_delays
-from benchmarks.speed.report import figure, heading
+from benchmarks.speed.results import figure, heading
+from benchmarks.speed.timed_deployment import (
+    EVENTS,
+    MEMORY,
+    MIB,
+    STATE_BYTES,
+    Deployment,
+    Process,
+    Rig,
+)
 from benchmarks.speed.traffic import encode, pour
 
 COPIES = 10

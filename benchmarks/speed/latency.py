@@ -11,7 +11,7 @@ import numpy as np
 from confluent_kafka import Message
 from numpy.typing import NDArray
 
-from benchmarks.speed.deployment import Deployment
+from benchmarks.speed.timed_deployment import Deployment
 from benchmarks.speed.traffic import Traffic, encode
 from benchmarks.streams import Stream
 from edgewake.schemas.vectors import decode_vector, vector_key

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from benchmarks.speed.deployment import Deployment, Rig
+from benchmarks.speed.timed_deployment import Deployment, Rig
 from benchmarks.speed.traffic import Click, encode, pour, read_all
 from benchmarks.streams import Stream
 

@@ -8,8 +8,8 @@ from confluent_kafka import Message
 from numpy.typing import NDArray
 
 from benchmarks import streams
-from benchmarks.speed.deployment import EVENTS, Deployment, Rig, total, wait_until
-from benchmarks.speed.report import figure, heading
+from benchmarks.speed.results import figure, heading
+from benchmarks.speed.timed_deployment import EVENTS, Deployment, Rig, total, wait_until
 from benchmarks.speed.traffic import Traffic, encode, pour
 from edgewake.schemas.events import EdgeEvent
 from edgewake.schemas.vectors import decode_vector

@@ -8,7 +8,7 @@ from contextlib import closing
 import msgspec
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
-from benchmarks.speed.deployment import Deployment
+from benchmarks.speed.timed_deployment import Deployment
 from edgewake.schemas.vectors import decode_vector
 
 TICK = 0.002

@@ -6,8 +6,8 @@ from collections import Counter
 import numpy as np
 
 from benchmarks import streams
-from benchmarks.speed.deployment import EVENTS, MIB, PARTITIONS, PEAK_MEMORY, Deployment, Rig
-from benchmarks.speed.report import figure, heading
+from benchmarks.speed.results import figure, heading
+from benchmarks.speed.timed_deployment import EVENTS, MIB, PARTITIONS, PEAK_MEMORY, Deployment, Rig
 from benchmarks.speed.traffic import read_vectors
 
 MODES = ("src", "dst", "region")

@@ -1,4 +1,4 @@
-"""The worker's own state records: each shard's head, and forwarded events."""
+"""The worker's own state records: each shard's manifest, and forwarded events."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,17 +14,17 @@ from edgewake.schemas.settings.output import OutputSettings
 
 FORMAT = 1
 
-HEAD_KEY = b"\0head"
-EVENTS_MAIL_KEY = b"events"
-MODEL_MAIL_KEY = b"model"
+MANIFEST_KEY = b"\0head"
+FORWARDED_EVENTS_KEY = b"events"
+ROW_DELTAS_KEY = b"model"
 
 # Settings under which stored state, or what was published from it, would mean something else.
-SHAPING = (
+FIXED_SETTINGS = (
     *("topic", "model", "seed", "preset", "undirected", "modes", "rank"),
     *OutputSettings.model_fields,
 )
 
-EVENTS_PER_MAIL = 450  # under 512 KiB even with the longest ids
+EVENTS_PER_MESSAGE = 450  # under 512 KiB even with the longest ids
 
 
 class Replay(msgspec.Struct, frozen=True):
@@ -36,25 +36,25 @@ class Replay(msgspec.Struct, frozen=True):
     finished: bool = False
 
 
-class Tally(msgspec.Struct, frozen=True):
+class RecordCounts(msgspec.Struct, frozen=True):
     """What became of input records."""
 
     events: int = 0
     skipped: int = 0
     dead_letters: int = 0
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
+    def __add__(self, other: "RecordCounts") -> "RecordCounts":
+        return RecordCounts(
             self.events + other.events,
             self.skipped + other.skipped,
             self.dead_letters + other.dead_letters,
         )
 
 
-class Head(msgspec.Struct, frozen=True, kw_only=True):
+class ShardManifest(msgspec.Struct, frozen=True, kw_only=True):
     """Where a shard stands. Every commit writes one for each shard that its worker owns.
 
-    A worker adds its `tally` to its lowest shard, so only the sum over all shards has meaning.
+    A worker adds its `record_counts` to its lowest shard, so only their sum has meaning.
     """
 
     format: int = FORMAT
@@ -65,17 +65,17 @@ class Head(msgspec.Struct, frozen=True, kw_only=True):
     epoch: int
     commit: int
     positions: dict[int, int]
-    mail_position: int
+    mailbox_position: int = msgspec.field(name="mail_position")
     behind: bool
-    tally: Tally
+    record_counts: RecordCounts = msgspec.field(name="tally")
     replay: Replay | None
 
 
-def encode_head(head: Head) -> bytes:
-    return bytes(msgpack.packb(msgspec.to_builtins(head)))
+def encode_manifest(manifest: ShardManifest) -> bytes:
+    return bytes(msgpack.packb(msgspec.to_builtins(manifest)))
 
 
-def decode_head(value: bytes) -> Head:
+def decode_manifest(value: bytes) -> ShardManifest:
     """Raises EdgewakeError for a format that this release does not know."""
     try:
         fields = msgpack.unpackb(value, strict_map_key=False)
@@ -84,7 +84,7 @@ def decode_head(value: bytes) -> Head:
                 f"the state has format {version} and this release reads format {FORMAT}; "
                 "run the release that wrote it, or a later one"
             )
-        return msgspec.convert(fields, Head)
+        return msgspec.convert(fields, ShardManifest)
     except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
         raise EdgewakeError(
             f"the state holds a record that edgewake did not write ({error}); use another `name`"
@@ -92,24 +92,24 @@ def decode_head(value: bytes) -> Head:
 
 
 def stored_settings(settings: Settings) -> dict[str, Any]:
-    """The settings that a head records: enough to load the model without any others."""
-    return settings.model_dump(mode="json", include={*SHAPING, *ModelSettings.model_fields})
+    """The settings that a manifest records: enough to load the model without any others."""
+    return settings.model_dump(mode="json", include={*FIXED_SETTINGS, *ModelSettings.model_fields})
 
 
-def check_settings(head: Head, settings: Settings) -> None:
-    """Raise EdgewakeError if the state was made with other shaping settings."""
+def check_settings(manifest: ShardManifest, settings: Settings) -> None:
+    """Raise EdgewakeError if the state was made with other fixed settings."""
     given = stored_settings(settings)
-    for name in SHAPING:
-        if head.settings[name] != given[name]:
+    for name in FIXED_SETTINGS:
+        if manifest.settings[name] != given[name]:
             raise EdgewakeError(
-                f"deployment {settings.name} was made with {name}={head.settings[name]!r}, not "
+                f"deployment {settings.name} was made with {name}={manifest.settings[name]!r}, not "
                 f"{given[name]!r}; set it back, or backfill under a new `name`"
             )
 
 
 def encode_forwarded(events: Sequence[Event]) -> Iterator[bytes]:
-    for start in range(0, len(events), EVENTS_PER_MAIL):
-        yield msgspec.msgpack.encode(events[start : start + EVENTS_PER_MAIL])
+    for start in range(0, len(events), EVENTS_PER_MESSAGE):
+        yield msgspec.msgpack.encode(events[start : start + EVENTS_PER_MESSAGE])
 
 
 decode_forwarded = msgspec.msgpack.Decoder(list[EdgeEvent]).decode

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.deployment import Deployment
+from tests.support.deployments import Deployment
 
 pytestmark = pytest.mark.on_demand
 

@@ -4,7 +4,7 @@ from itertools import islice
 
 from tests.support.broker import free_port
 from tests.support.chart import render, start_pod
-from tests.support.events import clicks
+from tests.support.click_stream import clicks
 from tests.support.programs import fetch
 from tests.support.promises import check_promises
 from tests.support.waiting import PATIENCE

@@ -14,7 +14,7 @@ from prometheus_client.metrics import MetricWrapperBase
 from edgewake.worker.observability import metrics
 from tests.support.broker import free_port
 from tests.support.chart import CHART
-from tests.support.events import clicks
+from tests.support.click_stream import clicks
 from tests.support.manual import table
 from tests.support.programs import fetch, need, output, running
 from tests.support.waiting import eventually

@@ -10,8 +10,8 @@ import trustme
 from confluent_kafka import admin
 from cryptography.hazmat.primitives import serialization
 
-from tests.support.deployment import Deployment
-from tests.support.events import clicks
+from tests.support.click_stream import clicks
+from tests.support.deployments import Deployment
 from tests.support.manual import table
 from tests.support.promises import check_promises
 from tests.support.waiting import wait_until

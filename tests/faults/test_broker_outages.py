@@ -4,8 +4,8 @@ from itertools import islice
 
 import pytest
 
-from tests.support.deployment import Deployment
-from tests.support.events import clicks
+from tests.support.click_stream import clicks
+from tests.support.deployments import Deployment
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises
 
@@ -47,7 +47,7 @@ def test_a_group_goes_on_after_a_broker_restart_in_mid_commit(own_broker, deploy
 
 def test_a_commit_whose_answer_never_came_is_not_applied_twice(own_broker, deploy):
     deployment, events = deploy(own_broker.address, kafka=NO_EVICTION), clicks(removals=0.1)
-    deployment.constants = {"transaction.PATIENCE": 2.0}
+    deployment.constants = {"kafka.transaction.STAGE_TIMEOUT": 2.0}
     worker = deployment.start()
     deployment.hold_in_commit("a", "offsets-sent", islice(events, 500))
 

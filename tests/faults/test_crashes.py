@@ -4,8 +4,8 @@ from itertools import islice
 
 import pytest
 
-from tests.support.deployment import Deployment
-from tests.support.events import clicks
+from tests.support.click_stream import clicks
+from tests.support.deployments import Deployment
 from tests.support.promises import check_output_equals_state, check_promises
 from tests.support.traps import COMMIT_STAGES, RESTORE_STAGES
 
@@ -20,7 +20,7 @@ def undisturbed(broker, tmp_path_factory) -> str:
         worker = deployment.start()
         deployment.wait_until_caught_up()
         worker.stop()
-        return check_promises(deployment).learner.ledger.digest()
+        return check_promises(deployment).learner.state.digest()
 
 
 @pytest.mark.parametrize("disk", ["kept", "lost"])
@@ -38,11 +38,11 @@ def test_a_kill_in_a_commit_leaves_no_trace(deploy, undisturbed, stage, disk):
     deployment.send(EVENTS[1_000:])
     deployment.start()
 
-    assert check_promises(deployment).learner.ledger.digest() == undisturbed
+    assert check_promises(deployment).learner.state.digest() == undisturbed
 
 
 def test_kills_in_a_restore_leave_no_trace(deploy, undisturbed):
-    deployment = deploy(gap_steps=0, constants={"offsets.READ_BATCH": 50})
+    deployment = deploy(gap_steps=0, constants={"kafka.offsets.READ_BATCH": 50})
     deployment.send(EVENTS[:1_000])
     worker = deployment.start()
     deployment.wait_until_caught_up()
@@ -57,7 +57,7 @@ def test_kills_in_a_restore_leave_no_trace(deploy, undisturbed):
         worker.kill()
     deployment.start()
 
-    assert check_promises(deployment).learner.ledger.digest() == undisturbed
+    assert check_promises(deployment).learner.state.digest() == undisturbed
 
 
 def test_a_transaction_that_times_out_is_learned_again_from_the_commit_before(deploy, undisturbed):
@@ -70,7 +70,7 @@ def test_a_transaction_that_times_out_is_learned_again_from_the_commit_before(de
     deployment.records(deployment.topics.shared)  # returns once the broker has aborted it
     deployment.release("a", "offsets-sent")
 
-    assert check_promises(deployment).learner.ledger.digest() == undisturbed
+    assert check_promises(deployment).learner.state.digest() == undisturbed
     assert worker.logs("dropping memory")
 
 
@@ -91,8 +91,8 @@ def test_kills_leave_no_trace_while_nodes_and_edges_expire(deploy, preset):
     calm.wait_until_caught_up()
 
     snapshot = crashing.snapshot()
-    assert snapshot.learner.ledger.counts()["src"] < len({event["src"] for event in EVENTS})
-    assert snapshot.learner.ledger.digest() == calm.digest()
+    assert snapshot.learner.state.counts()["src"] < len({event["src"] for event in EVENTS})
+    assert snapshot.learner.state.digest() == calm.digest()
     check_output_equals_state(crashing, snapshot)
 
 
@@ -109,7 +109,7 @@ def test_sigterm_under_load_commits_and_finishes_the_sweep(deploy):
 
 
 def test_a_worker_that_trains_in_gaps_resumes_its_untouched_shards_bit_for_bit(deploy):
-    deployment = deploy(partitions=3, constants={"tenure.IDLE_INTERVAL": 0.2})
+    deployment = deploy(partitions=3, constants={"runtime.task.IDLE_INTERVAL": 0.2})
     deployment.send(EVENTS)
     worker = deployment.start()
     deployment.wait_until_caught_up()
@@ -123,6 +123,6 @@ def test_a_worker_that_trains_in_gaps_resumes_its_untouched_shards_bit_for_bit(d
 
 
 def _is_quiet(worker) -> bool:
-    """Say whether the last commits held no more than the heads."""
+    """Say whether the last commits held no more than the manifests."""
     last = worker.commits()[-3:]
     return len(last) == 3 and all(not one["keys"] and one["bytes"] < 5_000 for one in last)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import damage
 from tests.support.cleaning import compact_eagerly, wait_until_cleaned
-from tests.support.events import clicks
+from tests.support.click_stream import clicks
 from tests.support.promises import check_promises
 
 

@@ -5,7 +5,7 @@ from itertools import count, islice
 from pathlib import Path
 
 from tests.support.cleaning import compact_eagerly, wait_until_cleaned
-from tests.support.events import FIRST_TIME, at_home, clicks
+from tests.support.click_stream import FIRST_TIME, at_home, clicks
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises
 
@@ -74,7 +74,7 @@ def test_a_worker_that_was_down_during_an_erasure_drops_its_edges_to_that_node(d
     deployment.wait_until(lambda: not deployment.lag(deployment.topics.input), "the erasure")
     b = deployment.start("b")
 
-    assert dst not in check_promises(deployment).learner.ledger.model.ids("dst")
+    assert dst not in check_promises(deployment).learner.state.model.ids("dst")
     deployment.wait_until(lambda: not secrets_in_memory([a, b]), "memories to forget")
 
 
@@ -92,7 +92,7 @@ def test_a_change_mailed_before_an_erasure_does_not_revive_the_node(deploy):
     deployment.wait_until(lambda: not secrets_in_memory(workers[:1]), "the erasure")
     deployment.release("b", "begun")
 
-    assert dst not in check_promises(deployment).learner.ledger.model.ids("dst")
+    assert dst not in check_promises(deployment).learner.state.model.ids("dst")
 
 
 def test_an_erased_node_that_comes_back_starts_afresh(deploy):
@@ -105,7 +105,7 @@ def test_an_erased_node_that_comes_back_starts_afresh(deploy):
 
     deployment.send(event | {"dst": DST} for event in islice(events, 30))
 
-    assert DST in check_promises(deployment).learner.ledger.model.ids("dst")
+    assert DST in check_promises(deployment).learner.state.model.ids("dst")
 
 
 def test_erasing_a_hub_spans_commits_and_survives_a_kill_between_them(deploy):

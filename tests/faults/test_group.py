@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from confluent_kafka.admin import NewPartitions
 
-from tests.support.deployment import by_src
-from tests.support.events import at_home, clicks, edges_after
+from tests.support.click_stream import at_home, clicks, edges_after
+from tests.support.deployments import by_src
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises, edges_of
 
@@ -20,7 +20,7 @@ def test_four_workers_that_start_at_once_share_the_shards_and_the_keys(deploy):
     workers = deployment.start_group("abcd")
     deployment.send(islice(events, 2_000))
 
-    model = check_promises(deployment).learner.ledger.model
+    model = check_promises(deployment).learner.state.model
     for worker in workers:
         [shard] = worker.logs("assigned")[-1]["shards"]
         assert {key for commit in worker.commits() for key in commit["keys"]} == {
@@ -89,11 +89,11 @@ def test_shards_move_with_their_vectors_and_edges(deploy):
         worker.stop()
 
     after = check_promises(deployment)
-    old, new = before.learner.ledger.model, after.learner.ledger.model
+    old, new = before.learner.state.model, after.learner.state.model
     assert edges_of(after) == edges_of(before)
     assert np.array_equal(new.src_vectors(old.ids("src")), old.src_vectors(old.ids("src")))
     assert np.array_equal(new.dst_vectors(old.ids("dst")), old.dst_vectors(old.ids("dst")))
-    assert min(head.epoch for head in after.heads.values()) > before.heads[0].epoch
+    assert min(manifest.epoch for manifest in after.manifests.values()) > before.manifests[0].epoch
 
 
 def test_a_worker_too_many_stands_by_and_makes_nobody_reload(deploy):
@@ -136,9 +136,11 @@ def test_partitions_that_the_input_gains_are_read_from_their_start(deploy):
     deployment.refresh_input()
     deployment.send(islice(events, 1_000))
 
-    heads = check_promises(deployment).heads
-    positions = {number: at for head in heads.values() for number, at in head.positions.items()}
-    assert sorted(heads) == [0, 1]
+    manifests = check_promises(deployment).manifests
+    positions = {
+        number: at for manifest in manifests.values() for number, at in manifest.positions.items()
+    }
+    assert sorted(manifests) == [0, 1]
     assert all(positions[number] > 0 for number in range(5))
 
 
@@ -148,7 +150,7 @@ def test_the_shard_count_need_not_be_the_partition_count(deploy, partitions, sha
     deployment.start_group("ab")
     deployment.send(islice(clicks(removals=0.1), 1_500))
 
-    assert len(check_promises(deployment).heads) == shards
+    assert len(check_promises(deployment).manifests) == shards
 
 
 def test_a_group_applies_an_undirected_edge_once_each_way(deploy):
@@ -165,7 +167,10 @@ def test_a_group_applies_an_undirected_edge_once_each_way(deploy):
 
 
 def test_a_worker_that_has_not_seen_a_new_partition_keeps_its_position(deploy):
-    deployment, events = deploy(partitions=1, constants={"loop.CHORES_EVERY": 1e9}), clicks()
+    deployment, events = (
+        deploy(partitions=1, constants={"runtime.loop.PERIODIC_WORK_EVERY": 1e9}),
+        clicks(),
+    )
     topic = deployment.topics.input
     unaware = deployment.start("a", static=False)
     unaware.wait_for_log("restored")
@@ -177,13 +182,13 @@ def test_a_worker_that_has_not_seen_a_new_partition_keeps_its_position(deploy):
     aware = deployment.start("b", static=False)
     deployment.wait_until_caught_up()
     aware.stop()
-    before = deployment.heads()[0]
+    before = deployment.manifests()[0]
 
     unaware.wake()
-    deployment.wait_until(lambda: deployment.heads()[0].commit > before.commit, "a commit")
+    deployment.wait_until(lambda: deployment.manifests()[0].commit > before.commit, "a commit")
     unaware.stop()
 
-    assert deployment.heads()[0].positions == before.positions
+    assert deployment.manifests()[0].positions == before.positions
     deployment.start("b", static=False)
     deployment.send(islice(events, 300))
     check_promises(deployment)

@@ -6,10 +6,10 @@ import msgspec
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
-from edgewake.schemas.stored.manifest import FORMAT, HEAD_KEY
+from edgewake.schemas.stored.manifest import FORMAT, MANIFEST_KEY
 from edgewake.worker.kafka.clients import make_producer
 from edgewake.worker.kafka.topics import describe
-from tests.support.events import clicks
+from tests.support.click_stream import clicks
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises
 
@@ -145,8 +145,8 @@ def test_settings_that_shape_the_state_cannot_change(stopped):
 
 def test_state_of_a_later_format_stops_the_worker(stopped):
     producer = make_producer(stopped.settings)
-    head = msgspec.msgpack.encode({"format": FORMAT + 1})
-    producer.produce(stopped.topics.shared, head, HEAD_KEY, 0)
+    manifest = msgspec.msgpack.encode({"format": FORMAT + 1})
+    producer.produce(stopped.topics.shared, manifest, MANIFEST_KEY, 0)
     assert producer.flush(60) == 0
 
     assert f"format {FORMAT + 1}" in refusal(stopped)

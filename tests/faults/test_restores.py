@@ -6,7 +6,7 @@ from itertools import islice
 import pytest
 
 from tests.support.cleaning import compact_eagerly, wait_until_cleaned
-from tests.support.events import at_home, clicks
+from tests.support.click_stream import at_home, clicks
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises
 from tests.support.traps import COPYING_OTHERS, RESTORE_STAGES, SLOW_COPY
@@ -43,21 +43,21 @@ def test_a_restore_from_a_compacted_changelog_gives_the_undisturbed_model(deploy
     calm.send(deployment.sent)
     calm.start()
 
-    digests = {check_promises(one).learner.ledger.digest() for one in (deployment, calm)}
+    digests = {check_promises(one).learner.state.digest() for one in (deployment, calm)}
     assert len(digests) == 1
 
 
 def test_a_restore_misses_no_shared_row_that_is_compacted_while_it_reads(deploy):
     deployment, events = deploy(partitions=2, kafka=NO_EVICTION), clicks(items=20)
     shared = deployment.topics.shared
-    compact_eagerly(deployment, shards=2, tombstone_life=600)
+    compact_eagerly(deployment, shards=2, tombstone_retention=600)
     _, b = deployment.start_group("ab")
     with deployment.under_load(events):
         deployment.wait_for_progress(300)
     b.stop()
     deployment.lose_disk("b")
 
-    deployment.constants = {"offsets.READ_BATCH": 1}
+    deployment.constants = {"kafka.offsets.READ_BATCH": 1}
     deployment.set_trap("b", COPYING_OTHERS)
     no_prefetch = {"queued.min.messages": "1", "max.partition.fetch.bytes": "1"}
     deployment.start("b", kafka=NO_EVICTION | no_prefetch)
@@ -80,7 +80,7 @@ def test_a_rebalance_in_mid_restore_leaves_no_partition_unread(deploy, stage):
     deployment.wait_until_caught_up()
     first.stop()
 
-    deployment.constants = {"offsets.READ_BATCH": 20, "disk.SCAN_BATCH": 5}
+    deployment.constants = {"kafka.offsets.READ_BATCH": 20, "state.disk.SCAN_BATCH": 5}
     deployment.set_trap("b", stage)
     b = deployment.start("b", static=False)
     deployment.wait_until_trapped("b", stage)
@@ -104,7 +104,7 @@ def test_a_long_restore_keeps_its_place_in_the_group_and_logs_its_progress(deplo
     worker.stop()
     deployment.lose_disk("a")
 
-    deployment.constants = {"offsets.READ_BATCH": 5}
+    deployment.constants = {"kafka.offsets.READ_BATCH": 5}
     deployment.set_trap("a", SLOW_COPY)
     worker = deployment.start()
     worker.wait_for_log("restoring", count=4)  # one every two seconds

@@ -6,7 +6,7 @@ from itertools import islice
 import pytest
 
 from edgewake.worker.kafka.clients import make_consumer, make_producer
-from tests.support.events import clicks
+from tests.support.click_stream import clicks
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises
 from tests.support.traps import COPIED, IDLE_COMMIT
@@ -94,7 +94,7 @@ def test_a_zombie_whose_transaction_timed_out_rejoins_its_group(deploy):
 
 
 def test_a_commit_that_consumed_nothing_is_fenced_too(deploy):
-    deployment = deploy(kafka=LONG_TRANSACTIONS, constants={"tenure.IDLE_INTERVAL": 0.5})
+    deployment = deploy(kafka=LONG_TRANSACTIONS, constants={"runtime.task.IDLE_INTERVAL": 0.5})
     zombie = deployment.start("a", static=False)
     deployment.wait_until(zombie.commits, "the first commit")
     deployment.set_trap("a", IDLE_COMMIT)

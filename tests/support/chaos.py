@@ -14,8 +14,8 @@ from confluent_kafka.admin import NewPartitions
 from edgewake.worker.kafka.clients import make_admin
 from tests.support import damage
 from tests.support.broker import Broker
-from tests.support.deployment import by_src
-from tests.support.events import clicks
+from tests.support.click_stream import clicks
+from tests.support.deployments import by_src
 from tests.support.faulty import FaultyDeployment, ForkedProcess
 from tests.support.traps import COMMIT_STAGES, RESTORE_STAGES
 

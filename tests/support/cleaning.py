@@ -4,16 +4,16 @@ from collections.abc import Callable
 
 from confluent_kafka import Message
 
-from tests.support.deployment import Deployment
+from tests.support.deployments import Deployment
 
 
-def compact_eagerly(deployment: Deployment, shards: int, tombstone_life: int = 6) -> None:
+def compact_eagerly(deployment: Deployment, shards: int, tombstone_retention: int = 6) -> None:
     """Create the state and output topics before the workers do."""
     config = {
         "cleanup.policy": "compact",
         "segment.ms": "500",
         "min.cleanable.dirty.ratio": "0",
-        "delete.retention.ms": str(tombstone_life * 1000),
+        "delete.retention.ms": str(tombstone_retention * 1000),
     }
     topics = deployment.topics
     for topic in (topics.changelog, topics.shared, *topics.outputs):

@@ -14,10 +14,10 @@ from typing import Any
 
 from confluent_kafka import ConsumerGroupState, TopicPartition
 
-from edgewake.schemas.stored.manifest import HEAD_KEY, Head, decode_head
+from edgewake.schemas.stored.manifest import MANIFEST_KEY, ShardManifest, decode_manifest
 from edgewake.worker.kafka.clients import make_consumer
 from tests.support import traps
-from tests.support.deployment import Deployment, by_src
+from tests.support.deployments import Deployment, by_src
 from tests.support.process import Process
 from tests.support.waiting import PATIENCE, wait_until
 
@@ -123,10 +123,10 @@ class FaultyDeployment(Deployment):
             "the group to be empty",
         )
 
-    def heads(self) -> dict[int, Head]:
-        records = [one for one in self.records(self.topics.shared) if one.key() == HEAD_KEY]
+    def manifests(self) -> dict[int, ShardManifest]:
+        records = [one for one in self.records(self.topics.shared) if one.key() == MANIFEST_KEY]
         latest = {one.partition(): one.value() for one in records}
-        return {shard: decode_head(value) for shard, value in latest.items()}
+        return {shard: decode_manifest(value) for shard, value in latest.items()}
 
     def uncommitted_keys(self, topic: str, start: int) -> list[bytes]:
         """The keys in a topic's first partition from an offset on, aborted records included."""
@@ -140,9 +140,12 @@ class FaultyDeployment(Deployment):
         """Wait until each shard's last commit came from one of `count` workers."""
 
         def shared_out() -> bool:
-            heads = self.heads()
-            claims = {head.owned for head in heads.values()}
-            whole = heads and sum(map(len, claims)) == len(heads) == heads[min(heads)].shards
+            manifests = self.manifests()
+            claims = {manifest.owned for manifest in manifests.values()}
+            whole = (
+                manifests
+                and sum(map(len, claims)) == len(manifests) == manifests[min(manifests)].shards
+            )
             return bool(whole) and len(claims) == count
 
         self.wait_until(shared_out, f"{count} workers to own the shards", pause=0.2)
@@ -151,7 +154,9 @@ class FaultyDeployment(Deployment):
         """Under load, wait until the workers have committed some events that are not yet sent."""
         goal, topic = len(self.sent) + events, self.topics.input
         self.wait_until(
-            lambda: sum(one.offset for one in self._probe.committed(self.spans(topic))) >= goal,
+            lambda: (
+                sum(one.offset for one in self._offset_reader.committed(self.spans(topic))) >= goal
+            ),
             "the workers to make progress",
         )
 

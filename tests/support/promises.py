@@ -4,11 +4,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from edgewake.schemas.stored.manifest import HEAD_KEY, decode_head
+from edgewake.schemas.stored.manifest import MANIFEST_KEY, decode_manifest
 from edgewake.worker.output.published import read_published
 from edgewake.worker.state.committed import Snapshot
-from tests.support.deployment import Deployment
-from tests.support.events import edges_after
+from tests.support.click_stream import edges_after
+from tests.support.deployments import Deployment
 from tests.support.waiting import eventually
 
 
@@ -28,7 +28,7 @@ def check_promises(deployment: Deployment) -> Snapshot:
 
 
 def check_applied_once(deployment: Deployment, snapshot: Snapshot) -> None:
-    """The state's edges and counts, and its tally, are those of the events sent."""
+    """The state's edges and counts, and its record counts, are those of the events sent."""
     found, expected = edges_of(snapshot), edges_after(deployment.sent)
     wrong = {
         edge: (found.get(edge), expected.get(edge))
@@ -36,13 +36,15 @@ def check_applied_once(deployment: Deployment, snapshot: Snapshot) -> None:
         if found.get(edge) != expected.get(edge)
     }
     assert not wrong, f"{len(wrong)} edges (found, expected): {sorted(wrong.items())[:10]}"
-    tally = sum(head.tally.events for head in snapshot.heads.values())
-    assert tally == len(deployment.sent), f"counted {tally} of {len(deployment.sent)} events"
+    record_counts = sum(manifest.record_counts.events for manifest in snapshot.manifests.values())
+    assert record_counts == len(deployment.sent), (
+        f"counted {record_counts} of {len(deployment.sent)} events"
+    )
 
 
 def check_output_equals_state(deployment: Deployment, snapshot: Snapshot) -> None:
     """The output holds the state's nodes and no others, each within the drift threshold."""
-    model, tables = snapshot.learner.ledger.model, read_published(deployment.settings)
+    model, tables = snapshot.learner.state.model, read_published(deployment.settings)
     for role, vectors in (("src", model.src_vectors), ("dst", model.dst_vectors)):
         ids, published, _ = tables.get(role, ([], None, None))
         odd = set(ids) ^ set(model.ids(role))
@@ -62,13 +64,13 @@ def check_one_history(deployment: Deployment) -> None:
     """Each shard's commit numbers only rise: a zombie's commit would repeat or lower one."""
     history = defaultdict(list)
     for record in deployment.records(deployment.topics.shared):
-        if record.key() == HEAD_KEY:
-            history[record.partition()].append(decode_head(record.value()).commit)
+        if record.key() == MANIFEST_KEY:
+            history[record.partition()].append(decode_manifest(record.value()).commit)
     assert history
     for shard, commits in history.items():
         assert commits == sorted(set(commits)), f"shard {shard} forked: {commits}"
 
 
 def edges_of(snapshot: Snapshot) -> dict[tuple[str, str], int]:
-    columns = snapshot.learner.ledger.model.edges()
+    columns = snapshot.learner.state.model.edges()
     return {(src, dst): int(count) for src, dst, count in zip(*columns, strict=True)}

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from edgewake.worker import cli
-from edgewake.worker.kafka.transaction import Transactor
+from edgewake.worker.kafka.transaction import TransactionalProducer
 from edgewake.worker.runtime.loop import Worker
 from edgewake.worker.state.disk import Disk
 from edgewake.worker.state.restore import Restore
@@ -38,7 +38,7 @@ def trap_file(state_dir: Path, stage: str, sprung: bool = False) -> Path:
 def launch(
     arguments: Sequence[str], folder: Path, env: Mapping[str, str], constants: Mapping[str, object]
 ) -> None:
-    """Become `edgewake ARGUMENTS`. `constants` shrinks limits, such as `mail.MOST_UNREAD_BYTES`."""
+    """Become `edgewake ARGUMENTS`. `constants` shrinks limits, such as `input.feed.BATCH`."""
     threading.Thread(target=_end_with_the_tests, daemon=True).start()
     os.chdir(folder)
     os.environ.update(env)
@@ -46,7 +46,7 @@ def launch(
         os.dup2(os.open(name, os.O_WRONLY | os.O_APPEND), number)
     faulthandler.register(signal.SIGUSR1, 2)
     for path, value in constants.items():
-        module, name = path.split(".")
+        module, name = path.rsplit(".", 1)
         _replace(importlib.import_module(f"edgewake.worker.{module}"), name, value)
     _Traps(Path(env["EDGEWAKE_STATE_DIR"])).install()
     sys.argv = ["edgewake", *arguments]
@@ -70,8 +70,8 @@ class _Traps:
             ("_send_offsets", "flushed"),
             ("_end", "offsets-sent"),
         ):
-            _wrap(Transactor, method, functools.partial(self._before, stage))
-        _wrap(Transactor, "commit", self._commit)
+            _wrap(TransactionalProducer, method, functools.partial(self._before, stage))
+        _wrap(TransactionalProducer, "commit", self._commit)
         _wrap(Disk, "write", self._write)
         _wrap(Disk, "scan", self._scan)
         _wrap(Restore, "_catch_up", self._catch_up)
@@ -83,16 +83,18 @@ class _Traps:
             self._reach(stage)
         return method(*arguments)
 
-    def _commit(self, method: Callable, transactor: Transactor, parcel, generation) -> object:
-        changing = any(keys for _, keys, _ in parcel.vectors)
+    def _commit(
+        self, method: Callable, producer: TransactionalProducer, batch, generation
+    ) -> object:
+        changing = any(keys for _, keys, _ in batch.vectors)
         if not changing:
             self._reach(IDLE_COMMIT)
         self._changing = changing
         try:
-            ends = method(transactor, parcel, generation)
+            ends = method(producer, batch, generation)
         finally:
             self._changing = False
-        _journal(parcel)
+        _journal(batch)
         self._changing = changing
         return ends
 
@@ -133,18 +135,18 @@ def _step_and_answer(method: Callable, worker: Worker) -> None:
     """Describe the model in memory, if the test has asked."""
     method(worker)
     question = Path("question")
-    if worker.tenure and question.exists():
-        model = worker.tenure.learner.ledger.model
-        memory = {"digest": worker.tenure.learner.ledger.digest()}
+    if worker.task and question.exists():
+        model = worker.task.learner.state.model
+        memory = {"digest": worker.task.learner.state.digest()}
         question.write_text(json.dumps(memory | {role: model.ids(role) for role in ("src", "dst")}))
         question.rename("answer")
 
 
-def _journal(parcel) -> None:
+def _journal(batch) -> None:
     """Note what this process committed, which Kafka's readers cannot tell from another's."""
     entry = {
-        "keys": [key.decode() for _, keys, _ in parcel.vectors for key in keys],
-        "bytes": sum(len(value or b"") for one in parcel.sharded.values() for value in one.values),
+        "keys": [key.decode() for _, keys, _ in batch.vectors for key in keys],
+        "bytes": sum(len(value or b"") for one in batch.sharded.values() for value in one.values),
     }
     with open("commits", "a") as journal:
         journal.write(json.dumps(entry) + "\n")

@@ -11,10 +11,10 @@ from confluent_kafka.admin import AdminClient
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import Event
 from edgewake.schemas.settings import Settings
-from edgewake.schemas.stored.manifest import Tally
+from edgewake.schemas.stored.manifest import RecordCounts
 from edgewake.worker.input.sending import encode_event
 from edgewake.worker.kafka.clients import CONNECT_TIMEOUT, make_consumer, make_producer
-from edgewake.worker.kafka.offsets import Probe, is_end, partition_of
+from edgewake.worker.kafka.offsets import OffsetReader, is_end, partition_of
 from edgewake.worker.output.published import Published
 from edgewake.worker.runtime.loop import Worker
 
@@ -32,10 +32,10 @@ def feed(
     sent = 0
     while sent < len(events):
         sent += _send_burst(producer, settings, events[sent : sent + BURST_EVENTS])
-        while (tally := _committed(worker)).events + tally.dead_letters < sent:
+        while (record_counts := _committed(worker)).events + record_counts.dead_letters < sent:
             worker.step()
         report(sent, len(events))
-    worker.settle()
+    worker.flush()
 
 
 @contextmanager
@@ -60,8 +60,8 @@ def reading_back(settings: Settings, admin: AdminClient, topic: str) -> Iterator
         follower = pool.submit(follow)
         try:
             yield published
-            with closing(Probe(settings)) as probe:
-                ends |= {one: span.end for one, span in probe.spans(ends).items()}
+            with closing(OffsetReader(settings)) as reader:
+                ends |= {one: span.end for one, span in reader.spans(ends).items()}
         finally:
             finish.set()
         follower.result()
@@ -79,6 +79,6 @@ def _send_burst(producer: Producer, settings: Settings, events: Sequence[Event])
     return count
 
 
-def _committed(worker: Worker) -> Tally:
-    heads = worker.tenure.heads.values() if worker.tenure else ()
-    return sum((head.tally for head in heads), Tally())
+def _committed(worker: Worker) -> RecordCounts:
+    manifests = worker.task.manifests.values() if worker.task else ()
+    return sum((manifest.record_counts for manifest in manifests), RecordCounts())

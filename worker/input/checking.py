@@ -16,7 +16,7 @@ from edgewake.worker.input.decoders import open_decoder
 from edgewake.worker.input.files import judge_rows
 from edgewake.worker.input.files.formats import open_source
 from edgewake.worker.kafka.clients import make_admin
-from edgewake.worker.kafka.offsets import Probe, Span, read_patiently
+from edgewake.worker.kafka.offsets import OffsetReader, Span, read_records
 from edgewake.worker.kafka.topics import describe
 
 EXAMPLES = 3
@@ -74,12 +74,12 @@ def check_topic(settings: Settings, sample: int) -> Findings:
     found = describe(make_admin(settings), [topic])
     if topic not in found:
         raise EdgewakeError(f"the input topic {topic} does not exist; set `topic`, or give a file")
-    with closing(Probe(settings, "read_committed")) as probe:
-        spans = probe.spans((topic, partition.id) for partition in found[topic].partitions)
+    with closing(OffsetReader(settings, "read_committed")) as reader:
+        spans = reader.spans((topic, partition.id) for partition in found[topic].partitions)
     # Two offsets at least, as a transaction's marker may take the last one.
     each = max(sample // max(sum(start < end for start, end in spans.values()), 1), 2)
     latest = {key: Span(max(start, end - each), end) for key, (start, end) in spans.items()}
-    for message in read_patiently(settings, latest):
+    for message in read_records(settings, latest):
         outcome: Event | BadRecord | None
         try:
             outcome = decode(message)

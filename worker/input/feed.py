@@ -11,7 +11,7 @@ from edgewake.schemas.errors import BadRecord, RegistryUnavailable
 from edgewake.schemas.events import Event
 from edgewake.schemas.settings import Settings
 from edgewake.worker.input.decoders import open_decoder
-from edgewake.worker.input.partition_buffers import Lane, merge
+from edgewake.worker.input.partition_buffers import PartitionBuffer, merge
 from edgewake.worker.kafka.clients import make_consumer
 from edgewake.worker.kafka.dead_letters import DeadLetter
 from edgewake.worker.kafka.offsets import Partition, Span, consume_waiting, is_end
@@ -19,7 +19,7 @@ from edgewake.worker.kafka.offsets import Partition, Span, consume_waiting, is_e
 log = structlog.get_logger()
 
 BATCH = 4_000
-LANE_CAPACITY = 60_000
+BUFFER_CAPACITY = 60_000
 BACKLOG = 1_000  # new unread records at which a live partition holds the others back
 REGISTRY_RETRY = 1.0
 
@@ -50,7 +50,7 @@ class Feed:
         self._topic = settings.topic
         self._decode = open_decoder(settings)
         self._bounded = bounded
-        self._lanes = {number: Lane(inputs[number].start) for number in sorted(inputs)}
+        self._buffers = {number: PartitionBuffer(inputs[number].start) for number in sorted(inputs)}
         self._ends = {number: span.end for number, span in inputs.items()}
         self._first_ends = dict(self._ends)
         self._at_end: set[int] = set()
@@ -58,10 +58,10 @@ class Feed:
         self._retry_at = 0.0
         self._consumer = make_consumer(settings)
         self._consumer.incremental_assign([TopicPartition(*key, at) for key, at in others.items()])
-        self._review_lanes()
+        self._review_buffers()
 
     def read(self, timeout: float) -> list[Message]:
-        """Decode arriving input into its lanes, and return the messages of other topics."""
+        """Decode arriving input into its buffers, and return the messages of other topics."""
         messages = consume_waiting(self._consumer, BATCH, timeout)
         topic = self._topic
         inputs = [message for message in messages if message.topic() == topic]
@@ -70,36 +70,42 @@ class Feed:
             others = [message for message in messages if message.topic() != topic]
         try:
             self._decode_all(inputs)
-        except RegistryUnavailable as outage:  # each lane is fetched again from where it stands
+        except RegistryUnavailable as outage:  # each buffer is fetched again from where it stands
             log.warning("the schema registry does not answer; retrying", cause=str(outage))
             self._retry_at = time.monotonic() + REGISTRY_RETRY
-        self._review_lanes()
+        self._review_buffers()
         return others
 
     def take(self) -> Taken:
         """Take the next events in time order, and the other records that lay among them."""
-        lanes = list(self._lanes.values())
-        events = merge(lanes, 2 * BATCH)
-        rejects = [reject for lane in lanes if lane.rejects for reject in lane.take_rejects()]
+        buffers = list(self._buffers.values())
+        events = merge(buffers, 2 * BATCH)
+        rejects = [
+            reject for buffer in buffers if buffer.rejects for reject in buffer.take_rejects()
+        ]
         letters = [reject for reject in rejects if reject is not None]
         return Taken(events, letters, len(rejects) - len(letters))
 
     def positions(self) -> dict[int, int]:
         """The offset in each input partition below which every record has been taken."""
         return {
-            number: min(lane.position, lane.rejects[0][0]) if lane.rejects else lane.position
-            for number, lane in self._lanes.items()
+            number: min(buffer.position, buffer.rejects[0][0])
+            if buffer.rejects
+            else buffer.position
+            for number, buffer in self._buffers.items()
         }
 
     def lag(self) -> int:
         """Count the input records known to exist that have not been taken."""
-        return sum(lane.waiting + self._unread(number) for number, lane in self._lanes.items())
+        return sum(
+            buffer.waiting + self._unread(number) for number, buffer in self._buffers.items()
+        )
 
     def close(self) -> None:
         self._consumer.close()
 
     def _decode_all(self, messages: list[Any]) -> None:
-        lanes, decode, bounded, ends = self._lanes, self._decode, self._bounded, self._ends
+        buffers, decode, bounded, ends = self._buffers, self._decode, self._bounded, self._ends
         wake = self._at_end.discard
         if messages and messages[0].error() is None:
             self.stamp = messages[0].timestamp()[1] / 1000
@@ -109,28 +115,28 @@ class Feed:
                     self._reach_end(message.partition(), message.offset())
                 continue
             number, offset = message.partition(), message.offset()
-            lane = lanes[number]
+            buffer = buffers[number]
             if bounded and offset >= ends[number]:
-                lane.read_to = ends[number]
+                buffer.read_to = ends[number]
                 continue
             try:
                 event = decode(message)
             except BadRecord as bad:
-                lane.rejects.append((offset, DeadLetter(message, bad.reason, bad.setting)))
+                buffer.rejects.append((offset, DeadLetter(message, bad.reason, bad.setting)))
             else:
                 if event is None:
-                    lane.rejects.append((offset, None))
+                    buffer.rejects.append((offset, None))
                 else:
-                    lane.events.append(event)
-                    lane.offsets.append(offset)
-            lane.read_to = offset + 1
+                    buffer.events.append(event)
+                    buffer.offsets.append(offset)
+            buffer.read_to = offset + 1
             wake(number)
 
     def _reach_end(self, number: int, offset: int) -> None:
         """Step over the transaction markers and aborted records at a partition's end."""
-        lane = self._lanes[number]
-        lane.read_to = max(
-            lane.read_to, min(offset, self._ends[number]) if self._bounded else offset
+        buffer = self._buffers[number]
+        buffer.read_to = max(
+            buffer.read_to, min(offset, self._ends[number]) if self._bounded else offset
         )
         self._at_end.add(number)
 
@@ -141,23 +147,23 @@ class Feed:
             partition = TopicPartition(self._topic, number)
             _, end = self._consumer.get_watermark_offsets(partition, cached=True) or (0, 0)
             self._ends[number] = max(self._ends[number], end)
-        return max(self._ends[number] - self._lanes[number].read_to, 0)
+        return max(self._ends[number] - self._buffers[number].read_to, 0)
 
-    def _review_lanes(self) -> None:
-        """Note which lanes have more to come, and fetch for those with room."""
+    def _review_buffers(self) -> None:
+        """Note which buffers have more to come, and fetch for those with room."""
         backing_off = time.monotonic() < self._retry_at
-        for number, lane in self._lanes.items():
-            inherited = lane.read_to < self._first_ends[number]
-            lane.more = self._unread(number) > (0 if inherited else BACKLOG)
-            room = LANE_CAPACITY if number in self._fetching else LANE_CAPACITY // 4
-            wanted = lane.waiting < room and (lane.more or not self._bounded)
+        for number, buffer in self._buffers.items():
+            inherited = buffer.read_to < self._first_ends[number]
+            buffer.more = self._unread(number) > (0 if inherited else BACKLOG)
+            room = BUFFER_CAPACITY if number in self._fetching else BUFFER_CAPACITY // 4
+            wanted = buffer.waiting < room and (buffer.more or not self._bounded)
             self._set_fetching(number, wanted and not backing_off)
 
     def _set_fetching(self, number: int, wanted: bool) -> None:
         if wanted == (number in self._fetching):
             return
         # Unlike pause and resume, this names the offset to go on from.
-        partition = TopicPartition(self._topic, number, self._lanes[number].read_to)
+        partition = TopicPartition(self._topic, number, self._buffers[number].read_to)
         if wanted:
             self._consumer.incremental_assign([partition])
             self._fetching.add(number)

@@ -13,7 +13,7 @@ LEAST_WINDOW = 256
 
 
 @dataclass(slots=True)
-class Lane:
+class PartitionBuffer:
     """The decoded records of one input partition that wait for their turn.
 
     `more` says that records known to exist are still to be read, so later events must wait.
@@ -48,20 +48,24 @@ class Lane:
         return passed
 
 
-def merge(lanes: Sequence[Lane], most: int) -> list[Event]:
-    """Take about `most` events, as if by taking the earliest first event of any lane each time.
+def merge(buffers: Sequence[PartitionBuffer], most: int) -> list[Event]:
+    """Take about `most` events, as if by taking the earliest first event of any buffer each time.
 
-    Ties go to the first lane. That order is a stable sort by each lane's running maximum of
+    Ties go to the first buffer. That order is a stable sort by each buffer's running maximum of
     time, which is how it is computed here.
     """
-    if any(lane.more and not lane.events for lane in lanes):
+    if any(buffer.more and not buffer.events for buffer in buffers):
         return []
-    lanes = [lane for lane in lanes if lane.events]
-    if len(lanes) <= 1:
-        return lanes[0].take(most) if lanes else []
-    window = max(most // len(lanes), LEAST_WINDOW)
-    times = [np.maximum.accumulate([event.ts for event in lane.events[:window]]) for lane in lanes]
-    cut_short = [i for i, lane in enumerate(lanes) if lane.more or len(lane.events) > window]
+    buffers = [buffer for buffer in buffers if buffer.events]
+    if len(buffers) <= 1:
+        return buffers[0].take(most) if buffers else []
+    window = max(most // len(buffers), LEAST_WINDOW)
+    times = [
+        np.maximum.accumulate([event.ts for event in buffer.events[:window]]) for buffer in buffers
+    ]
+    cut_short = [
+        i for i, buffer in enumerate(buffers) if buffer.more or len(buffer.events) > window
+    ]
     if cut_short:
         bound, first = min((times[i][-1], i) for i in cut_short)
         times = [
@@ -69,6 +73,6 @@ def merge(lanes: Sequence[Lane], most: int) -> list[Event]:
             for i, row in enumerate(times)
         ]
     taken: list[Event] = []
-    for lane, row in zip(lanes, times, strict=True):
-        taken += lane.take(len(row))
+    for buffer, row in zip(buffers, times, strict=True):
+        taken += buffer.take(len(row))
     return [taken[i] for i in np.argsort(np.concatenate(times), kind="stable").tolist()]

@@ -16,7 +16,7 @@ from edgewake.worker.kafka.topics import Layout
 
 log = structlog.get_logger()
 
-RIVALRY = 120.0  # seconds; a static member that is fenced twice within them has a double
+FENCING_WINDOW = 120.0  # seconds; a static member that is fenced twice within them has a double
 
 
 class Assignment(NamedTuple):
@@ -72,7 +72,7 @@ class Membership:
 
         Of two workers that really share an id, the older is the first to be fenced twice.
         """
-        if time.monotonic() - self._fenced_at < RIVALRY:
+        if time.monotonic() - self._fenced_at < FENCING_WINDOW:
             raise EdgewakeError(
                 f"the group turned this worker away ({cause}); "
                 f"check that no other worker has the `instance_id` {self._settings.instance_id}"

@@ -16,7 +16,7 @@ log = structlog.get_logger()
 
 QUERY_TIMEOUT = 5.0
 RETRY_PAUSE = 0.05
-READ_PATIENCE = 30.0
+READ_TIMEOUT = 30.0
 READ_BATCH = 10_000
 
 Partition = tuple[str, int]
@@ -29,7 +29,7 @@ class Span(NamedTuple):
     end: int
 
 
-class Probe:
+class OffsetReader:
     """Asks for offsets. Each question blocks for some seconds at most, or raises KafkaException.
 
     By default an end includes open transactions, so reading up to it waits for their outcome.
@@ -68,10 +68,10 @@ class Probe:
         deadline = time.monotonic() + QUERY_TIMEOUT
         while True:
             try:
-                if marks := self._consumer.get_watermark_offsets(
+                if watermarks := self._consumer.get_watermark_offsets(
                     TopicPartition(*partition), QUERY_TIMEOUT
                 ):
-                    return Span(*marks)
+                    return Span(*watermarks)
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
             except KafkaException as error:
                 if is_refusal(error.args[0]) or time.monotonic() > deadline:
@@ -126,7 +126,7 @@ def read_spans(
         consumer.close()
 
 
-def read_patiently(
+def read_records(
     settings: Settings, spans: Mapping[Partition, Span], run_on: bool = False
 ) -> Iterator[Message]:
     """Yield the spans' committed records. Raises EdgewakeError if the broker stops sending."""
@@ -134,7 +134,7 @@ def read_patiently(
     for messages, reached in read_spans(settings, spans, run_on):
         yield from messages
         if sum(reached.values()) != before:
-            before, deadline = sum(reached.values()), time.monotonic() + READ_PATIENCE
+            before, deadline = sum(reached.values()), time.monotonic() + READ_TIMEOUT
         elif time.monotonic() > deadline:
             raise EdgewakeError(f"Kafka at {settings.brokers} stopped sending records; try again")
 

@@ -15,7 +15,7 @@ from edgewake.schemas.vectors import output_topic
 from edgewake.worker.kafka.clients import CONNECT_TIMEOUT
 
 DAY_MS = 86_400_000
-LEAST_TOMBSTONE_LIFE_MS = 5_000
+LEAST_TOMBSTONE_RETENTION_MS = 5_000
 LEAST_MESSAGE_BYTES = 1_000_000
 
 COMPACTED = {"cleanup.policy": "compact"}
@@ -61,13 +61,13 @@ class Topics:
 
 @dataclass(frozen=True)
 class Layout:
-    """What the cluster says of a deployment's topics. `tombstone_life` is in seconds."""
+    """What the cluster says of a deployment's topics. `tombstone_retention` is in seconds."""
 
     topics: Topics
     shards: int
     input_partitions: int
     topic_ids: dict[str, str]
-    tombstone_life: float = DAY_MS / 1000
+    tombstone_retention: float = DAY_MS / 1000
 
     def inputs_of(self, shard: int) -> range:
         """The input partitions that a shard's owner reads."""
@@ -168,7 +168,7 @@ def _configs(admin: AdminClient, names: Iterable[str]) -> dict[str, dict[str, st
 def _faults(name: str, config: dict[str, str], required: dict[str, str]) -> list[str]:
     least = {"max.message.bytes": LEAST_MESSAGE_BYTES}
     if required == COMPACTED:
-        least["delete.retention.ms"] = LEAST_TOMBSTONE_LIFE_MS
+        least["delete.retention.ms"] = LEAST_TOMBSTONE_RETENTION_MS
     needs = {key: value for key, value in required.items() if config[key] != value}
     needs |= {key: f"{value} or more" for key, value in least.items() if int(config[key]) < value}
     return [f"{name} has {key}={config[key]} but needs {value}" for key, value in needs.items()]

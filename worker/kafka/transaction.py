@@ -18,12 +18,12 @@ from edgewake.worker.kafka.dead_letters import DeadLetter
 from edgewake.worker.kafka.offsets import QUERY_TIMEOUT, Partition, partition_of
 from edgewake.worker.kafka.topics import Topics
 
-PATIENCE = 20.0  # seconds for which one stage of a commit is tried
-OFFSETS_PATIENCE = 5.0
+STAGE_TIMEOUT = 20.0  # seconds for which one stage of a commit is tried
+OFFSETS_TIMEOUT = 5.0
 LINGER_MS = 100  # fills the batches of a large commit; the flush waits for none of it
 
 
-class Parcel(NamedTuple):
+class CommitBatch(NamedTuple):
     """What one transaction carries. `sharded` and `vectors` are by topic."""
 
     sharded: dict[str, Records]
@@ -32,7 +32,7 @@ class Parcel(NamedTuple):
     offsets: list[TopicPartition]
 
 
-class Transactor:
+class TransactionalProducer:
     """A transactional producer. Making one settles any transaction left open under its id.
 
     After a KafkaException the outcome is unknown: close it, make another and restore, which
@@ -48,11 +48,11 @@ class Transactor:
         self._producer: Producer = make_producer(
             settings, {"transactional.id": f"{settings.name}-{worker_id}", "linger.ms": LINGER_MS}
         )
-        self._patiently(self._producer.init_transactions)
+        self._retry(self._producer.init_transactions)
         for topic in (*topics.sharded, *topics.outputs, topics.dead_letters):
             self._producer.list_topics(topic, QUERY_TIMEOUT)  # else a first record waits a second
 
-    def commit(self, parcel: Parcel, generation: Any) -> dict[Partition, int]:
+    def commit(self, batch: CommitBatch, generation: Any) -> dict[Partition, int]:
         """Commit, and return the offset after the last record in each sharded partition written.
 
         The offsets go last, as they carry the generation: a worker that has been replaced fails
@@ -61,9 +61,9 @@ class Transactor:
         self._ends = {}
         with _unwrapped():
             self._producer.begin_transaction()
-            self._produce(parcel)
+            self._produce(batch)
             self._flush()
-            self._send_offsets(parcel.offsets, generation)
+            self._send_offsets(batch.offsets, generation)
             self._end()
         return self._ends
 
@@ -78,11 +78,11 @@ class Transactor:
         with _unwrapped():
             self._producer.poll(0)
 
-    def _produce(self, parcel: Parcel) -> None:
-        for topic, records in parcel.sharded.items():
+    def _produce(self, batch: CommitBatch) -> None:
+        for topic, records in batch.sharded.items():
             self._produce_sharded(topic, records)
-        self._produce_vectors(parcel)
-        for letter in parcel.dead_letters:
+        self._produce_vectors(batch)
+        for letter in batch.dead_letters:
             for key, value, headers in letter.parts():
                 partition = 0  # keeps the parts of one letter in order
                 self._producer.produce(self._dead_letters, value, key, partition, headers=headers)
@@ -94,8 +94,8 @@ class Transactor:
             callbacks[last] = self._note_end
         self._produce_columns(topic, values, keys, shards, callbacks)
 
-    def _produce_vectors(self, parcel: Parcel) -> None:
-        for topic, keys, values in parcel.vectors:
+    def _produce_vectors(self, batch: CommitBatch) -> None:
+        for topic, keys, values in batch.vectors:
             self._produce_columns(topic, values, keys)
 
     def _produce_columns(self, topic: str, *columns: Sequence[Any]) -> None:
@@ -109,7 +109,7 @@ class Transactor:
             self._ends[partition_of(message)] = offset + 1
 
     def _flush(self) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + STAGE_TIMEOUT
         while self._producer.flush(1.0):
             self._beat()
             if time.monotonic() > deadline:
@@ -126,7 +126,7 @@ class Transactor:
 
         def call() -> None:
             try:
-                send(offsets, generation, OFFSETS_PATIENCE)
+                send(offsets, generation, OFFSETS_TIMEOUT)
             except Exception as error:
                 outcome.put(error)
             else:
@@ -134,18 +134,18 @@ class Transactor:
 
         threading.Thread(target=call, daemon=True).start()
         try:
-            error = outcome.get(timeout=OFFSETS_PATIENCE)
+            error = outcome.get(timeout=OFFSETS_TIMEOUT)
         except Empty:
             raise _timed_out("the group's coordinator takes no offsets") from None
         if error:
             raise error
 
     def _end(self) -> None:
-        self._patiently(self._producer.commit_transaction)
+        self._retry(self._producer.commit_transaction)
 
-    def _patiently(self, call: Callable[[float], None]) -> None:
+    def _retry(self, call: Callable[[float], None]) -> None:
         """Resume a call that timed out, a second at a time."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + STAGE_TIMEOUT
         while True:
             self._beat()
             try:

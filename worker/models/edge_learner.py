@@ -18,8 +18,8 @@ ADD, REMOVE, ERASE_SRC, ERASE_DST = range(4)
 class EdgeLearner:
     """A `Learner` for which an event's home is its src's, or that of the dst it erases."""
 
-    def __init__(self, ledger: EdgeLedger, ownership: Ownership, settings: Settings) -> None:
-        self.ledger = ledger
+    def __init__(self, state: EdgeLedger, ownership: Ownership, settings: Settings) -> None:
+        self.state = state
         self._shards = ownership.shards
         self._owned = frozenset(ownership.owned)
         self._undirected = settings.undirected
@@ -49,12 +49,12 @@ class EdgeLearner:
         if op.any():
             added = np.flatnonzero(op == ADD)
             self._quality.observe(
-                self.ledger.model, [src[i] for i in added], [dst[i] for i in added]
+                self.state.model, [src[i] for i in added], [dst[i] for i in added]
             )
         else:
-            self._quality.observe(self.ledger.model, src, dst)
-        self.ledger.apply(src, dst, ts, weight, op)
-        return int(np.count_nonzero(op <= REMOVE)) * self.ledger.model.steps
+            self._quality.observe(self.state.model, src, dst)
+        self.state.apply(src, dst, ts, weight, op)
+        return int(np.count_nonzero(op <= REMOVE)) * self.state.model.steps
 
     def quality(self) -> dict[str, float]:
         return self._quality.mrr()

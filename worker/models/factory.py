@@ -29,22 +29,22 @@ def edge_options(settings: Settings) -> dict[str, Any]:
 
 
 def make_learner(settings: Settings, ownership: Ownership) -> Learner:
-    """Make a learner whose ledger is still to be loaded."""
+    """Make a learner whose state is still to be loaded."""
     if settings.model == "tensor":
         tensor = TensorLedger(ownership, drift=settings.drift, **tensor_options(settings))
         return TensorLearner(tensor)
-    ledger = EdgeLedger(ownership, drift=settings.drift, **edge_options(settings))
-    return EdgeLearner(ledger, ownership, settings)
+    state = EdgeLedger(ownership, drift=settings.drift, **edge_options(settings))
+    return EdgeLearner(state, ownership, settings)
 
 
 def compile_kernels(settings: Settings) -> None:
     """Run a tiny model through a commit and a restore, so that no shard waits for the compiler."""
     learner = make_learner(settings, Ownership())
-    learner.ledger.finish_load()
+    learner.state.finish_load()
     learner.learn(_sample_events(settings))
-    learner.ledger.train(1)
-    changes = learner.ledger.changes(hurry=True)
-    restored = make_learner(settings, Ownership()).ledger
+    learner.state.train(1)
+    changes = learner.state.changes(hurry=True)
+    restored = make_learner(settings, Ownership()).state
     for records in (changes.private, changes.shared):
         restored.load(0, records.keys, [value or b"" for value in records.values])
     restored.finish_load()
@@ -54,11 +54,11 @@ def compile_kernels(settings: Settings) -> None:
 
 def _exchange_once(settings: Settings) -> None:
     sender, home = (make_learner(settings, Ownership(2, (shard,))) for shard in range(2))
-    sender.ledger.finish_load()
-    home.ledger.finish_load()
+    sender.state.finish_load()
+    home.state.finish_load()
     sender.learn([EdgeEvent("a", "d", 0.0)])  # at home in shards 0 and 1
-    for shard, mail in sender.ledger.changes().mail:
-        home.ledger.receive(shard, mail)
+    for shard, mail in sender.state.changes().mail:
+        home.state.receive(shard, mail)
 
 
 def _sample_events(settings: Settings) -> list[Event]:

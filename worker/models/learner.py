@@ -8,10 +8,10 @@ from edgewake.schemas.events import Event
 
 
 class Learner(Protocol):
-    """Feeds one kind of event to a model, whose state the loop sees through `ledger`."""
+    """Feeds one kind of event to a model, whose state the loop sees through `state`."""
 
     @property
-    def ledger(self) -> ModelState: ...
+    def state(self) -> ModelState: ...
 
     def route(self, events: list[Any]) -> tuple[list[Any], dict[int, list[Event]]]:
         """Split input events into those to learn here and, by shard, those to forward."""

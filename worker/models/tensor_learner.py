@@ -13,16 +13,16 @@ TENSOR_OPTIONS = {"modes", "rank", "seed", "step_entries", "min_step_size", "l2"
 class TensorLearner:
     """A `Learner` for the one shard, whose owner reads all input while the others stand by."""
 
-    def __init__(self, ledger: TensorLedger) -> None:
-        self.ledger = ledger
+    def __init__(self, state: TensorLedger) -> None:
+        self.state = state
 
     def route(self, events: list[Event]) -> tuple[list[Event], dict[int, list[Event]]]:
         return events, {}
 
     def learn(self, events: Sequence[Event]) -> int:
-        before = self.ledger.model.steps
-        learn_events(self.ledger.model, events)
-        return self.ledger.model.steps - before
+        before = self.state.model.steps
+        learn_events(self.state.model, events)
+        return self.state.model.steps - before
 
     def quality(self) -> dict[str, float]:
         return {}

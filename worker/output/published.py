@@ -12,7 +12,7 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.vectors import decode_vector
 from edgewake.worker.kafka.clients import make_admin
-from edgewake.worker.kafka.offsets import Probe, read_patiently
+from edgewake.worker.kafka.offsets import OffsetReader, read_records
 from edgewake.worker.kafka.topics import Topics, describe
 
 
@@ -73,10 +73,10 @@ def read_published(settings: Settings) -> dict[str, Table]:
             "settings that the worker has"
         )
     partitions = [(name, one.id) for name in outputs for one in found[name].partitions]
-    with closing(Probe(settings, "read_committed")) as probe:
-        spans = probe.spans(partitions)
+    with closing(OffsetReader(settings, "read_committed")) as reader:
+        spans = reader.spans(partitions)
     published = Published(settings.output_format)
-    published.add(read_patiently(settings, spans, run_on=True))
+    published.add(read_records(settings, spans, run_on=True))
     if not (tables := published.tables()):
         raise EdgewakeError(f"{' and '.join(outputs)} holds no vectors yet")
     return tables

@@ -12,21 +12,21 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.stored.manifest import Replay
 from edgewake.worker.kafka.clients import is_refusal
+from edgewake.worker.kafka.maintenance import TopicMaintenance
 from edgewake.worker.kafka.membership import Assignment, Membership
-from edgewake.worker.kafka.offsets import Probe
+from edgewake.worker.kafka.offsets import OffsetReader
 from edgewake.worker.kafka.topics import Layout
-from edgewake.worker.kafka.transaction import Transactor
-from edgewake.worker.kafka.upkeep import Upkeep
+from edgewake.worker.kafka.transaction import TransactionalProducer
 from edgewake.worker.observability import metrics
 from edgewake.worker.observability.health import Health
-from edgewake.worker.runtime.task import Tenure
+from edgewake.worker.runtime.task import Task
 from edgewake.worker.state.disk import Disk, DiskCorrupt, StateFolder
-from edgewake.worker.state.restore import Overtaken, Restore
+from edgewake.worker.state.restore import ConcurrentWrite, Restore
 
 log = structlog.get_logger()
 
 WAIT = 0.1
-CHORES_EVERY = 2.0
+PERIODIC_WORK_EVERY = 2.0
 
 
 class Worker:
@@ -41,19 +41,21 @@ class Worker:
         health: Health,
         plan: Replay | None = None,
     ) -> None:
-        self.tenure: Tenure | None = None
+        self.task: Task | None = None
         self._settings, self._layout, self._health, self._plan = settings, layout, health, plan
         self._worker_id = settings.instance_id or folder.worker_id
-        self._upkeep = Upkeep(admin)
-        self._transactor: Transactor | None = None
+        self._maintenance = TopicMaintenance(admin)
+        self._producer: TransactionalProducer | None = None
         self._assignment: Assignment | None = None
-        self._restore: Generator[None, None, Tenure] | None = None
-        self._kept: Tenure | None = None
+        self._restore: Generator[None, None, Task] | None = None
+        self._kept: Task | None = None
         self._chores_at = 0.0
         with ExitStack() as stack:
             self._disk = stack.enter_context(closing(Disk(folder, layout)))
-            self._probe = stack.enter_context(closing(Probe(settings)))
-            self._stable_probe = stack.enter_context(closing(Probe(settings, "read_committed")))
+            self._offset_reader = stack.enter_context(closing(OffsetReader(settings)))
+            self._stable_reader = stack.enter_context(
+                closing(OffsetReader(settings, "read_committed"))
+            )
             self._group = stack.enter_context(
                 closing(Membership(settings, layout, self._on_revoke))
             )
@@ -65,33 +67,33 @@ class Worker:
         Raises EdgewakeError or KafkaException for what a restore cannot mend.
         """
         self._health.beat()
-        self._group.poll(0 if self.tenure or self._restore else WAIT)
+        self._group.poll(0 if self.task or self._restore else WAIT)
         try:
             self._follow_group()
             if self._restore:
                 self._go_on_restoring(self._restore)
-            elif tenure := self.tenure:
-                if not tenure.consume():
-                    tenure.train_in_gap()
-                if tenure.commit_is_due():
-                    self._commit(tenure)
+            elif task := self.task:
+                if not task.consume():
+                    task.train_in_gap()
+                if task.commit_is_due():
+                    self._commit(task)
             self._do_chores()
-        except (KafkaException, DiskCorrupt, Overtaken) as error:
+        except (KafkaException, DiskCorrupt, ConcurrentWrite) as error:
             self._recover(error)
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """Commit all that was learned and finish the sweep; end a replay that has read it all."""
-        if (tenure := self.tenure) is None:
+        if (task := self.task) is None:
             return
         try:
-            while tenure.is_unsettled():
-                self._commit(tenure, hurry=True)
-            if tenure.replaying and not tenure.feed.lag():
-                tenure.finish_replay()
-                self._commit(tenure)
+            while task.has_uncommitted_work():
+                self._commit(task, hurry=True)
+            if task.replaying and not task.feed.lag():
+                task.finish_replay()
+                self._commit(task)
         except (KafkaException, DiskCorrupt) as error:
             self._recover(error)
-            raise Unsettled(
+            raise FlushFailed(
                 f"the last commit failed ({_cause(error)}); nothing is lost: "
                 "the next start goes on from the commit before it"
             ) from None
@@ -99,17 +101,17 @@ class Worker:
     def close(self) -> None:
         """Leave the group without committing."""
         self._drop_memory()
-        if self._transactor:
-            self._transactor.close()
+        if self._producer:
+            self._producer.close()
         self._resources.close()
 
     def _follow_group(self) -> None:
         """Start a restore whenever the assignment is not the one that memory belongs to."""
-        if self._transactor is None:
-            self._transactor = Transactor(
+        if self._producer is None:
+            self._producer = TransactionalProducer(
                 self._settings, self._layout.topics, self._worker_id, self._health.beat
             )
-        if self.tenure and self.tenure.is_outdated():
+        if self.task and self.task.is_outdated():
             self._drop_memory()
         assignment = self._group.assignment
         if assignment is self._assignment:
@@ -128,43 +130,45 @@ class Worker:
         if self._plan and len(shards) < self._layout.shards:
             log.warning("the replay waits until it is the group's only member")
         elif shards:
-            probes = (self._probe, self._stable_probe)
-            restore = Restore(self._settings, self._layout, self._disk, *probes, shards, self._plan)
+            readers = (self._offset_reader, self._stable_reader)
+            restore = Restore(
+                self._settings, self._layout, self._disk, *readers, shards, self._plan
+            )
             self._restore = restore.run(kept)
             metrics.RESTORING.set(1)
         else:
-            self._disk.drop(self._disk.marks)
+            self._disk.drop(self._disk.stored_offsets)
             self._health.ready = True
 
-    def _go_on_restoring(self, restore: Generator[None, None, Tenure]) -> None:
+    def _go_on_restoring(self, restore: Generator[None, None, Task]) -> None:
         try:
             next(restore)
         except StopIteration as done:
-            self.tenure, self._restore, self._kept = done.value, None, None
+            self.task, self._restore, self._kept = done.value, None, None
             self._health.ready = True
             metrics.RESTORING.set(0)
 
-    def _commit(self, tenure: Tenure, hurry: bool = False) -> None:
-        assert self._transactor
+    def _commit(self, task: Task, hurry: bool = False) -> None:
+        assert self._producer
         assert self._assignment
         try:
-            tenure.commit(self._transactor, self._assignment.generation, hurry)
+            task.commit(self._producer, self._assignment.generation, hurry)
         except KafkaException:
             metrics.FAILED_COMMITS.inc()
-            self._transactor.close()
-            self._transactor = None
+            self._producer.close()
+            self._producer = None
             raise
 
     def _on_revoke(self) -> None:
         """Commit while the generation still holds, and keep the model in case its shards return."""
-        if (tenure := self.tenure) is None:
+        if (task := self.task) is None:
             return
         try:
-            self._commit(tenure)
+            self._commit(task)
         except (KafkaException, DiskCorrupt) as error:
             self._recover(error)
         else:
-            self.tenure, self._kept = None, tenure
+            self.task, self._kept = None, task
 
     def _recover(self, error: Exception) -> None:
         """Drop memory, so that the next step restores."""
@@ -178,33 +182,37 @@ class Worker:
             time.sleep(WAIT)
 
     def _drop_memory(self) -> None:
-        for held in (self._restore, self.tenure, self._kept):
+        for held in (self._restore, self.task, self._kept):
             if held:
                 held.close()
-        self._restore = self.tenure = self._kept = self._assignment = None
+        self._restore = self.task = self._kept = self._assignment = None
         self._health.ready = False
         metrics.RESTORING.set(0)
 
     def _do_chores(self) -> None:
         if time.monotonic() < self._chores_at:
             return
-        self._chores_at = time.monotonic() + CHORES_EVERY
-        if self._transactor:
-            self._transactor.poll()
-        _report(self.tenure)
+        self._chores_at = time.monotonic() + PERIODIC_WORK_EVERY
+        if self._producer:
+            self._producer.poll()
+        _report(self.task)
         self._disk.scrub_if_due(time.time())
-        if tenure := self.tenure:
-            read = {k: head.mail_position for k, head in tenure.heads.items() if k in tenure.owned}
-            self._upkeep.trim_mail(self._layout.topics.mailbox, read)
-        before, self._layout = self._layout, self._upkeep.watch(self._layout)
+        if task := self.task:
+            read = {
+                k: manifest.mailbox_position
+                for k, manifest in task.manifests.items()
+                if k in task.owned
+            }
+            self._maintenance.trim_mailbox(self._layout.topics.mailbox, read)
+        before, self._layout = self._layout, self._maintenance.watch(self._layout)
         if self._layout != before:
             log.info("the input gained partitions", partitions=self._layout.input_partitions)
-            if self.tenure:
-                self._commit(self.tenure)
+            if self.task:
+                self._commit(self.task)
             self._drop_memory()
 
 
-class Unsettled(EdgewakeError):
+class FlushFailed(EdgewakeError):
     """A final commit failed."""
 
 
@@ -212,16 +220,16 @@ def _cause(error: Exception) -> str:
     return str(error.args[0].str()) if isinstance(error, KafkaException) else str(error)
 
 
-def _report(tenure: Tenure | None) -> None:
-    lag = tenure.feed.lag() if tenure else 0
+def _report(task: Task | None) -> None:
+    lag = task.feed.lag() if task else 0
     metrics.LAG_RECORDS.set(lag)
-    stamp = tenure.feed.stamp if tenure and lag else 0
+    stamp = task.feed.stamp if task and lag else 0
     metrics.LAG_SECONDS.set(max(time.time() - stamp, 0) if stamp else 0)
-    counts = dict(tenure.learner.ledger.counts()) if tenure else {}
+    counts = dict(task.learner.state.counts()) if task else {}
     metrics.EDGES.set(counts.pop("edges", 0))
     for gauge, values in (
         (metrics.NODES, counts),
-        (metrics.QUALITY, tenure.learner.quality() if tenure else {}),
+        (metrics.QUALITY, task.learner.quality() if task else {}),
     ):
         if not values:
             gauge.clear()

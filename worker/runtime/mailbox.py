@@ -1,17 +1,17 @@
-"""Mail between shards: what waits to be sent, and how far each mailbox has been read."""
+"""Mailboxes between shards: what waits to be sent, and how far each mailbox has been read."""
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
 
 from edgewake.core.protocol import Records
 from edgewake.schemas.events import Event
-from edgewake.schemas.stored.manifest import EVENTS_MAIL_KEY, MODEL_MAIL_KEY, encode_forwarded
+from edgewake.schemas.stored.manifest import FORWARDED_EVENTS_KEY, ROW_DELTAS_KEY, encode_forwarded
 from edgewake.worker.kafka.offsets import Span
 
 MOST_UNREAD_BYTES = 64 << 20
 
 
-class Mail:
+class Mailboxes:
     """`mailboxes` gives each owned mailbox's position, and its end at the assignment."""
 
     def __init__(self, mailboxes: Mapping[int, Span]) -> None:
@@ -35,10 +35,10 @@ class Mail:
         """Return the records for this commit: the model's mail, and the forwarded events."""
         records = Records([], [], [])
         for shard, value in from_model:
-            records.add(shard, MODEL_MAIL_KEY, value)
+            records.add(shard, ROW_DELTAS_KEY, value)
         for shard, events in self._forwarded.items():
             for value in encode_forwarded(events):
-                records.add(shard, EVENTS_MAIL_KEY, value)
+                records.add(shard, FORWARDED_EVENTS_KEY, value)
         self._forwarded.clear()
         return records
 
@@ -50,7 +50,7 @@ class Mail:
                 self._unread_bytes[shard] += len(value)
 
     def note_read(self, shard: int, position: int) -> None:
-        """Learn from a shard's head how far its owner has read."""
+        """Learn from a shard's manifest how far its owner has read."""
         unread = self._unread[shard]
         while unread and unread[0][0] <= position:
             self._unread_bytes[shard] -= unread.popleft()[1]

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from edgewake.schemas.errors import EdgewakeError
-from edgewake.schemas.stored.manifest import Head, Replay
-from edgewake.worker.kafka.offsets import Probe
+from edgewake.schemas.stored.manifest import Replay, ShardManifest
+from edgewake.worker.kafka.offsets import OffsetReader
 from edgewake.worker.kafka.topics import Layout
 
 REPLAYING = "replaying"  # the metadata on the group's offsets while a replay is unfinished
@@ -18,14 +18,14 @@ def describe_request(start: Bound, end: Bound) -> str:
     return f"from {_describe(start) or 'the start'} to {_describe(end) or 'the end'}"
 
 
-def plan_replay(probe: Probe, layout: Layout, start: Bound, end: Bound) -> Replay:
+def plan_replay(reader: OffsetReader, layout: Layout, start: Bound, end: Bound) -> Replay:
     """Turn the bounds into offsets. Raises EdgewakeError for an offset that the topic lacks."""
     topic = layout.topics.input
-    spans = probe.spans((topic, number) for number in range(layout.input_partitions))
+    spans = reader.spans((topic, number) for number in range(layout.input_partitions))
     firsts = {number: span.start for (_, number), span in spans.items()}
     lasts = {number: span.end for (_, number), span in spans.items()}
-    starts = firsts if start is None else _offsets(probe, topic, start, lasts)
-    ends = lasts if end is None else _offsets(probe, topic, end, lasts)
+    starts = firsts if start is None else _offsets(reader, topic, start, lasts)
+    ends = lasts if end is None else _offsets(reader, topic, end, lasts)
     for number, offset in starts.items():
         if offset < firsts[number]:
             raise EdgewakeError(
@@ -37,19 +37,19 @@ def plan_replay(probe: Probe, layout: Layout, start: Bound, end: Bound) -> Repla
     return Replay(describe_request(start, end), starts, ends)
 
 
-def stored_replay(heads: Mapping[int, Head], name: str, request: str) -> Replay | None:
+def stored_replay(manifests: Mapping[int, ShardManifest], name: str, request: str) -> Replay | None:
     """Return this request's earlier progress, if any. Raises if the name serves anything else."""
-    for head in heads.values():
-        if head.replay is None:
+    for manifest in manifests.values():
+        if manifest.replay is None:
             raise EdgewakeError(
                 f"{name} is a live deployment, which a replay never touches; give another --name"
             )
-        if head.replay.request != request:
+        if manifest.replay.request != request:
             raise EdgewakeError(
-                f"{name} holds a replay {head.replay.request}, not {request}; "
+                f"{name} holds a replay {manifest.replay.request}, not {request}; "
                 "give the same range, or another --name"
             )
-    return next((head.replay for head in heads.values()), None)
+    return next((manifest.replay for manifest in manifests.values()), None)
 
 
 def unfinished_replay(name: str) -> EdgewakeError:
@@ -67,10 +67,10 @@ def _describe(bound: Bound) -> str:
 
 
 def _offsets(
-    probe: Probe, topic: str, bound: int | dict[int, int] | datetime, lasts: dict[int, int]
+    reader: OffsetReader, topic: str, bound: int | dict[int, int] | datetime, lasts: dict[int, int]
 ) -> dict[int, int]:
     if isinstance(bound, datetime):
-        found = probe.offsets_at(((topic, number) for number in lasts), bound.timestamp())
+        found = reader.offsets_at(((topic, number) for number in lasts), bound.timestamp())
         return {number: found.get((topic, number), last) for number, last in lasts.items()}
     if isinstance(bound, int):
         if bound > max(lasts.values()):

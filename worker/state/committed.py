@@ -10,35 +10,35 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
-from edgewake.schemas.stored.manifest import HEAD_KEY, Head, decode_head
+from edgewake.schemas.stored.manifest import MANIFEST_KEY, ShardManifest, decode_manifest
 from edgewake.worker.kafka.clients import CONNECT_TIMEOUT
-from edgewake.worker.kafka.offsets import Partition, Probe, Span, partition_of, read_patiently
+from edgewake.worker.kafka.offsets import OffsetReader, Partition, Span, partition_of, read_records
 from edgewake.worker.kafka.topics import Topics, describe
 from edgewake.worker.models.factory import make_learner
 from edgewake.worker.models.learner import Learner
 from edgewake.worker.state.positions import ownership
 
-QUIET_PATIENCE = 10.0
+QUIET_TIMEOUT = 10.0
 
 
 class Snapshot(NamedTuple):
-    """Each shard's head, and all shards as one model; None if no pause between commits came."""
+    """Each shard's manifest, and all shards as one model; None if no pause between commits came."""
 
-    heads: dict[int, Head]
+    manifests: dict[int, ShardManifest]
     learner: Learner | None
 
 
-def read_heads(settings: Settings, shards: int) -> dict[int, Head]:
-    """Return the last committed head of each shard that has one."""
+def read_manifests(settings: Settings, shards: int) -> dict[int, ShardManifest]:
+    """Return the last committed manifest of each shard that has one."""
     shared = Topics.of(settings).shared
-    with closing(Probe(settings, "read_committed")) as probe:
-        spans = probe.spans((shared, shard) for shard in range(shards))
+    with closing(OffsetReader(settings, "read_committed")) as reader:
+        spans = reader.spans((shared, shard) for shard in range(shards))
     values = {
         partition_of(message)[1]: message.value()
-        for message in read_patiently(settings, spans, run_on=True)
-        if message.key() == HEAD_KEY
+        for message in read_records(settings, spans, run_on=True)
+        if message.key() == MANIFEST_KEY
     }
-    return {shard: decode_head(value) for shard, value in sorted(values.items()) if value}
+    return {shard: decode_manifest(value) for shard, value in sorted(values.items()) if value}
 
 
 def read_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
@@ -49,31 +49,33 @@ def read_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
         raise EdgewakeError(f"there is no deployment {settings.name} on {settings.brokers}")
     shards = range(len(found[topics.shared].partitions))
     partitions = [(topic, shard) for topic in (topics.changelog, topics.shared) for shard in shards]
-    state = _read_state(settings, admin, partitions)
-    if state is None:
-        return Snapshot(read_heads(settings, len(shards)), None)
+    stored_records = _read_state(settings, admin, partitions)
+    if stored_records is None:
+        return Snapshot(read_manifests(settings, len(shards)), None)
 
-    values = {shard: state[topics.shared, shard].pop(HEAD_KEY, None) for shard in shards}
-    heads = {shard: decode_head(value) for shard, value in values.items() if value}
-    if not heads:
+    values = {
+        shard: stored_records[topics.shared, shard].pop(MANIFEST_KEY, None) for shard in shards
+    }
+    manifests = {shard: decode_manifest(value) for shard, value in values.items() if value}
+    if not manifests:
         raise EdgewakeError(f"deployment {settings.name} has committed nothing yet")
 
-    stored = settings.model_copy(update=heads[min(heads)].settings)
-    learner = make_learner(stored, ownership(heads, len(shards), tuple(shards)))
-    for (_, shard), records in state.items():
+    stored = settings.model_copy(update=manifests[min(manifests)].settings)
+    learner = make_learner(stored, ownership(manifests, len(shards), tuple(shards)))
+    for (_, shard), records in stored_records.items():
         if records:
-            learner.ledger.load(shard, list(records), list(records.values()))
+            learner.state.load(shard, list(records), list(records.values()))
         records.clear()
-    learner.ledger.finish_load()
-    return Snapshot(heads, learner)
+    learner.state.finish_load()
+    return Snapshot(manifests, learner)
 
 
 def _read_state(
     settings: Settings, admin: AdminClient, partitions: list[Partition]
 ) -> dict[Partition, dict[bytes, bytes]] | None:
     """Read the bulk first and choose the moment after, so that the cleaner takes no key unread."""
-    with closing(Probe(settings, "read_committed")) as probe:
-        bulk = probe.spans(partitions)
+    with closing(OffsetReader(settings, "read_committed")) as reader:
+        bulk = reader.spans(partitions)
     state: dict[Partition, dict[bytes, bytes]] = {partition: {} for partition in partitions}
     reached = {partition: span.start for partition, span in bulk.items()}
 
@@ -86,10 +88,10 @@ def _read_state(
             else:
                 state[partition][key] = value
 
-    take(read_patiently(settings, bulk, run_on=True))
+    take(read_records(settings, bulk, run_on=True))
     if (ends := _between_commits(admin, partitions)) is None:
         return None
-    take(read_patiently(settings, {one: Span(reached[one], ends[one]) for one in partitions}))
+    take(read_records(settings, {one: Span(reached[one], ends[one]) for one in partitions}))
     return state
 
 
@@ -105,7 +107,7 @@ def _between_commits(
         )
         return {(one.topic, one.partition): answers[one].result().offset for one in answers}
 
-    deadline = time.monotonic() + QUIET_PATIENCE
+    deadline = time.monotonic() + QUIET_TIMEOUT
     while time.monotonic() < deadline:
         stable = ask(IsolationLevel.READ_COMMITTED)
         if stable == ask(IsolationLevel.READ_UNCOMMITTED):

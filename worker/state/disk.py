@@ -34,15 +34,15 @@ log = structlog.get_logger()
 SCAN_BATCH = 20_000
 LARGE_BATCH = 50_000
 INCOMING = "incoming"
-MARK = struct.Struct(">qd")
-MARK_PREFIX = b"m"
+STORED_OFFSET = struct.Struct(">qd")
+OFFSET_PREFIX = b"m"
 DEPLOYMENT_KEY = b"deployment"
 SCRUBBED_KEY = b"rewritten"
 TIME = struct.Struct(">d")
 MACHINE_FAULTS = ("No space", "quota", "too large", "denied", "Read-only", "open files", "lock")
 
 
-class Mark(NamedTuple):
+class StoredOffset(NamedTuple):
     """How far a partition's copy goes, and when it was last known to lack nothing."""
 
     offset: int
@@ -83,11 +83,11 @@ class Disk:
     """Every method raises DiskCorrupt for damaged files, and EdgewakeError for a full disk."""
 
     def __init__(self, folder: StateFolder, layout: Layout) -> None:
-        self.marks: dict[Partition, Mark] = {}
+        self.stored_offsets: dict[Partition, StoredOffset] = {}
         self._path = folder.path / "rocksdb"
         self._scrub: threading.Thread | None = None
         self._scrubbed_at = 0.0
-        self._scrub_every = layout.tombstone_life
+        self._scrub_every = layout.tombstone_retention
         topics = layout.topics
         self._prefixes = {
             topic: [kind + shard.to_bytes(2) for shard in range(layout.shards)]
@@ -99,11 +99,13 @@ class Disk:
         except DiskCorrupt as error:
             self.set_aside(error)
 
-    def write(self, records: Mapping[str, Records], marks: Mapping[Partition, Mark]) -> None:
-        """Store records, by topic, and their partitions' new marks in one atomic batch."""
+    def write(
+        self, records: Mapping[str, Records], stored_offsets: Mapping[Partition, StoredOffset]
+    ) -> None:
+        """Store records, by topic, and their partitions' new offsets in one atomic batch."""
         entries: dict[bytes, bytes | None] = {
-            MARK_PREFIX + self._prefix(partition): MARK.pack(*mark)
-            for partition, mark in marks.items()
+            OFFSET_PREFIX + self._prefix(partition): STORED_OFFSET.pack(*copied)
+            for partition, copied in stored_offsets.items()
         }
         for topic, (shards, keys, values) in records.items():
             named = map(operator.add, map(self._prefixes[topic].__getitem__, shards), keys)
@@ -115,7 +117,7 @@ class Disk:
                 self._db.write(batch)
             else:
                 self._ingest(entries)
-        self.marks.update(marks)
+        self.stored_offsets.update(stored_offsets)
 
     def _ingest(self, entries: Mapping[bytes, bytes | None]) -> None:
         """Hand RocksDB a finished file, which spares a large batch its log and its memtable."""
@@ -146,10 +148,10 @@ class Disk:
             prefix = self._prefix((topic, shard))
             batch = WriteBatch(raw_mode=True)
             batch.delete_range(prefix, prefix[:1] + (shard + 1).to_bytes(2))
-            batch.delete(MARK_PREFIX + prefix)
+            batch.delete(OFFSET_PREFIX + prefix)
             with self._explained():
                 self._db.write(batch)
-            del self.marks[topic, shard]
+            del self.stored_offsets[topic, shard]
 
     def scrub_if_due(self, now: float) -> None:
         """Rewrite all files, in the background, once in a tombstone's life: erased bytes go."""
@@ -182,11 +184,11 @@ class Disk:
                 self._db[SCRUBBED_KEY] = TIME.pack(time.time())
                 self._db[DEPLOYMENT_KEY] = stored = self._deployment
             [self._scrubbed_at] = TIME.unpack(self._db[SCRUBBED_KEY] or b"")
-            self.marks = {
-                (topic, shard): Mark(*MARK.unpack(value))
+            self.stored_offsets = {
+                (topic, shard): StoredOffset(*STORED_OFFSET.unpack(value))
                 for topic, prefixes in self._prefixes.items()
                 for shard, prefix in enumerate(prefixes)
-                if (value := self._db.get(MARK_PREFIX + prefix))
+                if (value := self._db.get(OFFSET_PREFIX + prefix))
             }
         if stored != self._deployment:
             raise EdgewakeError(

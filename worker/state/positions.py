@@ -7,7 +7,7 @@ import structlog
 from edgewake.core.protocol import Ownership
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
-from edgewake.schemas.stored.manifest import Head, check_settings
+from edgewake.schemas.stored.manifest import ShardManifest, check_settings
 from edgewake.worker.kafka.offsets import Span
 from edgewake.worker.kafka.topics import Layout
 
@@ -16,24 +16,28 @@ log = structlog.get_logger()
 START_ANEW = "backfill under a new `name`"
 
 
-def check_head(head: Head, settings: Settings, layout: Layout) -> None:
-    """Raise EdgewakeError unless the head was written with these settings, to these very topics."""
-    check_settings(head, settings)
-    if head.shards != layout.shards:
+def check_manifest(manifest: ShardManifest, settings: Settings, layout: Layout) -> None:
+    """Raise EdgewakeError unless the manifest fits these settings and these very topics."""
+    check_settings(manifest, settings)
+    if manifest.shards != layout.shards:
         raise EdgewakeError(
-            f"deployment {settings.name} was made with {head.shards} shards, not {layout.shards}; "
-            + START_ANEW
+            f"deployment {settings.name} was made with {manifest.shards} shards, "
+            f"not {layout.shards}; {START_ANEW}"
         )
     for topic in layout.topics.lasting:
-        if topic != layout.topics.input and head.topic_ids[topic] != layout.topic_ids[topic]:
+        if topic != layout.topics.input and manifest.topic_ids[topic] != layout.topic_ids[topic]:
             raise EdgewakeError(f"topic {topic} was recreated, and its records lost; {START_ANEW}")
 
 
-def ownership(heads: Mapping[int, Head], shards: int, owned: tuple[int, ...]) -> Ownership:
+def ownership(
+    manifests: Mapping[int, ShardManifest], shards: int, owned: tuple[int, ...]
+) -> Ownership:
     """Keep the epoch only if one worker last wrote exactly these shards."""
-    own = [heads[shard] for shard in owned if shard in heads]
-    epoch = max((head.epoch for head in own), default=0)
-    resumed = bool(own) and all((head.owned, head.epoch) == (owned, epoch) for head in own)
+    own = [manifests[shard] for shard in owned if shard in manifests]
+    epoch = max((manifest.epoch for manifest in own), default=0)
+    resumed = bool(own) and all(
+        (manifest.owned, manifest.epoch) == (owned, epoch) for manifest in own
+    )
     return Ownership(shards, owned, epoch if resumed else epoch + 1)
 
 
@@ -41,17 +45,17 @@ def resume_input(
     settings: Settings,
     layout: Layout,
     partition: int,
-    head: Head | None,
+    manifest: ShardManifest | None,
     committed: Mapping[int, int],
     span: Span,
 ) -> int:
-    """Return the offset to read from. The head is the truth; the group's offset must agree."""
+    """Return the offset to read from. The manifest is the truth; the group's offset must agree."""
     topic = settings.topic
     where = f"partition {partition} of {topic}"
-    if head and head.topic_ids[topic] != layout.topic_ids[topic]:
+    if manifest and manifest.topic_ids[topic] != layout.topic_ids[topic]:
         _gap(settings, f"the input topic {topic} was recreated", "read it from its start")
         return span.start
-    position = head.positions.get(partition) if head else None
+    position = manifest.positions.get(partition) if manifest else None
     if committed.get(partition, position) != position:
         stored = "holds nothing of it" if position is None else f"is at {position}"
         _gap(

@@ -9,22 +9,28 @@ import structlog
 from edgewake.core.protocol import Records
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
-from edgewake.schemas.stored.manifest import HEAD_KEY, Head, Replay, decode_head
-from edgewake.worker.kafka.offsets import Partition, Probe, Span, partition_of, read_spans
+from edgewake.schemas.stored.manifest import MANIFEST_KEY, Replay, ShardManifest, decode_manifest
+from edgewake.worker.kafka.offsets import OffsetReader, Partition, Span, partition_of, read_spans
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.models.factory import make_learner
 from edgewake.worker.observability import metrics
-from edgewake.worker.runtime.task import Start, Tenure
+from edgewake.worker.runtime.task import Start, Task
 from edgewake.worker.state.backfill import stored_replay, unfinished_replay
-from edgewake.worker.state.disk import Disk, Mark
-from edgewake.worker.state.positions import START_ANEW, check_head, ownership, resume_input, within
+from edgewake.worker.state.disk import Disk, StoredOffset
+from edgewake.worker.state.positions import (
+    START_ANEW,
+    check_manifest,
+    ownership,
+    resume_input,
+    within,
+)
 
 log = structlog.get_logger()
 
 LOG_EVERY = 2.0
 
 
-class Overtaken(Exception):
+class ConcurrentWrite(Exception):
     """Another worker wrote to these shards during the restore."""
 
 
@@ -32,19 +38,19 @@ class Overtaken(Exception):
 class Restore:
     """Restores `owned` shards. With a `plan` the worker is a replay, and else it is live.
 
-    `probe` sees open transactions; `stable_probe` waits for them.
+    `reader` sees open transactions; `stable_reader` waits for them.
     """
 
     settings: Settings
     layout: Layout
     disk: Disk
-    probe: Probe
-    stable_probe: Probe
+    reader: OffsetReader
+    stable_reader: OffsetReader
     owned: tuple[int, ...]
     plan: Replay | None
     logged_at: float = 0.0
 
-    def run(self, kept: Tenure | None) -> Generator[None, None, Tenure]:
+    def run(self, kept: Task | None) -> Generator[None, None, Task]:
         """Yield often, so that the caller keeps its place in the group.
 
         Return `kept` if that is still these shards' state. Raises EdgewakeError if the state
@@ -58,116 +64,127 @@ class Restore:
         shards = range(self.layout.shards)
         followed = [(topics.shared, shard) for shard in shards if shard not in self.owned]
         # A copy that nobody keeps up to date would hold on to erased nodes.
-        self.disk.drop(self.disk.marks.keys() - {*own, *followed})
+        self.disk.drop(self.disk.stored_offsets.keys() - {*own, *followed})
 
-        spans = self.probe.spans(own)
+        spans = self.reader.spans(own)
         yield from self._catch_up(spans)
-        if kept and kept.is_untouched(self._heads()):
+        if kept and kept.is_untouched(self._manifests()):
             log.info("kept the model in memory", shards=list(self.owned))
             return kept
         if kept:
             kept.close()
-        yield from self._catch_up(self.probe.spans(followed))
-        start = self._start(self._heads(), spans)
+        yield from self._catch_up(self.reader.spans(followed))
+        start = self._start(self._manifests(), spans)
 
         learner = make_learner(self.settings, start.ownership)
         for topic, shard in own + followed:
             for keys, values in self.disk.scan((topic, shard)):
-                learner.ledger.load(shard, keys, values)
+                learner.state.load(shard, keys, values)
                 self._log("loading the model", topic=topic, shard=shard)
                 yield
-        learner.ledger.finish_load()
+        learner.state.finish_load()
         seconds = round(time.monotonic() - began, 2)
-        log.info("restored", shards=list(self.owned), seconds=seconds, **learner.ledger.counts())
-        return Tenure(self.settings, self.layout, self.disk, learner, start)
+        log.info("restored", shards=list(self.owned), seconds=seconds, **learner.state.counts())
+        return Task(self.settings, self.layout, self.disk, learner, start)
 
     def _catch_up(self, spans: dict[Partition, Span]) -> Iterator[None]:
         """Copy each partition's tail to the disk."""
         now = time.time()
-        stored = spans.keys() & self.disk.marks.keys()
+        stored = spans.keys() & self.disk.stored_offsets.keys()
         self.disk.drop(one for one in stored if self._is_stale(one, spans[one], now))
-        marks = {
-            one: self.disk.marks.get(one, Mark(span.start, now)) for one, span in spans.items()
+        stored_offsets = {
+            one: self.disk.stored_offsets.get(one, StoredOffset(span.start, now))
+            for one, span in spans.items()
         }
-        tails = {one: Span(marks[one].offset, span.end) for one, span in spans.items()}
+        tails = {one: Span(stored_offsets[one].offset, span.end) for one, span in spans.items()}
         for messages, reached in read_spans(self.settings, tails, run_on=True):
             records = {topic: Records([], [], []) for topic, _ in spans}
             for message in messages:
                 topic, shard = partition_of(message)
                 records[topic].add(shard, message.key() or b"", message.value())
-            marks = {one: mark._replace(offset=reached[one]) for one, mark in marks.items()}
-            self.disk.write(records, marks)
+            stored_offsets = {
+                one: copied._replace(offset=reached[one]) for one, copied in stored_offsets.items()
+            }
+            self.disk.write(records, stored_offsets)
             remaining = sum(max(span.end - reached[one], 0) for one, span in spans.items())
             metrics.RESTORE_REMAINING.set(remaining)
             self._log("restoring", remaining=remaining)
             yield
-        self.disk.write({}, {one: Mark(mark.offset, now) for one, mark in marks.items()})
+        self.disk.write(
+            {}, {one: StoredOffset(copied.offset, now) for one, copied in stored_offsets.items()}
+        )
 
     def _is_stale(self, partition: Partition, span: Span, now: float) -> bool:
         """Say whether the copy may have missed tombstones that have since been cleaned."""
-        mark = self.disk.marks[partition]
-        if mark.offset > span.end:
+        copied = self.disk.stored_offsets[partition]
+        if copied.offset > span.end:
             raise EdgewakeError(
                 f"partition {partition[1]} of {partition[0]} ends at {span.end}, but this worker "
-                f"has seen offset {mark.offset}: the cluster lost committed records; {START_ANEW}"
+                f"has seen offset {copied.offset}: the cluster lost committed records; {START_ANEW}"
             )
-        stale = mark.offset < span.start or now - mark.caught_up_at > self.layout.tombstone_life / 2
+        stale = (
+            copied.offset < span.start
+            or now - copied.caught_up_at > self.layout.tombstone_retention / 2
+        )
         if stale:
             log.info(
                 "the local copy is too old; rebuilding", topic=partition[0], shard=partition[1]
             )
         return stale
 
-    def _heads(self) -> dict[int, Head]:
+    def _manifests(self) -> dict[int, ShardManifest]:
         shared = self.layout.topics.shared
         values = (
-            (shard, self.disk.get((shared, shard), HEAD_KEY)) for shard in range(self.layout.shards)
+            (shard, self.disk.get((shared, shard), MANIFEST_KEY))
+            for shard in range(self.layout.shards)
         )
-        return {shard: decode_head(value) for shard, value in values if value}
+        return {shard: decode_manifest(value) for shard, value in values if value}
 
-    def _start(self, heads: dict[int, Head], restored: dict[Partition, Span]) -> Start:
+    def _start(self, manifests: dict[int, ShardManifest], restored: dict[Partition, Span]) -> Start:
         settings, layout, topics = self.settings, self.layout, self.layout.topics
         homes = {number: shard for shard in self.owned for number in layout.inputs_of(shard)}
         inputs = [(topics.input, number) for number in homes]
-        committed = {one.partition: one.offset for one in self.stable_probe.committed(inputs)}
-        spans = self.probe.spans(inputs + [(topics.mailbox, shard) for shard in self.owned])
-        self._check_not_overtaken(restored)
-        for head in heads.values():
-            check_head(head, settings, layout)
-        replay = self._replay(heads)
+        committed = {one.partition: one.offset for one in self.stable_reader.committed(inputs)}
+        spans = self.reader.spans(inputs + [(topics.mailbox, shard) for shard in self.owned])
+        self._check_no_concurrent_write(restored)
+        for manifest in manifests.values():
+            check_manifest(manifest, settings, layout)
+        replay = self._replay(manifests)
 
-        lanes = {}
+        buffers = {}
         for number, shard in homes.items():
             span = spans[topics.input, number]
-            position = resume_input(settings, layout, number, heads.get(shard), committed, span)
+            position = resume_input(settings, layout, number, manifests.get(shard), committed, span)
             if self.plan is None or replay is None:
-                lanes[number] = Span(position, span.end)
+                buffers[number] = Span(position, span.end)
             elif number in replay.ends:
                 where = f"partition {number} of {topics.input}"
                 position = (
-                    position if heads else within(settings, where, replay.starts[number], span)
+                    position if manifests else within(settings, where, replay.starts[number], span)
                 )
-                lanes[number] = Span(
+                buffers[number] = Span(
                     position, within(settings, where, max(replay.ends[number], position), span)
                 )
         mailboxes = {}
         for shard in self.owned:
             span = spans[topics.mailbox, shard]
-            position = heads[shard].mail_position if shard in heads else 0
+            position = manifests[shard].mailbox_position if shard in manifests else 0
             where = f"partition {shard} of {topics.mailbox}"
             mailboxes[shard] = Span(within(settings, where, position, span), span.end)
-        return Start(ownership(heads, layout.shards, self.owned), heads, lanes, mailboxes, replay)
+        return Start(
+            ownership(manifests, layout.shards, self.owned), manifests, buffers, mailboxes, replay
+        )
 
-    def _check_not_overtaken(self, restored: dict[Partition, Span]) -> None:
+    def _check_no_concurrent_write(self, restored: dict[Partition, Span]) -> None:
         """A replaced worker that has not heard so must not take newer offsets for a reset."""
-        now = self.probe.spans(restored)
+        now = self.reader.spans(restored)
         if any(now[partition].end != span.end for partition, span in restored.items()):
-            raise Overtaken("another worker wrote to these shards")
+            raise ConcurrentWrite("another worker wrote to these shards")
 
-    def _replay(self, heads: dict[int, Head]) -> Replay | None:
+    def _replay(self, manifests: dict[int, ShardManifest]) -> Replay | None:
         if self.plan:
-            return stored_replay(heads, self.settings.name, self.plan.request) or self.plan
-        replay = next((head.replay for head in heads.values()), None)
+            return stored_replay(manifests, self.settings.name, self.plan.request) or self.plan
+        replay = next((manifest.replay for manifest in manifests.values()), None)
         if replay and not replay.finished:
             raise unfinished_replay(self.settings.name)
         return replay

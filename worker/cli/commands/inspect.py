@@ -8,12 +8,12 @@ import click
 import msgspec
 
 from edgewake.schemas.settings import DeploymentSettings, Settings
-from edgewake.schemas.stored.manifest import Head, Tally
+from edgewake.schemas.stored.manifest import RecordCounts, ShardManifest
 from edgewake.worker.cli.components import show_components
 from edgewake.worker.cli.options import with_settings
 from edgewake.worker.cli.printing import print_table
 from edgewake.worker.kafka.clients import make_admin
-from edgewake.worker.kafka.offsets import Probe
+from edgewake.worker.kafka.offsets import OffsetReader
 from edgewake.worker.kafka.topics import Topics
 from edgewake.worker.state.committed import read_snapshot
 
@@ -24,8 +24,8 @@ from edgewake.worker.state.committed import read_snapshot
 @with_settings(DeploymentSettings)
 def inspect(settings: Settings, as_json: bool, components: bool) -> None:
     """Print a deployment's offsets, lag, counts and state digest, as committed to Kafka."""
-    heads, learner = read_snapshot(settings, make_admin(settings))
-    first = heads[min(heads)]
+    manifests, learner = read_snapshot(settings, make_admin(settings))
+    first = manifests[min(manifests)]
     if components:
         show_components(settings.model_copy(update=first.settings), as_json)
         return
@@ -36,11 +36,13 @@ def inspect(settings: Settings, as_json: bool, components: bool) -> None:
         "model": first.settings["model"],
         "shards": first.shards,
         "replay": replay and ("finished" if replay.finished else "unfinished"),
-        **msgspec.structs.asdict(sum((head.tally for head in heads.values()), Tally())),
-        "digest": learner and learner.ledger.digest(),
+        **msgspec.structs.asdict(
+            sum((manifest.record_counts for manifest in manifests.values()), RecordCounts())
+        ),
+        "digest": learner and learner.state.digest(),
     }
-    counts = learner.ledger.counts() if learner else {}
-    partitions, mailboxes = _lags(settings, first.settings["topic"], heads)
+    counts = learner.state.counts() if learner else {}
+    partitions, mailboxes = _lags(settings, first.settings["topic"], manifests)
     if as_json:
         lags = {"partitions": partitions, "mailboxes": mailboxes}
         click.echo(json.dumps(summary | {"counts": counts} | lags))
@@ -59,14 +61,16 @@ def _text(value: Any) -> str | None:
 
 
 def _lags(
-    settings: Settings, topic: str, heads: dict[int, Head]
+    settings: Settings, topic: str, manifests: dict[int, ShardManifest]
 ) -> tuple[list[dict[str, int]], list[dict[str, int]]]:
-    inputs = {number: at for head in heads.values() for number, at in head.positions.items()}
-    mail = {shard: head.mail_position for shard, head in heads.items()}
-    with closing(Probe(settings, "read_committed")) as probe:
+    inputs = {
+        number: at for manifest in manifests.values() for number, at in manifest.positions.items()
+    }
+    mail = {shard: manifest.mailbox_position for shard, manifest in manifests.items()}
+    with closing(OffsetReader(settings, "read_committed")) as reader:
 
         def rows(topic: str, positions: dict[int, int]) -> list[dict[str, int]]:
-            spans = probe.spans((topic, number) for number in sorted(positions))
+            spans = reader.spans((topic, number) for number in sorted(positions))
             return [
                 {"partition": n, "offset": positions[n], "end": end, "lag": end - positions[n]}
                 for (_, n), (_, end) in spans.items()

@@ -12,13 +12,13 @@ from edgewake.schemas.settings import GROUPS, Settings
 from edgewake.worker.cli.options import with_settings
 from edgewake.worker.cli.progress import show_progress
 from edgewake.worker.kafka.clients import make_admin
-from edgewake.worker.kafka.offsets import Probe
+from edgewake.worker.kafka.offsets import OffsetReader
 from edgewake.worker.kafka.topics import prepare_topics
-from edgewake.worker.runtime.loop import Unsettled, Worker
+from edgewake.worker.runtime.loop import FlushFailed, Worker
 from edgewake.worker.runtime.startup import open_worker, stop_on_signals
 from edgewake.worker.state.backfill import Bound, describe_request, plan_replay, stored_replay
-from edgewake.worker.state.committed import read_heads
-from edgewake.worker.state.positions import check_head
+from edgewake.worker.state.committed import read_manifests
+from edgewake.worker.state.positions import check_manifest
 
 log = structlog.get_logger()
 
@@ -71,13 +71,13 @@ def replay(
     stop = stop_on_signals()
     admin = make_admin(settings)
     layout = prepare_topics(admin, settings)
-    heads = read_heads(settings, layout.shards)
-    plan = stored_replay(heads, settings.name, describe_request(start, end))
-    for head in heads.values():
-        check_head(head, settings, layout)
+    manifests = read_manifests(settings, layout.shards)
+    plan = stored_replay(manifests, settings.name, describe_request(start, end))
+    for manifest in manifests.values():
+        check_manifest(manifest, settings, layout)
     if plan is None:
-        with closing(Probe(settings)) as probe:
-            plan = plan_replay(probe, layout, start, end)
+        with closing(OffsetReader(settings)) as reader:
+            plan = plan_replay(reader, layout, start, end)
     total = sum(plan.ends.values()) - sum(plan.starts.values())
     if not plan.finished:
         # A static member would keep the shards from `run` for a session after it has ended.
@@ -89,14 +89,14 @@ def replay(
 
 def _replay_to_end(worker: Worker, total: int, stop: threading.Event) -> None:
     with show_progress("replaying") as update:
-        while not (worker.tenure and not worker.tenure.replaying):
+        while not (worker.task and not worker.task.replaying):
             if stop.is_set():
-                worker.settle()
+                worker.flush()
                 raise EdgewakeError("the replay was interrupted; the same command resumes it")
             worker.step()
-            if worker.tenure:
-                left = worker.tenure.feed.lag()
+            if worker.task:
+                left = worker.task.feed.lag()
                 update(total - left, total)
                 if not left:
-                    with suppress(Unsettled):  # the next steps restore and try again
-                        worker.settle()
+                    with suppress(FlushFailed):  # the next steps restore and try again
+                        worker.flush()

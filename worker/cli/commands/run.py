@@ -8,7 +8,7 @@ import structlog
 from edgewake.schemas.settings import GROUPS, Settings
 from edgewake.worker.cli.options import with_settings
 from edgewake.worker.kafka.clients import make_admin
-from edgewake.worker.kafka.offsets import Probe
+from edgewake.worker.kafka.offsets import OffsetReader
 from edgewake.worker.kafka.topics import prepare_topics
 from edgewake.worker.runtime.startup import open_worker, stop_on_signals
 from edgewake.worker.state.backfill import REPLAYING, unfinished_replay
@@ -24,11 +24,11 @@ def run(settings: Settings) -> None:
     admin = make_admin(settings)
     layout = prepare_topics(admin, settings)
     # The restore would refuse too, but only after taking shards away from the replay.
-    with closing(Probe(settings)) as probe:
-        if any(one.metadata == REPLAYING for one in probe.committed([(layout.topics.mailbox, 0)])):
+    with closing(OffsetReader(settings)) as reader:
+        if any(one.metadata == REPLAYING for one in reader.committed([(layout.topics.mailbox, 0)])):
             raise unfinished_replay(settings.name)
     with open_worker(settings, layout, admin) as worker:
         while not stop.is_set():
             worker.step()
-        worker.settle()
+        worker.flush()
     log.info("stopped")

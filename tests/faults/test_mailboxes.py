@@ -1,15 +1,15 @@
-"""Mail between shards: its order, its backlog and its trimming."""
+"""Mailboxes between shards: its order, its backlog and its trimming."""
 
 from itertools import islice
 
 from confluent_kafka.admin import ConfigResource, ResourceType
 
-from edgewake.schemas.stored.manifest import EVENTS_MAIL_KEY
-from tests.support.events import at_home, clicks
+from edgewake.schemas.stored.manifest import FORWARDED_EVENTS_KEY
+from tests.support.click_stream import at_home, clicks
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises
 
-SMALL_MAILBOX = {"mail.MOST_UNREAD_BYTES": 1_000, "tenure.IDLE_INTERVAL": 0.2}
+SMALL_MAILBOX = {"runtime.mailbox.MOST_UNREAD_BYTES": 1_000, "runtime.task.IDLE_INTERVAL": 0.2}
 
 
 def start_pair_and_stop_b(deployment):
@@ -30,14 +30,16 @@ def overfill_mailbox(deployment, a, events) -> None:
 
 
 def test_input_keyed_by_src_is_never_forwarded(deploy):
-    deployment = deploy(partitions=4, constants={"loop.CHORES_EVERY": 3_600})  # no trimming
+    deployment = deploy(
+        partitions=4, constants={"runtime.loop.PERIODIC_WORK_EVERY": 3_600}
+    )  # no trimming
     deployment.start_group("ab")
     deployment.send(islice(clicks(), 1_000))
     check_promises(deployment)
 
     kinds = {record.key() for record in deployment.records(deployment.topics.mailbox)}
     assert kinds
-    assert EVENTS_MAIL_KEY not in kinds
+    assert FORWARDED_EVENTS_KEY not in kinds
 
 
 def test_a_forwarded_add_is_not_overtaken_by_its_remove(deploy):
@@ -52,7 +54,7 @@ def test_a_forwarded_add_is_not_overtaken_by_its_remove(deploy):
     deployment.send(event | {"op": "remove"} for event in adds[-20:])
 
     # One worker now takes both shards, and fetches the mail more slowly than the input.
-    deployment.constants = {"feed.BATCH": 1}
+    deployment.constants = {"input.feed.BATCH": 1}
     deployment.start("c", kafka={"max.partition.fetch.bytes": "1000"})
 
     check_promises(deployment)
@@ -82,7 +84,9 @@ def test_input_held_back_for_mail_does_not_outlive_the_assignment(deploy):
 
 
 def test_mail_is_kept_until_it_is_read_and_then_trimmed(deploy):
-    deployment = deploy(shards=2, kafka=NO_EVICTION, constants={"loop.CHORES_EVERY": 0.1})
+    deployment = deploy(
+        shards=2, kafka=NO_EVICTION, constants={"runtime.loop.PERIODIC_WORK_EVERY": 0.1}
+    )
     mailbox = deployment.topics.mailbox
     start_pair_and_stop_b(deployment)
     deployment.send(islice(clicks(), 1_000))

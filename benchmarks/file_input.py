@@ -1,6 +1,6 @@
 """What reading a file, decoding a record and encoding a vector cost.
 
-Run as `python -m benchmarks.input --data DIR`, where DIR holds globo.csv.gz.
+Run as `python -m benchmarks.file_input --data DIR`, where DIR holds globo.csv.gz.
 """
 
 import json

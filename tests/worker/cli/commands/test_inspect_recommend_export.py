@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from edgewake.worker.output.published import read_published
-from tests.support.events import clicks, edges_after
+from tests.support.click_stream import clicks, edges_after
 from tests.support.promises import check_promises
 
 ODD_ID = "[bold]\x1b[2Jé"
@@ -28,7 +28,7 @@ def test_the_commands_show_what_the_running_worker_has_published(deploy, tmp_pat
     assert report["counts"] == {"src": len(src.ids), "dst": len(dst.ids), "edges": edges}
     assert report["events"] == sum(row["offset"] for row in report["partitions"]) == 1001
     assert [row["lag"] for row in report["partitions"]] == [0, 0]
-    assert report["digest"] == snapshot.learner.ledger.digest()
+    assert report["digest"] == snapshot.learner.state.digest()
 
     best = json.loads(deployment.command("recommend", "u1", "--json", "--top", 3).stdout)
     scores = dst.rows @ src.rows[src.ids.index("u1")]

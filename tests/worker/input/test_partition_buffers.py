@@ -3,7 +3,7 @@ import random
 import pytest
 
 from edgewake.schemas.events import EdgeEvent
-from edgewake.worker.input.partition_buffers import Lane, merge
+from edgewake.worker.input.partition_buffers import PartitionBuffer, merge
 
 
 def one_at_a_time(partitions):
@@ -27,21 +27,21 @@ def ragged_partitions(rng):
 def test_the_merged_order_does_not_depend_on_how_records_arrive(seed):
     rng = random.Random(seed)
     partitions = ragged_partitions(rng)
-    lanes = [Lane(0, more=bool(events)) for events in partitions]
+    buffers = [PartitionBuffer(0, more=bool(events)) for events in partitions]
     merged = []
-    while any(lane.more or lane.events for lane in lanes):
-        lane, events = rng.choice(list(zip(lanes, partitions, strict=True)))
-        end = min(lane.read_to + rng.choice([1, 30, 600]), len(events))
-        lane.events += events[lane.read_to : end]
-        lane.offsets += range(lane.read_to, end)
-        lane.read_to, lane.more = end, end < len(events)
-        merged += merge(lanes, rng.choice([1, 100, 5000]))
+    while any(buffer.more or buffer.events for buffer in buffers):
+        buffer, events = rng.choice(list(zip(buffers, partitions, strict=True)))
+        end = min(buffer.read_to + rng.choice([1, 30, 600]), len(events))
+        buffer.events += events[buffer.read_to : end]
+        buffer.offsets += range(buffer.read_to, end)
+        buffer.read_to, buffer.more = end, end < len(events)
+        merged += merge(buffers, rng.choice([1, 100, 5000]))
     assert merged == list(one_at_a_time(partitions))
 
 
 def test_a_reject_is_taken_only_once_the_events_before_it_are():
-    lane = Lane(3, events=[EdgeEvent("u", "a", 1.0)], offsets=[1])
-    lane.rejects += [(0, "before"), (2, "after")]
-    assert (lane.take_rejects(), lane.position) == (["before"], 1)
-    lane.take(1)
-    assert (lane.take_rejects(), lane.position) == (["after"], 3)
+    buffer = PartitionBuffer(3, events=[EdgeEvent("u", "a", 1.0)], offsets=[1])
+    buffer.rejects += [(0, "before"), (2, "after")]
+    assert (buffer.take_rejects(), buffer.position) == (["before"], 1)
+    buffer.take(1)
+    assert (buffer.take_rejects(), buffer.position) == (["after"], 3)

@@ -22,11 +22,11 @@ def visits(count):
 
 def undisturbed(settings, events):
     learner = make_learner(settings, Ownership())
-    learner.ledger.finish_load()
+    learner.state.finish_load()
     learner.learn(
         [TupleEvent(tuple(str(one[mode]) for mode in settings.modes), one["ts"]) for one in events]
     )
-    return learner.ledger
+    return learner.state
 
 
 def test_a_standby_takes_over_from_a_killed_worker_and_ends_in_the_same_model(deploy):

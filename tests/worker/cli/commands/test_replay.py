@@ -5,7 +5,7 @@ from itertools import islice
 
 import pytest
 
-from tests.support.events import clicks, edges_after
+from tests.support.click_stream import clicks, edges_after
 from tests.support.promises import check_promises, edges_of
 
 

@@ -15,7 +15,7 @@ from edgewake.worker.kafka.topics import Layout
 log = structlog.get_logger()
 
 
-class Upkeep:
+class TopicMaintenance:
     """Each call sends its requests, and looks at the answers to those of the call before."""
 
     def __init__(self, admin: AdminClient) -> None:
@@ -41,7 +41,7 @@ class Upkeep:
         self._descriptions = self._admin.describe_topics(TopicCollection(list(layout.topic_ids)))
         return layout
 
-    def trim_mail(self, mailbox: str, committed: dict[int, int]) -> None:
+    def trim_mailbox(self, mailbox: str, committed: dict[int, int]) -> None:
         """Delete each shard's mail below its committed position."""
         for partition, answer in self._trims.items():
             if not answer.done():

@@ -4,13 +4,13 @@ from itertools import count, islice
 
 import pytest
 
-from tests.support.events import FIRST_TIME, at_home, clicks, edges_after
+from tests.support.click_stream import FIRST_TIME, at_home, clicks, edges_after
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_output_equals_state, check_promises, edges_of
 from tests.support.waiting import eventually
 
 DAY = 86_400.0
-SLOW_READER = {"feed.BATCH": 20, "tenure.BATCH": 20, "tenure.MOST_DIRTY_BYTES": 1}
+SLOW_READER = {"input.feed.BATCH": 20, "runtime.task.BATCH": 20, "runtime.task.MOST_DIRTY_BYTES": 1}
 
 
 def regulars(shard: int, first_day: float, last_day: float, length: int) -> list[dict]:
@@ -57,13 +57,15 @@ def test_shared_rows_expire_by_the_shard_that_is_behind(deploy):
     deployment.set_trap("b", "stored")
     deployment.start("b")
     deployment.wait_until_trapped("b", "stored")
-    assert deployment.heads()[1].behind
-    a.stop()  # its restore reads that head, whenever it would have arrived
+    assert deployment.manifests()[1].behind
+    a.stop()  # its restore reads that manifest, whenever it would have arrived
     a = deployment.start("a")
 
     deployment.send(regulars(0, 10, 10.1, 300))
 
-    deployment.wait_until(lambda: sum(deployment.heads()[0].positions.values()) == 300, "shard 0")
+    deployment.wait_until(
+        lambda: sum(deployment.manifests()[0].positions.values()) == 300, "shard 0"
+    )
     assert {f"d1-{n}" for n in range(8)} <= set(a.memory()["dst"])
     deployment.release("b", "stored")
     check_promises(deployment)
@@ -81,7 +83,7 @@ def test_what_expires_in_a_group_leaves_the_state_and_the_output(deploy):
     snapshot = check_output(deployment)
     assert edges_of(snapshot) == edges_after(later)
     for role in ("src", "dst"):
-        assert set(snapshot.learner.ledger.model.ids(role)) == {event[role] for event in later}
+        assert set(snapshot.learner.state.model.ids(role)) == {event[role] for event in later}
     deployment.wait_until(
         lambda: all(len(worker.memory()["dst"]) == 16 for worker in workers), "memories to shrink"
     )
@@ -96,7 +98,7 @@ def test_ever_new_ids_leave_memory_and_the_output_within_the_cap(deploy):
         )
         deployment.wait_until_caught_up()
 
-    counts = check_output(deployment).learner.ledger.counts()
+    counts = check_output(deployment).learner.state.counts()
     assert 0 < counts["src"] + counts["dst"] <= 2 * 200
     for memory in (worker.memory() for worker in workers):
         assert len(memory["src"]) + len(memory["dst"]) <= 2 * 200
@@ -111,5 +113,5 @@ def test_huge_weights_on_a_few_hot_rows_leave_every_vector_finite(deploy, preset
     with deployment.under_load(event | {"weight": weights[n % 3]} for n, event in events):
         deployment.wait_for_progress(500)
 
-    model = check_promises(deployment).learner.ledger.model
+    model = check_promises(deployment).learner.state.model
     assert abs(model.dst_vectors(model.ids("dst"))).max() < 1e3

@@ -3,7 +3,7 @@ from collections import defaultdict
 from itertools import islice
 
 from edgewake.worker.kafka.clients import make_producer
-from tests.support.events import clicks
+from tests.support.click_stream import clicks
 from tests.support.promises import check_promises
 
 BAD = [
@@ -25,8 +25,8 @@ def test_bad_records_become_dead_letters_and_the_stream_goes_on(deploy):
         producer.produce(deployment.topics.input, value, b"key", headers={"trace": "t1"})
         assert producer.flush(30) == 0
     deployment.start()
-    [head] = check_promises(deployment).heads.values()
-    assert (head.tally.dead_letters, head.tally.skipped) == (len(BAD), 1)
+    [manifest] = check_promises(deployment).manifests.values()
+    assert (manifest.record_counts.dead_letters, manifest.record_counts.skipped) == (len(BAD), 1)
 
     letters = defaultdict(bytes)
     for record in deployment.records(deployment.topics.dead_letters):

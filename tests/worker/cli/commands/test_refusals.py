@@ -4,7 +4,7 @@ import resource
 from itertools import islice
 
 from tests.support.broker import free_port
-from tests.support.events import clicks
+from tests.support.click_stream import clicks
 from tests.support.promises import check_promises
 
 

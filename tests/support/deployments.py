@@ -12,7 +12,7 @@ from confluent_kafka.admin import NewTopic
 
 from edgewake.schemas.settings import Settings
 from edgewake.worker.kafka.clients import make_admin, make_producer
-from edgewake.worker.kafka.offsets import Partition, Probe, Span, read_patiently
+from edgewake.worker.kafka.offsets import OffsetReader, Partition, Span, read_records
 from edgewake.worker.kafka.topics import Topics, describe
 from edgewake.worker.state.committed import Snapshot, read_snapshot
 from tests.support.process import Process
@@ -45,7 +45,7 @@ class Deployment:
         self.topics = Topics.of(self.settings)
         self.admin = make_admin(self.settings)
         self._producer = self._make_producer()
-        self._probe = Probe(self.settings)
+        self._offset_reader = OffsetReader(self.settings)
         if "topic" not in settings:
             self.create_topic(self.topics.input, partitions)
 
@@ -127,20 +127,22 @@ class Deployment:
     def lag(self, topic: str) -> int | None:
         """Count the offsets past the group's, or return None if there is no such topic yet."""
         spans = self.spans(topic)
-        at = {one.partition: one.offset for one in self._probe.committed(spans)}
+        at = {one.partition: one.offset for one in self._offset_reader.committed(spans)}
         return sum(span.end - at.get(n, 0) for (_, n), span in spans.items()) if spans else None
 
     def spans(self, topic: str) -> dict[Partition, Span]:
         """Each partition's first offset and its end, open transactions included."""
         found = describe(self.admin, [topic]).values()
-        return self._probe.spans((topic, part.id) for one in found for part in one.partitions)
+        return self._offset_reader.spans(
+            (topic, part.id) for one in found for part in one.partitions
+        )
 
     def records(self, topic: str) -> list[Message]:
         """Read all that is committed to a topic, waiting for open transactions to end."""
-        return list(read_patiently(self.settings, self.spans(topic)))
+        return list(read_records(self.settings, self.spans(topic)))
 
     def snapshot(self) -> Snapshot:
-        """The committed state: each shard's head, and all shards as one model."""
+        """The committed state: each shard's manifest, and all shards as one model."""
 
         def between_commits() -> Snapshot | None:
             # A new client, as an old one keeps its leader epochs past a broker's restart.
@@ -150,14 +152,14 @@ class Deployment:
         return self.wait_until(between_commits, "a pause between commits")
 
     def digest(self) -> str:
-        return self.snapshot().learner.ledger.digest()
+        return self.snapshot().learner.state.digest()
 
     def close(self) -> None:
         """Also prints each process's last lines, which pytest shows if the test failed."""
         for process in self.processes:
             process.kill()
             print(f"--- {process.folder.name}", *process.stderr.splitlines()[-40:], sep="\n")
-        self._probe.close()
+        self._offset_reader.close()
         with contextlib.suppress(KafkaException):
             names = self.admin.list_topics(timeout=5).topics
             if own := [name for name in names if name.startswith(self.name)]:

@@ -4,16 +4,16 @@ import pytest
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.stored.manifest import (
-    Head,
+    RecordCounts,
     Replay,
-    Tally,
+    ShardManifest,
     check_settings,
-    decode_head,
-    encode_head,
+    decode_manifest,
+    encode_manifest,
     stored_settings,
 )
 
-HEAD = Head(
+MANIFEST = ShardManifest(
     settings=stored_settings(Settings()),
     shards=2,
     topic_ids={"events": "id"},
@@ -21,29 +21,29 @@ HEAD = Head(
     epoch=1,
     commit=7,
     positions={0: 2**40},
-    mail_position=3,
+    mailbox_position=3,
     behind=False,
-    tally=Tally(5, 1, 2),
+    record_counts=RecordCounts(5, 1, 2),
     replay=Replay("from the start to the end", {0: 0}, {0: 2**41}),
 )
 
 
-def test_a_head_reads_back_as_it_was_written():
-    assert decode_head(encode_head(HEAD)) == HEAD
+def test_a_manifest_reads_back_as_it_was_written():
+    assert decode_manifest(encode_manifest(MANIFEST)) == MANIFEST
 
 
 def test_a_later_format_is_refused_by_name():
     with pytest.raises(EdgewakeError, match="has format 2"):
-        decode_head(encode_head(msgspec.structs.replace(HEAD, format=2)))
+        decode_manifest(encode_manifest(msgspec.structs.replace(MANIFEST, format=2)))
 
 
-@pytest.mark.parametrize("value", [b"not a head", b"\x01", b"\x80", b"\x81\xa6format\x01"])
+@pytest.mark.parametrize("value", [b"not a manifest", b"\x01", b"\x80", b"\x81\xa6format\x01"])
 def test_a_foreign_record_is_refused(value):
     with pytest.raises(EdgewakeError, match="edgewake did not write"):
-        decode_head(value)
+        decode_manifest(value)
 
 
-def test_only_settings_that_shape_the_state_must_stay():
-    check_settings(HEAD, Settings(steps=9, edge_ttl=60, drift=0.5))
+def test_only_fixed_settings_must_stay():
+    check_settings(MANIFEST, Settings(steps=9, edge_ttl=60, drift=0.5))
     with pytest.raises(EdgewakeError, match="made with seed=0, not 1"):
-        check_settings(HEAD, Settings(seed=1))
+        check_settings(MANIFEST, Settings(seed=1))

@@ -1,6 +1,6 @@
 """From a worker through Kafka Connect into pgvector, with the files and the query of the docs.
 
-Needs Java, Maven and micromamba: `pytest -m on_demand tests/worker/test_last_mile.py`.
+Needs Java, Maven and micromamba: `pytest -m on_demand tests/deploy/test_last_mile.py`.
 """
 
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.events import clicks
+from tests.support.click_stream import clicks
 from tests.support.sink import connect, postgres
 from tests.support.waiting import eventually
 

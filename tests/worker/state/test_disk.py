@@ -7,7 +7,7 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.worker.kafka.topics import Layout, Topics
 from edgewake.worker.state import disk as disk_module
-from edgewake.worker.state.disk import Disk, Mark, StateFolder
+from edgewake.worker.state.disk import Disk, StateFolder, StoredOffset
 from tests.support.waiting import wait_until
 
 TOPICS = Topics.of(Settings())
@@ -32,19 +32,19 @@ def folder(tmp_path):
 
 
 @pytest.mark.parametrize("large", [1, 100], ids=["as a file", "as a batch"])
-def test_records_and_marks_are_there_after_reopening(folder, monkeypatch, large):
+def test_records_and_stored_offsets_are_there_after_reopening(folder, monkeypatch, large):
     monkeypatch.setattr(disk_module, "LARGE_BATCH", large)
     monkeypatch.setattr(disk_module, "SCAN_BATCH", 2)
     disk = Disk(folder, layout())
-    disk.write({LOG: Records([0], [b"b"], [b"0"])}, {(LOG, 0): Mark(1, 0.5)})
+    disk.write({LOG: Records([0], [b"b"], [b"0"])}, {(LOG, 0): StoredOffset(1, 0.5)})
     keys = [b"\0head", b"c", b"a", b"b", b"d", b"a", b"b", b"a"]
     values = [b"h", b"3", b"1", b"2", b"4", b"5", None, b"6"]
-    disk.write({LOG: Records([0] * 7 + [1], keys, values)}, {(LOG, 0): Mark(7, 1.5)})
+    disk.write({LOG: Records([0] * 7 + [1], keys, values)}, {(LOG, 0): StoredOffset(7, 1.5)})
     disk.close()
     disk = Disk(folder, layout())
     assert contents(disk, (LOG, 0)) == {b"a": b"5", b"c": b"3", b"d": b"4"}
     assert disk.get((LOG, 0), b"\0head") == b"h"
-    assert disk.marks == {(LOG, 0): Mark(7, 1.5)}
+    assert disk.stored_offsets == {(LOG, 0): StoredOffset(7, 1.5)}
     disk.drop([(LOG, 0)])
     assert (contents(disk, (LOG, 0)), contents(disk, (LOG, 1))) == ({}, {b"a": b"6"})
     disk.close()
