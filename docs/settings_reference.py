@@ -15,9 +15,10 @@ INTRODUCTION = """\
 
 <!-- Generated: python -m docs.settings_reference > docs/settings.md -->
 
-A setting comes from a TOML file (`--config FILE` or `EDGEWAKE_CONFIG`), then from a variable, then
-from a flag; the later one wins. `state_dir` in the file is `EDGEWAKE_STATE_DIR` and `--state-dir`.
-In a variable, a list or a table is JSON.
+A setting can come from a TOML file (`--config FILE` or `EDGEWAKE_CONFIG`), an environment variable
+or a flag. A flag overrides a variable, and a variable overrides the file. `state_dir` in the file is
+the variable `EDGEWAKE_STATE_DIR` and the flag `--state-dir`. In a variable, write a list or a table
+as JSON. The [glossary](glossary.md) explains src, dst, floor, gap, drift and shard.
 
 ```toml
 name = "news"
@@ -28,12 +29,13 @@ topic = "clicks"
 "security.protocol" = "SASL_SSL"
 ```
 
-A librdkafka property is also `--kafka KEY=VALUE`, or a variable such as
-`EDGEWAKE_KAFKA__SASL_PASSWORD`. These are refused, because the promises rest on them:
+A librdkafka property can also be given as `--kafka KEY=VALUE`, or as a variable such as
+`EDGEWAKE_KAFKA__SASL_PASSWORD`. The worker refuses these properties, because its
+[promises](architecture.md#promises) depend on their values:
 {reserved}.
 
-The state records the settings marked *fixed*, and a worker that has other values stops. To change
-one, backfill under a new `name`. The rest may change at any restart.
+The settings marked *fixed* are stored with the state, and a worker that is given other values
+stops. To change one, backfill under a new `name`. The rest may change at any restart.
 """
 
 
