@@ -36,25 +36,25 @@ def without(*parts: int) -> Variant:
 
 
 ABLATION = {
-    "no popularity": without(*range(layout.RUNGS)),
-    "no activity": without(*range(layout.RUNGS, layout.COUNTS)),
-    "no taste": without(layout.TASTE),
+    "no popularity": without(*range(layout.HALF_LIVES)),
+    "no activity": without(*range(layout.HALF_LIVES, layout.COUNTS)),
+    "no learned embedding": without(layout.EMBEDDING),
     "no follows": without(layout.FOLLOWS),
     "no own dst": without(layout.LATEST, layout.EARLIER),
     "no replies": without(layout.REPLY, layout.OTHER_REPLY, layout.OLD_REPLY),
     "no self": without(layout.SELF),
     "no seen": without(layout.SEEN),
-    "one blend for all src": tuned(trait_rate=0),
-    "a fixed blend": tuned(trait_rate=0, blend_rate=0),
+    "one set of mixing weights for all src": tuned(feature_rate=0),
+    "fixed mixing weights": tuned(feature_rate=0, mixing_rate=0),
     "no focus on the top": tuned(focus=0),
-    "no fair share": tuned(fair_share=1),
+    "no cap on a src's share": tuned(max_share=1),
     "no diffusion: one step an event": Variant(DEFAULT._replace(steps=1)),
     "three steps an event": Variant(DEFAULT._replace(steps=3)),
     "no tree: uniform draws": Variant(DEFAULT._replace(uniform=True)),
     "preset `paper`": Variant(PAPER),
 }
 GAPS = {
-    "no gap steps, every event a lesson": tuned(lesson_share=1),
+    "no gap steps, a ranking update at every event": tuned(update_share=1),
     **{f"{steps} gap steps": Variant(gap_steps=steps) for steps in (3, 8, 28)},
 }
 

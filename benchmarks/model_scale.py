@@ -18,19 +18,24 @@ from benchmarks import streams
 from benchmarks.markdown import print_table
 from benchmarks.streams import Stream
 from edgewake.core import EdgeModel
-from edgewake.core.native.structs import Bundle
+from edgewake.core.edge.model_arrays import Graph
+from edgewake.core.native.structs import Struct
 
 SMALL, SMALL_ROUNDS = 30_000, 9
 BATCH = 10_000
 MOST_GROWTH, MOST_BYTES = 2.8, 120
-VECTORS_AND_IDS = {"rows", "text", "node_table"}
 
 
-def arrays(bundle: Bundle) -> Iterator[np.ndarray]:
-    """Yield all arrays but those of the vectors and ids."""
-    for name in bundle.__dataclass_fields__.keys() - VECTORS_AND_IDS:
-        part = getattr(bundle, name)
-        yield from arrays(part) if isinstance(part, Bundle) else [part]
+def arrays(struct: Struct) -> Iterator[np.ndarray]:
+    for name in struct.__dataclass_fields__:
+        part = getattr(struct, name)
+        yield from arrays(part) if isinstance(part, Struct) else [part]
+
+
+def graph_arrays(g: Graph) -> list[np.ndarray]:
+    """List each array once, but not the vectors, or the ids' bytes and hash table."""
+    left_out = {id(g.nodes.rows), id(g.ids.text), id(g.ids.cells)}
+    return list({id(each): each for each in arrays(g) if id(each) not in left_out}.values())
 
 
 def resident(array: np.ndarray) -> int:
@@ -57,8 +62,10 @@ def learn(stream: Stream, preset: str) -> tuple[float, np.ndarray]:
         began = time.perf_counter()
         model.learn(*batch)
         seconds += time.perf_counter() - began
-        total = np.sum([(resident(each), each.nbytes) for each in arrays(model._graph)], axis=0)
-        sizes.append(total / model._graph.head["edges"][0])
+        held = graph_arrays(model._graph)
+        total = np.sum([(resident(each), each.nbytes) for each in held], axis=0)
+        del held  # or it would keep arrays alive while the next batch replaces them
+        sizes.append(total / model._graph.edges.scalars["live"][0])
     return 1e6 * seconds / (count - timed_from), np.array(sizes)
 
 

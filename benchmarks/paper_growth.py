@@ -16,7 +16,8 @@ from benchmarks import streams
 from benchmarks.markdown import print_table
 from benchmarks.paper_methods import Diffused, both_ends_known
 from benchmarks.streams import Stream
-from edgewake.core.edge.sampling.sampler import ONE, find_edge
+from edgewake.core.edge.graph.edge_log import find_edge
+from edgewake.core.edge.sampling.sampler import ONE
 from edgewake.core.edge.sampling.segment_trees import item_weight
 from edgewake.core.edge.scorers import paper
 from edgewake.core.native.jit import lean_kernel, routine
@@ -75,17 +76,17 @@ def time_without_tree(method: Diffused, steps: int) -> float:
     g, start, stop = method.graph, method.learned, method.learned + WINDOW
     src, dst = method.slots.src[:stop], method.slots.dst[:stop]
     ends = np.column_stack((src, dst)).ravel()
-    starts = np.concatenate(([0], np.cumsum(np.bincount(ends, minlength=len(g.rows)))))
-    degrees = np.bincount(ends[: 2 * start], minlength=len(g.rows))
+    starts = np.concatenate(([0], np.cumsum(np.bincount(ends, minlength=len(g.nodes.rows)))))
+    degrees = np.bincount(ends[: 2 * start], minlength=len(g.nodes.rows))
     flat = Flat(src, dst, np.zeros(stop), starts, degrees, np.argsort(ends, kind="stable") // 2)
     _copy_weights(g, flat, start)
-    rows, random = g.rows.copy(), g.head["random"].copy()
+    rows, random = g.nodes.rows.copy(), g.rng.state.copy()
     _learn_flat(g, flat, start, start, steps)  # compiles
     began = time.perf_counter()
     _learn_flat(g, flat, start, stop, steps)
     seconds = time.perf_counter() - began
-    touched = np.flatnonzero((g.rows != rows).any(axis=1))
-    g.rows[touched], g.head["random"] = rows[touched], random
+    touched = np.flatnonzero((g.nodes.rows != rows).any(axis=1))
+    g.nodes.rows[touched], g.rng.state[:] = rows[touched], random
     return seconds
 
 
@@ -93,10 +94,10 @@ def time_without_tree(method: Diffused, steps: int) -> float:
 def _copy_weights(g, flat, edges):
     for position in range(edges):
         src, dst = flat.src[position], flat.dst[position]
-        edge = find_edge(g, src, dst)
+        edge = find_edge(g.edges, src, dst)
         if edge >= 0:
             weight = item_weight(g.inner, src, 2 * edge) + item_weight(g.inner, dst, 2 * edge + 1)
-            flat.weights[position] = weight / ONE / g.edges[edge].count
+            flat.weights[position] = weight / ONE / g.edges.log[edge].count
 
 
 @routine
@@ -129,13 +130,13 @@ def _learn_flat(g, flat, start, stop, steps):
         flat.weights[event] = 1
         for node in (flat.src[event], flat.dst[event]):
             if not flat.degrees[node]:
-                paper.first_row(g, node)
+                paper.first_row(g.scorer, node, g.ids.entries[node].hash)
             flat.degrees[node] += 1
         weights = flat.weights[: event + 1]
         for _ in range(steps):
-            edge = _scan(weights, random_unit(g) * _sum(weights))
-            paper.step(g, flat.src[edge], flat.dst[edge], 1.0, 1.0)
-            share = weights[edge] * g.head[0].tau / 2
+            edge = _scan(weights, random_unit(g.rng) * _sum(weights))
+            paper.step(g.scorer, flat.src[edge], flat.dst[edge], 1.0, 1.0)
+            share = weights[edge] * g.sampler.scalars[0].tau / 2
             for node in (flat.src[edge], flat.dst[edge]):
                 gain = share / flat.degrees[node]
                 for place in range(flat.starts[node], flat.starts[node] + flat.degrees[node]):

@@ -11,17 +11,18 @@ import numpy as np
 
 from benchmarks.streams import Stream
 from edgewake.core import EdgeModel
-from edgewake.core.edge import capacity as room
-from edgewake.core.edge.graph.node_ids import encode
+from edgewake.core.edge import capacity
+from edgewake.core.edge.applying import run
 from edgewake.core.edge.scorers import paper
 from edgewake.core.edge.scorers.paper import DIM
 from edgewake.core.edge.training import ADD, Events
+from edgewake.core.native.byte_strings import encode
 from edgewake.core.native.intrinsics import add_scaled, dot
 from edgewake.core.native.jit import lean_kernel, routine
 from edgewake.core.native.rng import random_below, random_unit, scramble_pair
 
 ADAM_RATE, BETA_1, BETA_2, EPSILON = map(np.float32, (0.007, 0.9, 0.999, 1e-8))
-RIVALS = 50  # random dst that each test edge is scored against
+TEST_NEGATIVES = 50  # random dst that each test edge is scored against
 
 
 class Slots(NamedTuple):
@@ -38,7 +39,7 @@ class Method:
 
     def __init__(self, stream: Stream, steps: int = 1) -> None:
         self.graph = EdgeModel(preset="paper", steps=steps)._graph
-        src, dst = room.admit(self.graph, encode(stream.src), encode(stream.dst))
+        src, dst = capacity.admit(self.graph, encode(stream.src), encode(stream.dst))
         firsts = np.sort(np.unique(dst, return_index=True)[1])
         known = firsts.searchsorted(np.arange(len(dst)), "right")
         self.slots = Slots(src, dst, dst[firsts], known)
@@ -59,7 +60,7 @@ class Method:
         auc = np.empty(len(positions))
         for index, position in enumerate(positions.tolist()):
             self.learn_until(position)
-            auc[index] = _auc(self.graph.rows, self.slots, position)
+            auc[index] = _auc(self.graph.nodes.rows, self.slots, position)
         return auc
 
     def _learn(self, start: int, stop: int) -> None:
@@ -76,7 +77,7 @@ class Diffused(Method):
         self._events = Events(self.slots.src, self.slots.dst, *rest)
 
     def _learn(self, start: int, stop: int) -> None:
-        room.run(self.graph, Events(*(column[start:stop] for column in self._events)))
+        run(self.graph, Events(*(column[start:stop] for column in self._events)))
 
 
 class Streamed(Method):
@@ -88,7 +89,7 @@ class Streamed(Method):
     def __init__(self, stream: Stream, steps: float, adam: bool, decay: float) -> None:
         super().__init__(stream)
         self._steps, self._decay = float(steps), float(decay)
-        shape = (len(self.graph.rows) * adam, 2, DIM + 1)
+        shape = (len(self.graph.nodes.rows) * adam, 2, DIM + 1)
         self._moments = np.full(shape, 0, np.float32)  # filled now, so that no page fault is timed
 
     def _learn(self, start: int, stop: int) -> None:
@@ -125,13 +126,13 @@ def both_ends_known(stream: Stream) -> np.ndarray:
 
 @lean_kernel
 def _auc(rows, slots, position):
-    """The rivals depend on the position alone, so that every method meets the same."""
+    """The negatives depend on the position alone, so that every method meets the same."""
     u, dst = rows[slots.src[position]], slots.dst[position]
     own, wins, met = dot(u, rows[dst], DIM), 0.0, 0
-    for draw in range(RIVALS):
-        rival = slots.arrivals[scramble_pair(position, draw) % slots.known[position]]
-        if rival != dst:
-            score = dot(u, rows[rival], DIM)
+    for draw in range(TEST_NEGATIVES):
+        negative = slots.arrivals[scramble_pair(position, draw) % slots.known[position]]
+        if negative != dst:
+            score = dot(u, rows[negative], DIM)
             wins += (own > score) + 0.5 * (own == score)
             met += 1
     return wins / met if met else 0.5
@@ -154,13 +155,13 @@ def _adam_update(row, moments, error, direction):
 @routine
 def _adam_step(g, moments, src, dst):
     """Take an edge and its negatives as one batch, and move only the rows that they touch."""
-    u, gradient = g.rows[src], g.scratch
+    u, gradient = g.nodes.rows[src], g.scorer.scratch
     for i in range(len(u)):
         gradient[i] = 0
     for draw in range(1 + paper.NEGATIVES):
-        other = g.pool[random_below(g, paper.POOL)] if draw else dst
+        other = g.scorer.pool[random_below(g.rng, paper.POOL)] if draw else dst
         if other >= 0 and (other != dst or not draw):
-            v = g.rows[other]
+            v = g.nodes.rows[other]
             error = dot(u, v, DIM) - np.float32(draw == 0)
             add_scaled(gradient, v, error, DIM)
             _adam_update(v, moments[other], error, u)
@@ -171,25 +172,25 @@ def _adam_step(g, moments, src, dst):
 def _step(g, slots, moments, edges, decay):
     """Train on one of the first `edges`. Decayed weights are geometric, so need no tree."""
     if decay == 1:
-        edge = random_below(g, edges)
+        edge = random_below(g.rng, edges)
     else:
-        chance = random_unit(g)  # the newest edge has 1 - decay of it, and needs no logarithm
+        chance = random_unit(g.rng)  # the newest edge has 1 - decay of it, and needs no logarithm
         back = 0 if chance >= decay else int(np.log(chance + 1e-300) / np.log(decay)) % edges
         edge = edges - 1 - back
     if len(moments):
         _adam_step(g, moments, slots.src[edge], slots.dst[edge])
     else:
-        paper.step(g, slots.src[edge], slots.dst[edge], 1.0, 1.0)
+        paper.step(g.scorer, slots.src[edge], slots.dst[edge], 1.0, 1.0)
 
 
 @lean_kernel
 def _stream(g, slots, moments, start, stop, steps, decay):
     for event in range(start, stop):
         for slot in (slots.src[event], slots.dst[event]):
-            if not g.nodes[slot].alive:
-                g.nodes[slot].alive = True
-                paper.first_row(g, slot)
-        g.pool[event % paper.POOL] = slots.arrivals[random_below(g, slots.known[event])]
+            if not g.nodes.info[slot].alive:
+                g.nodes.info[slot].alive = True
+                paper.first_row(g.scorer, slot, g.ids.entries[slot].hash)
+        g.scorer.pool[event % paper.POOL] = slots.arrivals[random_below(g.rng, slots.known[event])]
         for _ in range(int((event + 1) * steps) - int(event * steps)):
             _step(g, slots, moments, event + 1, decay)
 
@@ -197,5 +198,7 @@ def _stream(g, slots, moments, start, stop, steps, decay):
 @lean_kernel
 def _retrain(g, slots, moments, edges, passes, decay):
     for step in range(passes * edges):
-        g.pool[step % paper.POOL] = slots.arrivals[random_below(g, slots.known[edges - 1])]
+        g.scorer.pool[step % paper.POOL] = slots.arrivals[
+            random_below(g.rng, slots.known[edges - 1])
+        ]
         _step(g, slots, moments, edges, decay)

@@ -51,7 +51,7 @@ def time_peers(python: Path, slots: Slots) -> dict[str, float]:
 
 def vector_arithmetic(stream: Stream) -> set[str]:
     """Compile the step afresh, and list the vector types that it multiplies, in LLVM's words."""
-    step = numba.njit(lambda g: paper.step(g, 0, 1, 1.0, 1.0))
+    step = numba.njit(lambda g: paper.step(g.scorer, 0, 1, 1.0, 1.0))
     step.compile((numba.typeof(Diffused(stream.part(0, 1), 1).graph),))
     code = step.inspect_llvm(step.signatures[0])
     return set(re.findall(r"fmul [a-z ]*(<\d+ x \w+>)", code))

@@ -2,7 +2,8 @@
 
 from edgewake.core.edge.edge_model import EdgeModel
 from edgewake.core.edge.edge_state import EdgeLedger
+from edgewake.core.protocol import Ownership
 from edgewake.core.tensor.tensor_model import TensorModel
 from edgewake.core.tensor.tensor_state import TensorLedger
 
-__all__ = ["EdgeLedger", "EdgeModel", "TensorLedger", "TensorModel"]
+__all__ = ["EdgeLedger", "EdgeModel", "Ownership", "TensorLedger", "TensorModel"]

@@ -46,7 +46,11 @@ class Vectors(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """All that one commit carries. Only a shard's owner reads `private`; all follow `shared`."""
+    """All that one commit carries.
+
+    Only a shard's owner reads `private`; all workers follow `shared`. `mail` has the messages for
+    other workers, such as row deltas, each with the shard whose mailbox it goes to.
+    """
 
     private: Records
     shared: Records
@@ -55,7 +59,7 @@ class Changes(NamedTuple):
 
 
 class ModelState(Protocol):
-    """Keeps account of a model's state for the shards that it owns."""
+    """A model's state for the shards that it owns, as records to store and load."""
 
     def load(self, shard: int, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
         """Take stored records, in any order: private ones of owned shards, shared ones of all."""
@@ -79,9 +83,9 @@ class ModelState(Protocol):
         """Estimate, in constant time, the size of what `changes` would return."""
 
     def unsettled(self) -> bool:
-        """Say whether `changes` has work left: dirty state, mail, an erasure or a sweep.
+        """Say whether `changes` has work left: dirty state, messages, an erasure or a sweep.
 
-        With no new events or mail, a bounded number of calls to `changes` makes this false.
+        With no new events or messages, a bounded number of calls to `changes` makes this false.
         """
 
     def changes(self, hurry: bool = False) -> Changes:

@@ -6,9 +6,9 @@
 import numpy as np
 
 from benchmarks.tensor.reviews import RANK
-from edgewake.core.edge.graph.node_ids import encode
+from edgewake.core.native.byte_strings import encode
 from edgewake.core.native.jit import VECTORISE, kernel_with, routine
-from edgewake.core.tensor.keys import Keys
+from edgewake.core.native.string_table import StringTable
 from edgewake.core.tensor.sals import DECAY_STEPS
 from edgewake.core.tensor.step import MAX_SHRINK
 from edgewake.core.tensor.tensor_model import STEP_ENTRIES
@@ -22,13 +22,13 @@ class Elementwise:
 
     def __init__(self, words: list[str], start: list[np.ndarray], step_size: float) -> None:
         self.factors = np.array(start)
-        self._keys = Keys()
+        self._keys = StringTable()
         self._keys.admit(encode(words))
         self._step_size, self._seen = step_size, 0
 
     def learn_texts(self, texts: list[str]) -> None:
         for found in triplets(texts):
-            words, places = found.spell()
+            words, places = found.to_words()
             entries = self._keys.find(words)[places.T]
             for part in np.array_split(entries, max(len(entries) // FOLD_ENTRIES, 1)):
                 steps = (self._seen + np.arange(len(part))) / STEP_ENTRIES

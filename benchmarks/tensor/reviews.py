@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from edgewake.core import TensorModel
-from edgewake.core.tensor.keys import Keys
+from edgewake.core.native.string_table import StringTable
 from edgewake.core.tensor.words import triplets
 from edgewake.worker.evaluation.tensor_fit import Tensor
 
@@ -30,9 +30,9 @@ def read_reviews(data: Path, size: str = "whole") -> list[str]:
 
 def count_triplets(texts: list[str]) -> tuple[list[str], Tensor]:
     """Form the tensor, as batch ALS must, with the model's own compiled word splitter."""
-    keys, cells = Keys(), []
+    keys, cells = StringTable(), []
     for found in triplets(texts):
-        words, places = found.spell()
+        words, places = found.to_words()
         first, second, third = keys.admit(words)[0].astype(np.int64)[places]
         cells.append(first << 42 | second << 21 | third)
     cells, counts = np.unique(np.concatenate(cells), return_counts=True)

@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgewake.core.edge.edge_model import EdgeModel, apply
-from edgewake.core.edge.graph.arrays import DST, FOREIGN, HOME, OPEN_CHUNK, SHARD, SRC
-from edgewake.core.edge.graph.dirty_tracking import mark_nodes, operate
-from edgewake.core.edge.graph.node_ids import encode, find, forget
-from edgewake.core.edge.publishing import Publisher, dirty_slots
+from edgewake.core.edge.applying import apply, apply_to_dst
+from edgewake.core.edge.edge_model import EdgeModel
+from edgewake.core.edge.graph.dirty_tracking import OPEN_CHUNK, dirty_slots, mark_nodes
+from edgewake.core.edge.graph.event_clock import SHARD
+from edgewake.core.edge.graph.node_ids import forget
+from edgewake.core.edge.graph.node_table import DST, FOREIGN, HOME, SRC
+from edgewake.core.edge.publishing import Publisher
 from edgewake.core.edge.replication.exchange import Exchange
 from edgewake.core.edge.state import edge_records as records
+from edgewake.core.edge.state import record_writing
 from edgewake.core.edge.state.loading import Restore
-from edgewake.core.edge.training import ERASE_DST, TIDY
-from edgewake.core.native.byte_strings import Spans, blocks
+from edgewake.core.edge.training import ERASE_DST, EVICT
+from edgewake.core.native.byte_strings import ByteStrings, blocks, encode
 from edgewake.core.native.structs import Array
 from edgewake.core.protocol import Changes, Ownership, Records
 
@@ -30,11 +33,11 @@ class EdgeLedger:
     def __init__(self, ownership: Ownership, *, drift: float, **settings: Any) -> None:
         self.model = EdgeModel(undirected=False, **settings)
         g = self._g = self.model._graph
-        g.shards = np.array(
+        g.clock.shards = np.array(
             [(0, -np.inf, shard in ownership.owned) for shard in range(ownership.shards)], SHARD
         )
-        g.head["tracking"], g.head["epoch"] = True, ownership.epoch
-        g.head["dst_charge"] = ownership.shards / len(ownership.owned)
+        g.dirty.scalars["tracking"], g.settings["epoch"] = True, ownership.epoch
+        g.settings["dst_charge"] = ownership.shards / len(ownership.owned)
         self._lowest = min(ownership.owned)
         self._restore = Restore(g, self._lowest)
         self._exchange = Exchange(g, self.model._preset)
@@ -43,16 +46,16 @@ class EdgeLedger:
         self._waiting: deque[Array] = deque()  # stale chunks that are not urgent
         self._obsolete = self._restore.obsolete
         self._applied = 0  # events since the last commit
-        self._clocks = g.shards.copy()  # as last written
+        self._clocks = g.clock.shards.copy()  # as last written
         self._progress = self._read_progress()
 
     def load(self, shard: int, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
         self._restore.load(shard, keys, values)
 
     def finish_load(self) -> None:
-        self._publisher.doubtful = self._restore.finish()
-        self._exchange.graves = self._restore.graves
-        self._clocks, self._progress = self._g.shards.copy(), self._read_progress()
+        self._publisher.to_republish = self._restore.finish()
+        self._exchange.pending_erasures = self._restore.pending_erasures
+        self._clocks, self._progress = self._g.clock.shards.copy(), self._read_progress()
 
     def apply(
         self,
@@ -72,10 +75,10 @@ class EdgeLedger:
         self._applied += len(op)
         erased = np.flatnonzero(op == ERASE_DST)
         if len(erased):
-            self._exchange.bury(find(self._g, DST, dst_ids.take(erased)))
+            self._exchange.note_erased(self._g.ids.find(dst_ids.take(erased), DST))
 
     def follow(self, shard: int, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
-        if self._g.shards["owned"][shard]:
+        if self._g.clock.shards["owned"][shard]:
             raise ValueError(f"shard {shard} is owned, and cannot be followed")
         latest = dict(zip(keys, values, strict=True))
         clock = latest.get(records.shard_key(records.CLOCK_KEY, shard))
@@ -85,11 +88,13 @@ class EdgeLedger:
         rows = {name: value for name, value in dst.items() if value}
         if len(rows) < len(dst):
             gone = [name for name in dst if name not in rows]
-            self._exchange.follow_deletions(Spans.of_bytes(gone))
+            self._exchange.follow_deletions(ByteStrings.of_bytes(gone))
         if rows:
-            self._exchange.follow_rows(Spans.of_bytes([*rows]), Spans.of_bytes([*rows.values()]))
+            self._exchange.follow_rows(
+                ByteStrings.of_bytes([*rows]), ByteStrings.of_bytes([*rows.values()])
+            )
         # Time has passed here too, even if this worker gets no events.
-        operate(self._g, TIDY, np.full(np.clip(events, 0, SLICE), -1))
+        apply_to_dst(self._g, EVICT, np.full(np.clip(events, 0, SLICE), -1))
 
     def receive(self, shard: int, mail: bytes) -> None:
         self._hold_expiry()
@@ -99,15 +104,17 @@ class EdgeLedger:
         self._backlog = list(shards)
 
     def _hold_expiry(self) -> None:
-        self._g.head["hold"] = self._g.shards["time"][self._backlog].min(initial=np.inf)
+        self._g.clock.scalars["hold"] = self._g.clock.shards["time"][self._backlog].min(
+            initial=np.inf
+        )
 
     def train(self, steps: int) -> int:
         return self.model.train(steps)
 
     def dirty_bytes(self) -> int:
-        head, preset = self._g.head, self.model._preset
+        dirty, preset = self._g.dirty.scalars, self.model._preset
         node, chunk = 4 * (preset.width + preset.dim) + 400, 400
-        return int(head["dirty"][0] * node + head["stale"][0] * chunk)
+        return int(dirty["count"][0] * node + dirty["stale"][0] * chunk)
 
     def unsettled(self) -> bool:
         return bool(
@@ -125,33 +132,37 @@ class EdgeLedger:
         stale = self._take_stale(slices * SLICE + 2 * self._applied)
         self._write_chunks(stale, private)
         self._publisher.sweep(slices)
-        dirty = dirty_slots(g)
+        dirty = dirty_slots(g.dirty)
         src, home, copies = (
-            dirty[g.nodes["order"][dirty] == each] for each in (SRC, HOME, FOREIGN)
+            dirty[g.nodes.info["order"][dirty] == each] for each in (SRC, HOME, FOREIGN)
         )
         vectors = [self._publisher.publish(SRC, src), self._publisher.publish(DST, home)]
-        mail = self._exchange.post(dirty)
+        messages = self._exchange.outgoing(dirty)
         for block in blocks(src):
-            records.write_src(g, block, private)
+            record_writing.write_src(g, block, private)
         for block in blocks(home):
-            records.write_dst(g, block, shared)
+            record_writing.write_dst(g, block, shared)
         for block in blocks(copies):
-            records.write_copies(g, block, self._lowest, private)
-        self._exchange.write_graves(private)
+            record_writing.write_copies(g, block, self._lowest, private)
+        self._exchange.write_erasures(private)
         self._write_progress(len(dirty) > 0, private, shared)
         for _ in range(min(slices * SLICE, len(self._obsolete))):
             private.add(*self._obsolete.pop(), None)
-        g.nodes["dirty"][dirty] = g.nodes["due"][dirty] = g.head["dirty"] = self._applied = 0
-        np.subtract.at(g.nodes["holds"], stale["slot"], np.int32(1))
-        forget(g, np.concatenate((dirty, stale["slot"])))
-        return Changes(private, shared, mail, [each for each in vectors if each.ids or each.gone])
+        g.nodes.info["dirty"][dirty] = g.nodes.info["due"][dirty] = g.dirty.scalars["count"] = (
+            self._applied
+        ) = 0
+        np.subtract.at(g.nodes.info["holds"], stale["slot"], np.int32(1))
+        forget(g.ids, g.nodes, np.concatenate((dirty, stale["slot"])))
+        return Changes(
+            private, shared, messages, [each for each in vectors if each.ids or each.gone]
+        )
 
     def _take_stale(self, allowance: int) -> Array:
         """Take all the urgent stale chunks, and up to `allowance` of the others."""
         g = self._g
-        stale = g.stale[: g.head["stale"][0]]
+        stale = g.dirty.stale[: g.dirty.scalars["stale"][0]]
         urgent = stale["urgent"] > 0
-        g.head["stale"] = 0
+        g.dirty.scalars["stale"] = 0
         if not urgent.all():
             self._waiting.append(stale[~urgent])
         taken = [stale[urgent]]
@@ -165,33 +176,37 @@ class EdgeLedger:
 
     def _write_chunks(self, stale: Array, private: Records) -> None:
         is_open = stale["chunk"] == OPEN_CHUNK
-        mark_nodes(self._g, stale["slot"][is_open])
+        mark_nodes(self._g.dirty, stale["slot"][is_open])
         closed = stale[~is_open]
         for pairs in blocks(np.unique(closed["slot"].astype(np.int64) << 32 | closed["chunk"])):
             slots, chunks = (pairs >> 32).astype(np.int32), pairs.astype(np.int32)
-            records.write_chunks(self._g, slots, chunks, private)
+            record_writing.write_chunks(self._g, slots, chunks, private)
 
     def _read_progress(self) -> list[int]:
-        return [int(self._g.head[name][0]) for name in ("random", "stamp", "budget")]
+        g = self._g
+        parts = g.rng.state, g.clock.scalars["stamp"], g.budget.scalars["left"]
+        return [int(part[0]) for part in parts]
 
     def _write_progress(self, dirty: bool, private: Records, shared: Records) -> None:
         """Write the clocks of owned shards, and the state that belongs to this worker."""
         g, lowest = self._g, self._lowest
-        for shard in np.flatnonzero(g.shards["owned"] & (g.shards != self._clocks)).tolist():
+        for shard in np.flatnonzero(
+            g.clock.shards["owned"] & (g.clock.shards != self._clocks)
+        ).tolist():
             key = records.shard_key(records.CLOCK_KEY, shard)
-            shared.add(shard, key, records.clock_value(g, shard))
+            shared.add(shard, key, record_writing.clock_value(g, shard))
         progressed = self._progress != self._read_progress()
         if dirty or progressed:
             key = records.shard_key(records.WORKER_KEY, lowest)
-            private.add(lowest, key, records.worker_value(g))
-            if len(g.state):
-                key = records.shard_key(records.LEARNER_KEY, lowest)
-                shared.add(lowest, key, records.learner_value(g))
-        self._clocks, self._progress = g.shards.copy(), self._read_progress()
+            private.add(lowest, key, record_writing.worker_value(g))
+            if len(g.scorer.state):
+                key = records.shard_key(records.SCORER_KEY, lowest)
+                shared.add(lowest, key, record_writing.scorer_value(g))
+        self._clocks, self._progress = g.clock.shards.copy(), self._read_progress()
 
     def counts(self) -> dict[str, int]:
         src, dst = self._g.outer.trees["live"][[SRC, HOME]].tolist()
-        return {"src": src, "dst": dst, "edges": int(self._g.head["edges"][0])}
+        return {"src": src, "dst": dst, "edges": int(self._g.edges.scalars["live"][0])}
 
     def digest(self) -> str:
         return self.model.digest()

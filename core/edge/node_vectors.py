@@ -2,38 +2,39 @@
 
 import numpy as np
 
-from edgewake.core.edge.graph.arrays import SRC, Graph
-from edgewake.core.edge.scorers import dispatch as learner
+from edgewake.core.edge.graph.node_table import SRC
+from edgewake.core.edge.model_arrays import Graph
+from edgewake.core.edge.scorers import dispatch
 from edgewake.core.native.jit import lean_kernel, view_routine
 from edgewake.core.native.structs import Array
 
 
 @view_routine
 def _row(g: Graph, slot: int, earlier: bool) -> Array:
-    dirty = g.nodes[slot].dirty
-    row: Array = g.before[dirty - 1] if earlier and dirty else g.rows[slot]
+    dirty = g.nodes.info[slot].dirty
+    row: Array = g.dirty.before[dirty - 1] if earlier and dirty else g.nodes.rows[slot]
     return row
 
 
 @lean_kernel
 def _write_vectors(g: Graph, slots: Array, earlier: bool, out: Array) -> None:
     for i in range(len(slots)):
-        if slots[i] < 0 or not g.nodes[slots[i]].alive:
+        if slots[i] < 0 or not g.nodes.info[slots[i]].alive:
             continue
-        node, row = g.nodes[slots[i]], _row(g, slots[i], earlier)
+        node, row = g.nodes.info[slots[i]], _row(g, slots[i], earlier)
         if node.role == SRC:
             twin = _row(g, node.twin, earlier) if node.twin >= 0 else row[:0]
-            learner.src_vector(g, row, twin, out[i])
+            dispatch.src_vector(g.scorer, row, twin, out[i])
         else:
-            tick = g.dirty[node.dirty - 1].tick if earlier and node.dirty else node.tick
-            now = node.shown if earlier else g.head[0].events
-            learner.dst_vector(g, row, max(now - tick, 0), out[i])
+            tick = g.dirty.entries[node.dirty - 1].tick if earlier and node.dirty else node.tick
+            now = node.moved_tick if earlier else g.clock.scalars[0].events
+            dispatch.dst_vector(g.scorer, row, max(now - tick, 0), out[i])
 
 
 def vectors(g: Graph, slots: Array, dim: int, earlier: bool = False) -> Array:
     """Return the vectors of slots, with zeros for -1 and for nodes that have left.
 
-    `earlier` gives each as it was when its drift was last accounted for.
+    `earlier` gives each as it was when `moved` was last brought up to date.
     """
     out = np.zeros((len(slots), dim), np.float32)
     _write_vectors(g, slots.astype(np.int32, copy=False), earlier, out)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from edgewake.core.edge.graph.arrays import FOREIGN, HOME, ROLES, Graph
-from edgewake.core.edge.graph.dirty_tracking import mark_nodes
-from edgewake.core.edge.graph.node_ids import names
+from edgewake.core.edge.graph.dirty_tracking import dirty_slots, mark_nodes
+from edgewake.core.edge.graph.node_table import FOREIGN, HOME, ROLES
+from edgewake.core.edge.model_arrays import Graph
 from edgewake.core.edge.node_vectors import lengths, vectors
 from edgewake.core.edge.sampling.segment_trees import items_of
 from edgewake.core.edge.scorers.presets import Preset
@@ -13,27 +13,27 @@ from edgewake.core.native.structs import Array
 from edgewake.core.protocol import Vectors
 
 SWEEP_SLICE = 2048  # dst that one commit checks for decay, besides the latest
-LATEST = 1024  # the dst that cool fastest, and are checked at every commit
-
-
-def dirty_slots(g: Graph) -> Array:
-    return np.sort(g.dirty["slot"][: g.head["dirty"][0]])
+LATEST = 1024  # the dst that decay fastest, and are checked at every commit
 
 
 class Publisher:
-    """Keeps for each node a bound on how far its vector is from the one last published."""
+    """Keeps for each node a bound on how far its vector is from the one last published.
+
+    The bound, `moved`, sums the distances from commit to commit. A node is published when
+    moved > drift * |vector|, and `moved` then starts again from 0.
+    """
 
     def __init__(self, g: Graph, preset: Preset, drift: float) -> None:
         self._g, self._preset, self._drift = g, preset, drift
-        self.doubtful = np.zeros(0, np.int32)  # src to publish again, a slice at a time
+        self.to_republish = np.zeros(0, np.int32)  # src whose twins may have changed
         self._cursor = 0
         self._began = self._swept = 0  # the event counts at which this pass and the last began
 
     def unsettled(self) -> bool:
-        return len(self.doubtful) > 0 or self._decayed()
+        return len(self.to_republish) > 0 or self._decayed()
 
     def _decayed(self) -> bool:
-        return self._preset.decays and self._swept != int(self._g.head["events"][0])
+        return self._preset.decays and self._swept != int(self._g.clock.scalars["events"][0])
 
     def _distances(self, slots: Array) -> tuple[Array, Array]:
         """Return how far vectors moved since they were last accounted for, and their lengths."""
@@ -45,40 +45,42 @@ class Publisher:
         return np.concatenate(moved), np.concatenate(length)
 
     def _make_due(self, slots: Array) -> None:
-        slots = slots[self._g.nodes["alive"][slots] & (self._g.nodes["order"][slots] != FOREIGN)]
-        mark_nodes(self._g, slots)
-        self._g.nodes["due"][slots] = True
+        slots = slots[
+            self._g.nodes.info["alive"][slots] & (self._g.nodes.info["order"][slots] != FOREIGN)
+        ]
+        mark_nodes(self._g.dirty, slots)
+        self._g.nodes.info["due"][slots] = True
 
     def sweep(self, slices: int) -> None:
         """Look among the nodes that nothing touched for vectors to publish."""
         g, size = self._g, slices * SWEEP_SLICE
-        self._make_due(self.doubtful[:size])
-        self.doubtful = self.doubtful[size:]
+        self._make_due(self.to_republish[:size])
+        self.to_republish = self.to_republish[size:]
         if self._decayed():
             slots = np.union1d(items_of(g.outer, HOME, LATEST), self._next_slice(size))
-            slots = slots[g.nodes["dirty"][slots] == 0]
+            slots = slots[g.nodes.info["dirty"][slots] == 0]
             moved, length = self._distances(slots)
-            self._make_due(slots[g.nodes["moved"][slots] + moved > self._drift * length])
+            self._make_due(slots[g.nodes.info["moved"][slots] + moved > self._drift * length])
         if self._preset.twins:
-            dirty = dirty_slots(g)
-            twins = g.nodes["twin"][dirty[g.nodes["role"][dirty] > 0]]
-            twins = twins[(twins >= 0) & (g.nodes["dirty"][twins] == 0)]
-            mark_nodes(g, twins[self._distances(twins)[0] > 0])
+            dirty = dirty_slots(g.dirty)
+            twins = g.nodes.info["twin"][dirty[g.nodes.info["role"][dirty] > 0]]
+            twins = twins[(twins >= 0) & (g.nodes.info["dirty"][twins] == 0)]
+            mark_nodes(g.dirty, twins[self._distances(twins)[0] > 0])
 
     def _next_slice(self, size: int) -> Array:
         g, start = self._g, self._cursor
         if start == 0:
-            self._began = int(g.head["events"][0])
-        nodes = g.nodes[start : start + 16 * size]
+            self._began = int(g.clock.scalars["events"][0])
+        nodes = g.nodes.info[start : start + 16 * size]
         slots = start + np.flatnonzero(nodes["alive"] & (nodes["order"] == HOME))
         self._cursor = int(slots[size]) if len(slots) > size else start + len(nodes)
-        if self._cursor == len(g.nodes):
+        if self._cursor == len(g.nodes.info):
             self._cursor, self._swept = 0, self._began
         return slots[:size]
 
     def publish(self, role: int, slots: Array) -> Vectors:
         """Account for the drift of dirty nodes at home, before their records are written."""
-        g, nodes = self._g, self._g.nodes
+        g, nodes = self._g, self._g.nodes.info
         alive = nodes["alive"][slots]
         gone, slots = slots[~alive & nodes["stored"][slots]], slots[alive]
         quiet = slots[~nodes["due"][slots]]
@@ -86,6 +88,6 @@ class Publisher:
         nodes["moved"][quiet] += moved
         nodes["due"][quiet] = nodes["moved"][quiet] > self._drift * length
         due = slots[nodes["due"][slots]]
-        nodes["moved"][due], nodes["shown"][slots] = 0, g.head["events"]
-        rows, ids = vectors(g, due, self._preset.dim), names(g, due).to_text()
-        return Vectors(ROLES[role], ids, rows, nodes["ts"][due], names(g, gone).to_text())
+        nodes["moved"][due], nodes["moved_tick"][slots] = 0, g.clock.scalars["events"]
+        rows, ids = vectors(g, due, self._preset.dim), g.ids.of(due).to_text()
+        return Vectors(ROLES[role], ids, rows, nodes["ts"][due], g.ids.of(gone).to_text())

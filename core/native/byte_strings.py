@@ -1,7 +1,8 @@
-"""Many byte strings as spans of one array, which is how they cross into kernels."""
+"""Many byte strings in one array, which is how they cross into kernels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
+from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,15 +11,17 @@ from edgewake.core.native.intrinsics import copy_bytes, prefetch
 from edgewake.core.native.jit import lean_kernel
 from edgewake.core.native.structs import Array
 
+Ids = Iterable[str | int]
+
 
 @lean_kernel
 def _copy(target: Array, to: Array, source: Array, starts: Array, sizes: Array) -> None:
-    for span in range(len(sizes)):
-        prefetch(source, starts[min(span + 8, len(sizes) - 1)])
-        copy_bytes(target, to[span], source, starts[span], sizes[span])
+    for i in range(len(sizes)):
+        prefetch(source, starts[min(i + 8, len(sizes) - 1)])
+        copy_bytes(target, to[i], source, starts[i], sizes[i])
 
 
-class Spans(NamedTuple):
+class ByteStrings(NamedTuple):
     """Byte strings: each has a start and a size, as int64, in one writable array of bytes."""
 
     data: Array
@@ -60,21 +63,21 @@ class Spans(NamedTuple):
         """Find the strings whose first byte is `prefix`."""
         return np.flatnonzero(self.data[self.starts] == ord(prefix))
 
-    def take(self, which: Array | slice) -> "Spans":
-        return Spans(self.data, self.starts[which], self.sizes[which])
+    def take(self, which: Array | slice) -> "ByteStrings":
+        return ByteStrings(self.data, self.starts[which], self.sizes[which])
 
-    def cut(self, sizes: Array | int) -> tuple["Spans", "Spans"]:
+    def cut(self, sizes: Array | int) -> tuple["ByteStrings", "ByteStrings"]:
         """Split each string after its first `sizes` bytes."""
         front = np.zeros_like(self.sizes) + sizes
         if (front > self.sizes).any() or (front < 0).any():
             raise ValueError("a state record is shorter than its format requires")
-        rest = Spans(self.data, self.starts + front, self.sizes - front)
-        return Spans(self.data, self.starts, front), rest
+        rest = ByteStrings(self.data, self.starts + front, self.sizes - front)
+        return ByteStrings(self.data, self.starts, front), rest
 
-    def grouped(self, counts: Array) -> "Spans":
+    def grouped(self, counts: Array) -> "ByteStrings":
         """Merge runs of `counts` strings, which must lie end to end from the start of the data."""
         bounds = np.concatenate(([0], np.cumsum(self.sizes)))[np.cumsum(counts)]
-        return Spans.packed(self.data, np.diff(bounds, prepend=0))
+        return ByteStrings.packed(self.data, np.diff(bounds, prepend=0))
 
     def to_array(self, dtype: Any) -> Array:
         """Read all the strings, end to end, as one array."""
@@ -89,21 +92,35 @@ class Spans(NamedTuple):
     def to_text(self) -> list[str]:
         return [each.decode() for each in join(self).to_bytes()]
 
-    def erase(self) -> None:
-        """Overwrite the strings with zeros."""
-        zeros = np.zeros(self.sizes.max(initial=0), np.uint8)
-        _copy(self.data, self.starts, zeros, np.zeros_like(self.starts), self.sizes)
+
+def encode(ids: Ids) -> ByteStrings:
+    """Turn ids into UTF-8. An integer stands for its digits."""
+    if isinstance(ids, str | bytes):
+        raise ValueError("expected a sequence of ids, not one string")
+    texts: list[Any] = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
+    try:
+        joined = "".join(texts)
+    except TypeError:
+        for kind in set(map(type, texts)):
+            if kind is bool or not issubclass(kind, str | Integral):
+                raise ValueError(f"an id is a string or an integer, not {kind.__name__}") from None
+        texts = list(map(str, texts))
+        joined = "".join(texts)
+    if not joined.isascii():
+        return ByteStrings.of_bytes([text.encode() for text in texts])
+    sizes = np.fromiter(map(len, texts), np.int64, len(texts))
+    return ByteStrings.packed(np.frombuffer(bytearray(joined, "ascii"), np.uint8), sizes)
 
 
 def blocks(items: Array, size: int = 4096) -> Iterator[Array]:
-    """Cut an array into parts whose temporaries stay in the processor's cache."""
+    """Cut an array into parts whose temporaries stay in the CPU's cache."""
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def join(*parts: Spans) -> Spans:
+def join(*parts: ByteStrings) -> ByteStrings:
     """Concatenate the i-th strings of all parts, for each i. The results lie end to end."""
     sizes = np.sum([part.sizes for part in parts], axis=0)
-    joined = Spans.packed(np.empty(sizes.sum(), np.uint8), sizes)
+    joined = ByteStrings.packed(np.empty(sizes.sum(), np.uint8), sizes)
     to = joined.starts
     for part in parts:
         _copy(joined.data, to, *part)

@@ -1,4 +1,4 @@
-"""What kernels ask of the processor directly: vector arithmetic, and memory ahead of its use.
+"""Intrinsics for kernels: SIMD arithmetic, copying and prefetching.
 
 numba vectorises a loop over 40 numbers too, but spends longer on its checks for overlap and on
 its remainder than on the arithmetic. Here `size` is a constant, and nothing is checked.

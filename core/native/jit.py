@@ -1,14 +1,30 @@
-"""How kernels are compiled and cached."""
+"""How kernels are compiled and cached.
+
+numba checks a cached kernel against its own file only, though it holds the machine code of its
+callees too. So each kernel's qualified name, from which numba names the cache files, ends in a
+hash of all of core's source: after any edit or move, no older file is even opened. numba's hook
+for this, NUMBA_CACHE_LOCATOR_CLASSES, would change the caching of every library in the process.
+
+These private parts of numba stay, and pyproject.toml caps its version for them:
+
+    _nrt=False          no atomic reference count each time that an array is passed or sliced
+    no_cpython_wrapper  no wrapper for Python where only kernels call, which shortens compiling
+    no_cfunc_wrapper    likewise, for C
+    CPUDispatcher       `_Routine` compiles once for all integer arguments
+    JITCodeLibrary      `_Library` makes a kernel give the same floats fresh and from the cache
+
+`structs` and `intrinsics` also emit LLVM code through `numba.core` and `numba.np.arrayobj`.
+"""
 
 import hashlib
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,17 +62,39 @@ class _Routine(CPUDispatcher):  # type: ignore[misc]
         return super().get_call_template(tuple(map(_widened, args)), kws)
 
 
+class _Library(JITCodeLibrary):  # type: ignore[misc]
+    """A kernel's machine code, which calls only its own copies of its callees.
+
+    numba links a copy of each callee into its caller and optimises it again, which may reorder its
+    sums. The copies are weak symbols, so the first that the process loaded would run. That is
+    another one after compiling than after reading the cache, and the digests would differ.
+    """
+
+    def _finalize_final_module(self) -> None:
+        weak = [
+            each for each in self._final_module.functions if each.linkage.name == "linkonce_odr"
+        ]
+        for function in weak:
+            function.linkage = "internal"
+        super()._finalize_final_module()
+        for function in weak:  # a kernel that calls this one shares the callees that both have
+            function.linkage = "linkonce_odr"
+
+
+class _KernelCompiler(Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _Library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
 def _cached(function: F, **options: Any) -> F:
-    compiled = numba.njit(**_OPTIONS | options)(function)
-    if numba.config.DISABLE_JIT:
-        return function
-    # numba raises RuntimeError when no folder is writable; the kernel then compiles at each start.
-    with suppress(RuntimeError):
-        store = FunctionCache(function)
-        # numba watches only the kernel's own file, and would keep stale code of its callees.
-        store._cache_file._source_stamp = _source_hash()
-        compiled._cache = store
-    return cast(F, compiled)
+    function.__qualname__ += f"_{_source_hash()[:16]}"
+    options = _OPTIONS | options | {"pipeline_class": _KernelCompiler}
+    try:
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # no folder is writable, so the kernel compiles at each start
+        return cast(F, numba.njit(**options)(function))
 
 
 def kernel(function: F) -> F:
@@ -92,5 +130,5 @@ def inline_routine(function: F) -> F:
 
 
 def view_routine(function: F) -> F:
-    """Compile a `routine` that returns a view into a bundle, which has no references to count."""
+    """Compile a `routine` that returns a view into a struct, which has no references to count."""
     return _routine(function, _nrt=True, forceinline=True)

@@ -1,14 +1,21 @@
 """Random numbers: a stream whose state is one integer, and numbers fixed by an id."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from edgewake.core.edge.graph.arrays import FOREIGN, HOME, Graph
-from edgewake.core.edge.sampling.segment_trees import select
 from edgewake.core.native.jit import routine
+from edgewake.core.native.structs import Array, Struct
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(eq=False)
+class Rng(Struct):
+    """A SplitMix64 generator."""
+
+    state: Array  # one uint64
 
 
 @routine
@@ -26,40 +33,25 @@ def scramble_pair(one: int, other: int) -> int:
 
 
 @routine
-def random_bits(g: Graph) -> int:
+def random_bits(rng: Rng) -> int:
     """Draw 63 bits."""
-    head = g.head[0]
-    head.random += _GOLDEN
-    return scramble(head.random)
+    rng.state[0] += _GOLDEN
+    return scramble(rng.state[0])
 
 
 @routine
-def random_below(g: Graph, limit: int) -> int:
+def random_below(rng: Rng, limit: int) -> int:
     """Draw an integer from 0 to `limit` - 1, for a limit below 2**31."""
-    return (random_bits(g) >> 31) * limit >> 32
+    return (random_bits(rng) >> 31) * limit >> 32
 
 
 @routine
-def random_unit(g: Graph) -> float:
+def random_unit(rng: Rng) -> float:
     """Draw a number in [0, 1)."""
-    return (random_bits(g) >> 10) * 2.0**-53
+    return (random_bits(rng) >> 10) * 2.0**-53
 
 
 @routine
 def hashed_unit(key: int, seed: int, index: int) -> float:
     """Return a number in [-1, 1) that depends on the arguments alone."""
     return (scramble_pair(scramble_pair(seed, key), index) >> 10) * 2.0**-52 - 1.0
-
-
-@routine
-def dst_count(g: Graph) -> int:
-    count: int = g.outer.trees[HOME].live + g.outer.trees[FOREIGN].live
-    return count
-
-
-@routine
-def random_dst(g: Graph) -> int:
-    """Draw a dst uniformly. There must be one."""
-    rank, at_home = random_below(g, dst_count(g)), g.outer.trees[HOME].live
-    order, rank = (HOME, rank) if rank < at_home else (FOREIGN, rank - at_home)
-    return select(g.outer, order, rank)

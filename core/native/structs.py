@@ -27,10 +27,22 @@ Array = NDArray[Any]
 _WORDS = 3  # for each field: its address, rows and columns
 
 
-class Bundle:
-    """Base of dataclasses whose fields are bundles, or C-ordered arrays of one or two dimensions.
+def resized(array: Array, size: int, used: int | None = None) -> Array:
+    """Copy the first `used` items to an array of `size`. The rest takes no memory until written."""
+    if size == len(array):
+        return array
+    result = np.zeros((size, *array.shape[1:]), array.dtype)
+    kept = array[:used]
+    result[: len(kept)].view(np.uint8)[:] = kept.view(np.uint8)  # faster than field by field
+    return result
 
-    Python may replace a field with one of the same type, though not while a kernel runs.
+
+class Struct:
+    """Base of dataclasses whose fields are structs, or C-ordered arrays of one or two dimensions.
+
+    Python may replace a field with one of the same type, though not while a kernel runs. Two
+    structs may share a nested struct, and both then see its new arrays. Single numbers are kept in
+    an array of one record, by convention named `scalars`.
     """
 
     __dataclass_fields__: dict[str, Any]
@@ -38,7 +50,7 @@ class Bundle:
     def __post_init__(self) -> None:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
         members = tuple((name, numba.typeof(value)) for name, value in fields.items())
-        self._numba_type_ = _BundleType(type(self).__name__, members)
+        self._numba_type_ = _StructType(type(self).__name__, members)
         self._table = np.zeros((len(fields), _WORDS), np.intp)
         self._address = self._table.ctypes.data
         for name, value in fields.items():
@@ -49,7 +61,7 @@ class Bundle:
             index, expected = self._numba_type_.member(name)
             if numba.typeof(value) != expected:
                 raise TypeError(f"{name} must stay of type {expected}")
-            if isinstance(value, Bundle):
+            if isinstance(value, Struct):
                 self._table[index, 0] = value._address
             else:
                 self._table[index] = value.ctypes.data, value.shape[0], value.shape[-1]
@@ -60,7 +72,7 @@ class Bundle:
         return type(self), tuple(getattr(self, name) for name in self.__dataclass_fields__)
 
 
-class _BundleType(numba.types.Type):  # type: ignore[misc]
+class _StructType(numba.types.Type):  # type: ignore[misc]
     def __init__(self, name: str, members: tuple[tuple[str, Any], ...]) -> None:
         self.members = members
         super().__init__(name)
@@ -75,21 +87,21 @@ class _BundleType(numba.types.Type):  # type: ignore[misc]
 
 
 class _Attributes(AttributeTemplate):  # type: ignore[misc]
-    key = _BundleType
+    key = _StructType
 
-    def generic_resolve(self, bundle: _BundleType, name: str) -> Any:
-        return bundle.member(name)[1]
+    def generic_resolve(self, struct: _StructType, name: str) -> Any:
+        return struct.member(name)[1]
 
 
-def _unbox(bundle: _BundleType, value: Any, c: Any) -> Any:
+def _unbox(struct: _StructType, value: Any, c: Any) -> Any:
     address = c.pyapi.object_getattr_string(value, "_address")
     pointer = c.pyapi.long_as_voidptr(address)
     c.pyapi.decref(address)
     return NativeValue(pointer)
 
 
-def _get_member(context: Any, builder: Any, bundle: _BundleType, table: Any, name: str) -> Any:
-    index, kind = bundle.member(name)
+def _get_member(context: Any, builder: Any, struct: _StructType, table: Any, name: str) -> Any:
+    index, kind = struct.member(name)
     words = builder.bitcast(table, cgutils.intp_t.as_pointer())
 
     def word(offset: int) -> Any:
@@ -97,7 +109,7 @@ def _get_member(context: Any, builder: Any, bundle: _BundleType, table: Any, nam
         value.set_metadata("invariant.load", builder.module.add_metadata([]))
         return value
 
-    if isinstance(kind, _BundleType):
+    if isinstance(kind, _StructType):
         return builder.inttoptr(word(0), ir.IntType(8).as_pointer())
     array = context.make_array(kind)(context, builder)
     size = cgutils.intp_t(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
@@ -112,7 +124,7 @@ def _get_member(context: Any, builder: Any, bundle: _BundleType, table: Any, nam
     return array._getvalue()
 
 
-register_model(_BundleType)(models.OpaqueModel)
+register_model(_StructType)(models.OpaqueModel)
 infer_getattr(_Attributes)
-unbox(_BundleType)(_unbox)
-lower_getattr_generic(_BundleType)(_get_member)
+unbox(_StructType)(_unbox)
+lower_getattr_generic(_StructType)(_get_member)

@@ -1,21 +1,30 @@
 """The table of ids that a tensor model knows, with their stored rows."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from edgewake.core.native.byte_strings import Spans
+from edgewake.core.native.byte_strings import ByteStrings
 from edgewake.core.native.jit import lean_kernel
+from edgewake.core.native.string_table import Slots, StringTable
 from edgewake.core.tensor.factor import NEVER, Matrix
-from edgewake.core.tensor.keys import Keys, Slots, grow
 
 _EVICTION_SAMPLE = 4
+
+
+def grow(array: NDArray[Any], count: int) -> None:
+    """Lengthen an array with zeros, in place, to hold `count` items. No view of it may be alive."""
+    if count > len(array):
+        # Reallocation remaps pages where a copy would hold the factors twice.
+        array.resize((count + count // 16 + 64, *array.shape[1:]), refcheck=False)
 
 
 class Nodes:
     """A node has `width` rows: a word has one in each mode, any other id one in its own mode."""
 
     def __init__(self, width: int, rank: int) -> None:
-        self.keys = Keys()
+        self.keys = StringTable()
         self.by_initial = np.zeros(256, np.int64)  # a key starts with its mode, unless a word
         self.hand = 0  # where the search for nodes to evict goes on
         self.rows = np.zeros((0, width, rank), np.float32)
@@ -23,16 +32,16 @@ class Nodes:
         self.seen = np.zeros(0, np.uint32)  # the last step that trained the node
         self.ts = np.zeros(0, np.float64)  # the time of its latest event
 
-    def admit(self, keys: Spans) -> Slots:
+    def admit(self, keys: ByteStrings) -> Slots:
         """Return the keys' slots, adding the new ones with rows of zeros."""
         slots, new = self.keys.admit(keys)
-        self._welcome(new)
+        self._add_rows(new)
         return slots
 
-    def restore(self, keys: Spans, slots: Slots, top: int) -> None:
+    def restore(self, keys: ByteStrings, slots: Slots, top: int) -> None:
         """Fill an empty table with keys. The caller then fills the arrays."""
         self.keys.restore(keys, slots, top)
-        self._welcome(slots)
+        self._add_rows(slots)
 
     def initials(self, slots: Slots) -> NDArray[np.uint8]:
         keys = self.keys.of(slots)
@@ -53,7 +62,7 @@ class Nodes:
         )
 
     def stalest(self, count: int) -> Slots:
-        """Pick `count` nodes to evict: the longest unseen among the next few under the hand."""
+        """Pick `count` nodes to evict: the longest unseen of a sample that starts at `hand`."""
         top, wanted = self.keys.top, _EVICTION_SAMPLE * count
         ahead = min(wanted + top - len(self.keys), top)  # enough, even if all free slots lie here
         slots = self.keys.in_use((self.hand + np.arange(ahead)) % top)[:wanted]
@@ -66,7 +75,7 @@ class Nodes:
         self.rows[slots] = self.seen[slots] = self.ts[slots] = 0
         self.eras[slots] = NEVER
 
-    def _welcome(self, slots: Slots) -> None:
+    def _add_rows(self, slots: Slots) -> None:
         held = len(self.ts)
         for array in (self.rows, self.eras, self.seen, self.ts):
             grow(array, self.keys.top)

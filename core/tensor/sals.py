@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from edgewake.core.native.string_table import Slots
 from edgewake.core.tensor import factor as lazy
 from edgewake.core.tensor.factor import Factor, Matrix
-from edgewake.core.tensor.keys import Slots
 from edgewake.core.tensor.nodes import Nodes
 from edgewake.core.tensor.step import (
     Block,
@@ -17,7 +17,7 @@ from edgewake.core.tensor.step import (
     balance,
     descend,
     make_sample,
-    revive,
+    restart_dead,
 )
 
 DECAY_STEPS = 3.0  # the step size halves over this many steps, then falls as 1 / t
@@ -25,8 +25,8 @@ RECOUNT_STEPS = 64  # at least; and at least this many entries for each node
 _BLOCK = 4096
 
 
-class Rules(NamedTuple):
-    """The settings that shape a model; `TensorModel` describes them."""
+class SalsSettings(NamedTuple):
+    """A model's settings; `TensorModel` describes them."""
 
     order: int
     text: bool
@@ -41,8 +41,8 @@ class Rules(NamedTuple):
 
 
 @dataclass
-class Journal:
-    """What has happened to the nodes since a ledger last looked."""
+class DirtyNodes:
+    """What has happened to the nodes since the last commit."""
 
     named: set[int] = field(default_factory=set)  # slots that an event named
     stored: set[int] = field(default_factory=set)  # slots whose rows were written
@@ -56,40 +56,40 @@ class Sals:
     latest event always shows, and when anyone reads leaves no trace in the state.
     """
 
-    def __init__(self, rules: Rules) -> None:
-        self.rules = rules
-        self.nodes = Nodes(rules.order if rules.text else 1, rules.rank)
-        self.factors = [lazy.zero_factor(rules.rank) for _ in range(rules.order)]
-        self.entries = np.zeros((rules.order, rules.step_entries), np.int32)
-        self.weights = np.zeros(rules.step_entries)
+    def __init__(self, settings: SalsSettings) -> None:
+        self.settings = settings
+        self.nodes = Nodes(settings.order if settings.text else 1, settings.rank)
+        self.factors = [lazy.zero_factor(settings.rank) for _ in range(settings.order)]
+        self.entries = np.zeros((settings.order, settings.step_entries), np.int32)
+        self.weights = np.zeros(settings.step_entries)
         self.filled = 0
         self.steps = 0
         self.total_weight = 0.0  # of the steps taken
-        self.journal: Journal | None = None
+        self.dirty_nodes: DirtyNodes | None = None
         self._ahead: tuple[Sample, Block] | None = None
 
     @property
-    def room(self) -> int:
+    def remaining(self) -> int:
         """How many more entries the part-filled step takes."""
-        return max(self.rules.step_entries - self.filled, 1)  # a restored one may be overfull
+        return max(self.settings.step_entries - self.filled, 1)  # a restored one may be overfull
 
     def add(self, entries: Slots, ts: NDArray[np.float64], weights: NDArray[np.float64]) -> None:
-        """Add at most `room` entries, given as a row of slots for each mode."""
+        """Add at most `remaining` entries, given as a row of slots for each mode."""
         end = self.filled + len(weights)
         self.entries[:, self.filled : end] = entries
         self.weights[self.filled : end] = weights
         self.filled, self._ahead = end, None
         self.nodes.stamp(entries, ts)
-        if self.journal is not None:
-            self.journal.named.update(entries.ravel().tolist())
-        if end >= self.rules.step_entries:
+        if self.dirty_nodes is not None:
+            self.dirty_nodes.named.update(entries.ravel().tolist())
+        if end >= self.settings.step_entries:
             self._take_step()
 
     def resume(self, entries: Slots, weights: NDArray[np.float64]) -> None:
         """Take back a part-filled step, which may date from a larger `step_entries`."""
         self.filled = len(weights)
-        self.entries = np.pad(entries, ((0, 0), (0, self.room)))
-        self.weights = np.pad(weights, (0, self.room))
+        self.entries = np.pad(entries, ((0, 0), (0, self.remaining)))
+        self.weights = np.pad(weights, (0, self.remaining))
 
     def read(self, mode: int, slots: Slots) -> Matrix:
         """Return a mode's rows, with the part-filled step counted in."""
@@ -111,17 +111,17 @@ class Sals:
 
     def count(self, mode: int) -> int:
         """Count the rows of a mode."""
-        if self.rules.text:
+        if self.settings.text:
             return len(self.nodes.keys)
         return int(self.nodes.by_initial[ord(self.prefix(mode))])
 
     def column(self, mode: int) -> int:
         """Say which of a node's rows belongs to a mode."""
-        return mode if self.rules.text else 0
+        return mode if self.settings.text else 0
 
     def in_mode(self, mode: int, slots: Slots) -> Slots:
         """Keep those slots, all in use, whose node has a row in a mode."""
-        if self.rules.text:
+        if self.settings.text:
             return slots
         return np.compress(self.nodes.initials(slots) == ord(self.prefix(mode)), slots)
 
@@ -131,7 +131,7 @@ class Sals:
 
     def prefix(self, mode: int) -> str:
         """Return what makes an id into its node's key. Words are shared by the modes."""
-        return "" if self.rules.text else chr(ord("a") + mode)
+        return "" if self.settings.text else chr(ord("a") + mode)
 
     def _read(self, factor: Factor, mode: int, slots: Slots) -> Matrix:
         return lazy.read_rows(factor, *self.nodes.fetch(slots, self.column(mode)))
@@ -139,31 +139,31 @@ class Sals:
     def _store(self, mode: int, slots: Slots, rows: Matrix) -> None:
         factor = self.factors[mode]
         self.nodes.store(slots, self.column(mode), lazy.stored_form(factor, rows), factor.era)
-        if self.journal is not None:
-            self.journal.stored.update(slots.tolist())
+        if self.dirty_nodes is not None:
+            self.dirty_nodes.stored.update(slots.tolist())
 
     def _look_ahead(self) -> tuple[Sample, Block]:
         """Work out the step on the entries so far, and change nothing."""
         if self._ahead is None:
-            rules = self.rules
+            settings = self.settings
             sample = make_sample(self.entries[:, : self.filled], self.weights[: self.filled])
             rows = [self._read(self.factors[m], m, slots) for m, slots in enumerate(sample.slots)]
             block = Block(self.factors, rows)
-            revive(block, sample, (rules.seed, self.steps))
-            descend(block, sample, rules.optimizer, self._step_size(), rules.l2)
-            if rules.optimizer == "second":
+            restart_dead(block, sample, (settings.seed, self.steps))
+            descend(block, sample, settings.optimizer, self._step_size(), settings.l2)
+            if settings.optimizer == "second":
                 balance(block)
             self._ahead = sample, block
         return self._ahead
 
     def _step_size(self) -> float:
         """Return step_size * c / (c + t), for a step that may weigh more or less than the mean."""
-        rules = self.rules
+        settings = self.settings
         share = 1.0
         if self.steps:
             share = self.weights[: self.filled].sum() / (self.total_weight / self.steps)
-        decaying = rules.step_size * DECAY_STEPS * share / (DECAY_STEPS * share + self.steps)
-        return float(max(decaying, rules.min_step_size * share))
+        decaying = settings.step_size * DECAY_STEPS * share / (DECAY_STEPS * share + self.steps)
+        return float(max(decaying, settings.min_step_size * share))
 
     def _take_step(self) -> None:
         sample, block = self._look_ahead()
@@ -176,11 +176,13 @@ class Sals:
                 self._open_era(mode)
             self._store(mode, slots, block.rows[mode])
             self.nodes.seen[slots] = self.steps
-        most_new = self.rules.order * self.rules.step_entries
-        excess = len(self.nodes.keys) + most_new - self.rules.max_nodes
+        most_new = self.settings.order * self.settings.step_entries
+        excess = len(self.nodes.keys) + most_new - self.settings.max_nodes
         if excess > 0:  # a lowered cap is reached over many steps, so that commits stay small
             self._evict(self.nodes.stalest(min(excess, 2 * most_new)))
-        period = max(RECOUNT_STEPS, RECOUNT_STEPS * len(self.nodes.keys) // self.rules.step_entries)
+        period = max(
+            RECOUNT_STEPS, RECOUNT_STEPS * len(self.nodes.keys) // self.settings.step_entries
+        )
         if self.steps % (1 << period.bit_length()) == 0:
             self._recount_grams()
 
@@ -217,7 +219,7 @@ class Sals:
         for mode, factor in enumerate(self.factors):
             rows = self._read(factor, mode, self.in_mode(mode, slots))
             self.factors[mode] = lazy.replace_rows(factor, rows, np.zeros_like(rows))
-        if self.journal is not None:
+        if self.dirty_nodes is not None:
             for slot, key in zip(slots.tolist(), self.nodes.keys.of(slots).to_text(), strict=True):
-                self.journal.left.setdefault(slot, key)
+                self.dirty_nodes.left.setdefault(slot, key)
         self.nodes.remove(slots)

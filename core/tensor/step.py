@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgewake.core.native.jit import kernel
+from edgewake.core.native.string_table import Slots
 from edgewake.core.tensor.factor import Factor, Matrix, multiply, replace_rows
-from edgewake.core.tensor.keys import Slots
 
 Optimizer = Literal["first", "second"]
 
@@ -95,7 +95,7 @@ def balance(block: Block) -> None:
         block.rows[mode][:] = block.rows[mode] @ np.diag(ratios)  # faster than broadcasting
 
 
-def revive(block: Block, sample: Sample, seed: tuple[int, int]) -> None:
+def restart_dead(block: Block, sample: Sample, seed: tuple[int, int]) -> None:
     """Start each dead component from random values on the sample's rows. At first all are dead."""
     factors, rows = block.factors, block.rows
     dead = _lengths(factors).prod(axis=0) < DEAD

@@ -7,8 +7,8 @@ from itertools import chain
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgewake.core.edge.graph.node_ids import encode
-from edgewake.core.tensor.sals import Rules, Sals
+from edgewake.core.native.byte_strings import encode
+from edgewake.core.tensor.sals import Sals, SalsSettings
 from edgewake.core.tensor.step import Optimizer
 from edgewake.core.tensor.words import TEXT_MODES, triplets
 
@@ -69,7 +69,7 @@ class TensorModel:
         if optimizer not in _STEP_SIZES:
             raise ValueError(f"optimizer must be 'first' or 'second', not {optimizer!r}")
         self.modes = tuple(modes) or TEXT_MODES
-        rules = Rules(
+        settings = SalsSettings(
             order=len(self.modes),
             text=not modes,
             rank=rank,
@@ -81,8 +81,8 @@ class TensorModel:
             l2=l2,
             max_nodes=max_nodes,
         )
-        _check(rules)
-        self._sals = Sals(rules)
+        _check(settings)
+        self._sals = Sals(settings)
 
     @property
     def steps(self) -> int:
@@ -100,7 +100,7 @@ class TensorModel:
         A weight counts like that many repeats. Times are only passed on to published vectors.
         """
         sals = self._sals
-        if sals.rules.text:
+        if sals.settings.text:
             raise ValueError("this model learns texts: call learn_texts, or name its modes")
         if len(columns) != len(self.modes) or len(set(map(len, columns))) != 1:
             raise ValueError(f"give {len(self.modes)} columns of one length, one for each mode")
@@ -116,14 +116,14 @@ class TensorModel:
     ) -> None:
         """Learn every three consecutive words of each text. A shorter text teaches nothing."""
         sals = self._sals
-        if not sals.rules.text:
+        if not sals.settings.text:
             raise ValueError("this model learns tuples: call learn, or make it without modes")
         if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
             raise ValueError("texts must be a list of strings")
         times, amounts = _numbers(len(texts), ts, weights)
         for found in triplets(texts):
             for part in self._parts(len(found.firsts)):
-                (words, places), owners = found.spell(part), found.owners[part]
+                (words, places), owners = found.to_words(part), found.owners[part]
                 sals.add(sals.nodes.admit(words).take(places), times[owners], amounts[owners])
 
     def ids(self, mode: str) -> list[str]:
@@ -135,7 +135,7 @@ class TensorModel:
         """Return the ids' rows in a mode's factor, with zeros for an unknown id."""
         place, nodes = self._place(mode), self._sals.nodes
         slots = nodes.keys.find(encode(self._keys(place, ids)))
-        rows = np.zeros((len(slots), self._sals.rules.rank), np.float32)
+        rows = np.zeros((len(slots), self._sals.settings.rank), np.float32)
         rows[slots >= 0] = self._sals.read(place, slots[slots >= 0])
         return rows
 
@@ -157,21 +157,24 @@ class TensorModel:
         """Cut entries where steps end. Each part must be added before the next is asked for."""
         start = 0
         while start < count:
-            end = min(start + self._sals.room, count)
+            end = min(start + self._sals.remaining, count)
             yield slice(start, end)
             start = end
 
 
-def _check(rules: Rules) -> None:
+def _check(settings: SalsSettings) -> None:
+    order = settings.order
     demands = {
-        f"give 3 to {MAX_MODES} modes": 3 <= rules.order <= MAX_MODES,
-        f"rank must be from 1 to {MAX_RANK}": 1 <= rules.rank <= MAX_RANK,
-        "seed must not be negative": rules.seed >= 0,
-        "max_nodes must be at least twice the modes": rules.max_nodes >= 2 * rules.order,
-        "step_entries must be at least 1": rules.step_entries >= 1,
-        "step_size must be positive and finite": 0 < rules.step_size < math.inf,
-        "min_step_size must be from 0 to step_size": 0 <= rules.min_step_size <= rules.step_size,
-        "l2 must be positive and finite": 0 < rules.l2 < math.inf,
+        f"give 3 to {MAX_MODES} modes, not {order}": 3 <= order <= MAX_MODES,
+        f"rank must be from 1 to {MAX_RANK}": 1 <= settings.rank <= MAX_RANK,
+        "seed must not be negative": settings.seed >= 0,
+        "max_nodes must be at least twice the modes": settings.max_nodes >= 2 * order,
+        "step_entries must be at least 1": settings.step_entries >= 1,
+        "step_size must be positive and finite": 0 < settings.step_size < math.inf,
+        "min_step_size must be from 0 to step_size": 0
+        <= settings.min_step_size
+        <= settings.step_size,
+        "l2 must be positive and finite": 0 < settings.l2 < math.inf,
     }
     for demand, met in demands.items():
         if not met:

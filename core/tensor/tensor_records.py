@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgewake.core.native.byte_strings import Spans
+from edgewake.core.native.byte_strings import ByteStrings
+from edgewake.core.native.string_table import Slots
 from edgewake.core.tensor.factor import Factor
-from edgewake.core.tensor.keys import Slots
 from edgewake.core.tensor.nodes import Nodes
 from edgewake.core.tensor.sals import Sals
 
@@ -81,14 +81,16 @@ def unpack(
     if len(table) != len(names) * layout.itemsize or b"h" not in rest:
         raise ValueError("the stored state is not that of a tensor model of this rank and modes")
     sals.steps, filled, top, nodes.hand, sals.total_weight = _HEADER.unpack(rest[b"h"])
-    sals.factors = [_unpack_factor(rest, mode, sals.rules.rank) for mode in range(sals.rules.order)]
+    sals.factors = [
+        _unpack_factor(rest, mode, sals.settings.rank) for mode in range(sals.settings.order)
+    ]
 
     chunks = (rest[b"p%d" % (start // _CHUNK)] for start in range(0, filled, _CHUNK))
     pending = np.frombuffer(b"".join(chunks), _entry_layout(sals))
     sals.resume(np.ascontiguousarray(pending["slots"].T), pending["weight"])
 
     stored = np.frombuffer(table, layout)
-    nodes.restore(Spans.of_bytes(names), stored["slot"].astype(np.int32), top)
+    nodes.restore(ByteStrings.of_bytes(names), stored["slot"].astype(np.int32), top)
     for name in ("seen", "ts", "eras", "rows"):
         getattr(nodes, name)[stored["slot"]] = stored[name]
     published = np.zeros_like(nodes.rows)
@@ -97,7 +99,7 @@ def unpack(
 
 
 def _entry_layout(sals: Sals) -> np.dtype[Any]:
-    return np.dtype([("slots", "<i4", (sals.rules.order,)), ("weight", "<f8")])
+    return np.dtype([("slots", "<i4", (sals.settings.order,)), ("weight", "<f8")])
 
 
 def _unpack_factor(rest: Mapping[bytes, bytes], mode: int, rank: int) -> Factor:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgewake.core.edge.graph.node_ids import encode
-from edgewake.core.native.byte_strings import join
+from edgewake.core.native.byte_strings import encode, join
+from edgewake.core.native.string_table import Slots
 from edgewake.core.protocol import Changes, Ownership, Records, Vectors
 from edgewake.core.tensor import tensor_records as records
-from edgewake.core.tensor.keys import Slots, grow
-from edgewake.core.tensor.sals import Journal
+from edgewake.core.tensor.nodes import grow
+from edgewake.core.tensor.sals import DirtyNodes
 from edgewake.core.tensor.tensor_model import TensorModel
 
 SHARD = 0
@@ -23,7 +23,7 @@ _KEY_BYTES = 64  # an estimate, with a record's framing
 
 
 class TensorLedger:
-    """Keeps account of a `TensorModel`, which lives whole in shard 0.
+    """The `ModelState` of a `TensorModel`, which lives whole in shard 0.
 
     Learn through `model`. The keywords other than `drift` are the model's. A node is published
     when an event names it, and when a sweep finds that it has moved by `drift` of its length.
@@ -38,7 +38,7 @@ class TensorLedger:
         self._drift = drift
         self._sals = self.model._sals
         self._nodes = self._sals.nodes
-        self._journal = self._sals.journal = Journal()
+        self._dirty_nodes = self._sals.dirty_nodes = DirtyNodes()
         self._node_bytes = records.node_layout(self._nodes).itemsize + _KEY_BYTES
         self._published = np.zeros_like(self._nodes.rows)
         self._written = np.zeros(0, np.bool_)  # by slot: it held a node at the last commit
@@ -69,7 +69,7 @@ class TensorLedger:
         raise ValueError("a tensor model shares no records")
 
     def receive(self, shard: int, mail: bytes) -> None:
-        raise ValueError("a tensor model sends no mail")
+        raise ValueError("a tensor model exchanges no messages")
 
     def note_backlog(self, shards: Collection[int]) -> None:
         """Do nothing: nodes leave by count, not by time."""
@@ -79,33 +79,35 @@ class TensorLedger:
         return 0
 
     def dirty_bytes(self) -> int:
-        journal = self._journal
-        nodes = 2 * len(journal.named) + len(journal.stored)  # a named node is published too
-        return nodes * self._node_bytes + 2 * len(journal.left) * _KEY_BYTES
+        dirty_nodes = self._dirty_nodes
+        nodes = 2 * len(dirty_nodes.named) + len(
+            dirty_nodes.stored
+        )  # a named node is published too
+        return nodes * self._node_bytes + 2 * len(dirty_nodes.left) * _KEY_BYTES
 
     def unsettled(self) -> bool:
-        return bool(self._journal.named or self._unswept)
+        return bool(self._dirty_nodes.named or self._unswept)
 
     def changes(self, hurry: bool = False) -> Changes:
-        journal, nodes = self._journal, self._nodes
+        dirty_nodes, nodes = self._dirty_nodes, self._nodes
         grow(self._published, nodes.keys.top)
         grow(self._written, nodes.keys.top)
         state: dict[bytes, bytes | None] = {}
-        if journal.named:  # any entry moves every row
+        if dirty_nodes.named:  # any entry moves every row
             self._unswept = nodes.keys.top
             state = self._changed_rest()
         gone = self._gone()
-        due = journal.named.union(self._sweep(_HURRIED_SWEEP_BYTES if hurry else _SWEEP_BYTES))
+        due = dirty_nodes.named.union(self._sweep(_HURRIED_SWEEP_BYTES if hurry else _SWEEP_BYTES))
         slots = self._in_use(due)
         self._written[slots] = True
         vectors = [self._publish(mode, slots, gone) for mode in range(len(self.model.modes))]
 
-        dirty = self._in_use(due | journal.stored)
+        dirty = self._in_use(due | dirty_nodes.stored)
         keys = map(records.node_key, nodes.keys.of(dirty).to_text())
         values = records.pack_nodes(nodes, dirty, self._published[dirty])
         state.update(zip(keys, values, strict=True))
         state.update(dict.fromkeys(map(records.node_key, gone)))
-        self._journal = self._sals.journal = Journal()
+        self._dirty_nodes = self._sals.dirty_nodes = DirtyNodes()
         private = Records([SHARD] * len(state), list(state), list(state.values()))
         return Changes(private, Records([], [], []), [], [v for v in vectors if v.ids or v.gone])
 
@@ -129,7 +131,7 @@ class TensorLedger:
 
     def _gone(self) -> list[str]:
         """Return the keys that the last commit held and that have left since."""
-        left = self._journal.left
+        left = self._dirty_nodes.left
         keys = [key for slot, key in left.items() if self._written[slot]]
         self._written[list(left)] = False
         return list(compress(keys, self._nodes.keys.find(encode(keys)) < 0))
@@ -147,7 +149,7 @@ class TensorLedger:
         self._cursor = (self._cursor + count) % top
         self._unswept -= count
         drifted: list[int] = []
-        for mode in range(sals.rules.order):
+        for mode in range(sals.settings.order):
             slots = sals.in_mode(mode, window)
             rows = sals.read(mode, slots).astype(np.float32).astype(np.float64)
             moved = np.linalg.norm(rows - self._published[slots, sals.column(mode)], axis=1)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edgewake.core.native.byte_strings import Spans
+from edgewake.core.native.byte_strings import ByteStrings
 from edgewake.core.native.jit import kernel, routine
 
 TEXT_MODES = ("first", "second", "third")
@@ -30,11 +30,11 @@ Numbers = NDArray[np.int64]
 class Triplets(NamedTuple):
     """Triplet n is the three `words` from `firsts[n]` on, and comes from text `owners[n]`."""
 
-    words: Spans
+    words: ByteStrings
     firsts: Numbers
     owners: Numbers
 
-    def spell(self, part: slice = slice(None)) -> tuple[Spans, Numbers]:
+    def to_words(self, part: slice = slice(None)) -> tuple[ByteStrings, Numbers]:
         """Return the words of some triplets, and a row for each mode of places among them."""
         firsts = self.firsts[part]
         # A triplet brings one word if it overlaps the one before, and else three.
@@ -49,7 +49,7 @@ class Triplets(NamedTuple):
 def triplets(texts: Sequence[str]) -> Iterator[Triplets]:
     """Yield every three consecutive words of each text, in order, for some texts at a time.
 
-    >>> words, places = next(triplets(["It's the 'best' film-noir!"])).spell()
+    >>> words, places = next(triplets(["It's the 'best' film-noir!"])).to_words()
     >>> words.take(places[:, 0]).to_text()
     ["it's", 'the', 'best']
     """
@@ -68,7 +68,7 @@ def _split(texts: Sequence[str], first_owner: int) -> Triplets:
     words_by_text = np.diff(np.searchsorted(starts, np.cumsum([0, *map(len, plain)])))
     owners = np.repeat(np.arange(len(texts)) + first_owner, words_by_text)
     firsts = np.flatnonzero(owners[:-2] == owners[2:])
-    return Triplets(Spans(joined, starts, ends - starts), firsts, owners[firsts])
+    return Triplets(ByteStrings(joined, starts, ends - starts), firsts, owners[firsts])
 
 
 def _plain(text: str) -> str:

@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
+
+MAX_MODES = 8  # the tensor model's limit
 
 
 class ModelSettings(BaseModel):
@@ -64,3 +66,10 @@ class ModelSettings(BaseModel):
     l2: float = Field(
         1e-12, gt=0, le=1, description="Tensor model: the weight of the L2 penalty on the factors."
     )
+
+    @field_validator("modes")
+    @classmethod
+    def _limit_modes(cls, modes: list[str]) -> list[str]:
+        if len(modes) > MAX_MODES:
+            raise ValueError(f"give 3 to {MAX_MODES} modes, not {len(modes)}")
+        return modes

@@ -1,4 +1,4 @@
-"""What every model must do behind its ledger. A model's tests run each of CHECKS on a Subject."""
+"""What every model must do as a `ModelState`. A model's tests run each of CHECKS on a Subject."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -51,10 +51,10 @@ class Topics:
             if not ledger.unsettled():
                 return
             self.commit(ledger, hurry=True)
-        raise AssertionError("the ledger never settles")
+        raise AssertionError("the changes never end")
 
     def restore(self, ledger, owned=None, seed=0):
-        """Load a ledger with the records in a random order, in batches."""
+        """Load a model with the records in a random order, in batches."""
         by_shard = defaultdict(list)
         for topic in (self.private, self.shared):
             for (shard, key), value in topic.items():
@@ -134,7 +134,7 @@ def the_output_is_the_model_within_the_drift(subject):
     assert_published(topics.output, subject.vectors(ledger))
 
 
-def a_settled_ledger_writes_nothing(subject):
+def a_flushed_model_writes_nothing(subject):
     topics, ledger = Topics(), _undisturbed(subject)
     assert ledger.unsettled()
     topics.settle(ledger)
@@ -148,5 +148,5 @@ CHECKS = [
     batches_and_commits_leave_no_trace,
     it_resumes_from_any_commit_bit_for_bit,
     the_output_is_the_model_within_the_drift,
-    a_settled_ledger_writes_nothing,
+    a_flushed_model_writes_nothing,
 ]

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgewake.core import TensorModel
-from edgewake.core.edge.graph.node_ids import encode
-from edgewake.core.tensor.keys import Keys
+from edgewake.core.native.byte_strings import encode
+from edgewake.core.native.string_table import StringTable
 from edgewake.core.tensor.words import triplets
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import Event, TextEvent
@@ -47,7 +47,7 @@ def evaluate_tensor(settings: Settings, events: Sequence[Event]) -> dict[str, An
     model = TensorModel(**tensor_options(settings))
     learn_events(model, parts["learned"])
 
-    numbers = [Keys() for _ in model.modes]
+    numbers = [StringTable() for _ in model.modes]
     tensors = {name: tensor_of(part, numbers) for name, part in parts.items()}
     factors = [
         model.vectors(mode, ids.of(ids.in_use()).to_text()).astype(np.float64)
@@ -77,7 +77,7 @@ def explained(tensor: Tensor, factors: Sequence[Matrix]) -> float:
     return float((2 * inner - square) / (tensor.values @ tensor.values))
 
 
-def tensor_of(events: Sequence[Event], numbers: Sequence[Keys]) -> Tensor:
+def tensor_of(events: Sequence[Event], numbers: Sequence[StringTable]) -> Tensor:
     """Sum events into a tensor. `numbers` gives each mode's ids their places, and is extended."""
     places, weights = map(np.hstack, zip(*_entries(events, numbers), strict=True))
     if not len(weights):
@@ -88,11 +88,11 @@ def tensor_of(events: Sequence[Event], numbers: Sequence[Keys]) -> Tensor:
     return Tensor(places[:, starts], np.add.reduceat(weights, starts) / weights.sum())
 
 
-def _entries(events: Sequence[Any], numbers: Sequence[Keys]) -> Iterator[Tensor]:
+def _entries(events: Sequence[Any], numbers: Sequence[StringTable]) -> Iterator[Tensor]:
     weights = np.array([event.weight for event in events])
     if isinstance(events[0], TextEvent):
         for found in triplets([event.text for event in events]):
-            words, places = found.spell()
+            words, places = found.to_words()
             columns = [ids.admit(words)[0][at] for ids, at in zip(numbers, places, strict=True)]
             yield Tensor(np.array(columns), weights[found.owners])
     else:

@@ -1,1 +1,1 @@
-"""Nodes and edges, and how they expire."""
+"""The plain data: nodes, their ids, the edge log, the clock, and dirty tracking."""

@@ -1,55 +1,22 @@
-"""From ids to slots and back.
+"""Nodes' ids, in a string table with a namespace for each role, and their home shards.
 
-A slot outlives its node: the id stays until the node's tombstone is out and `room` needs the slot.
+A slot outlives its node: the id stays until the node's tombstone is committed, and the slot until
+`capacity` needs it.
 """
 
-from collections.abc import Iterable
-from numbers import Integral
-from typing import Any
-
-import numpy as np
-
-from edgewake.core.edge.graph.arrays import FOREIGN, HOME, SRC, Graph
-from edgewake.core.native.byte_strings import Spans
+from edgewake.core.edge.graph.node_table import FOREIGN, HOME, SRC, Nodes
+from edgewake.core.native.byte_strings import ByteStrings
 from edgewake.core.native.jit import lean_kernel, routine
-from edgewake.core.native.rng import scramble
+from edgewake.core.native.string_table import StringTable, find_in, intern
 from edgewake.core.native.structs import Array
 
 MAX_ID_BYTES = 512
 
-Ids = Iterable[str | int]
 
-
-def encode(ids: Ids) -> Spans:
-    """Turn ids into UTF-8. An integer stands for its digits."""
-    if isinstance(ids, str | bytes):
-        raise ValueError("expected a sequence of ids, not one string")
-    texts: list[Any] = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
-    try:
-        joined = "".join(texts)
-    except TypeError:
-        for kind in set(map(type, texts)):
-            if kind is bool or not issubclass(kind, str | Integral):
-                raise ValueError(f"an id is a string or an integer, not {kind.__name__}") from None
-        texts = list(map(str, texts))
-        joined = "".join(texts)
-    if not joined.isascii():
-        return Spans.of_bytes([text.encode() for text in texts])
-    sizes = np.fromiter(map(len, texts), np.int64, len(texts))
-    return Spans.packed(np.frombuffer(bytearray(joined, "ascii"), np.uint8), sizes)
-
-
-def names(g: Graph, slots: Array) -> Spans:
-    """Return the ids of slots."""
-    return Spans(g.text, g.nodes["text"][slots], g.nodes["size"][slots].astype(np.int64))
-
-
-def forget(g: Graph, slots: Array) -> None:
+def forget(ids: StringTable, nodes: Nodes, slots: Array) -> None:
     """Wipe the ids of those slots whose nodes have left, once no record needs them."""
-    slots = slots[~g.nodes["alive"][slots]]
-    slots = slots[(g.nodes["dirty"][slots] == 0) & (g.nodes["holds"][slots] == 0)]
-    names(g, slots).erase()
-    g.nodes["size"][slots] = g.nodes["key"][slots] = 0
+    slots = slots[~nodes.info["alive"][slots]]
+    ids.erase(slots[(nodes.info["dirty"][slots] == 0) & (nodes.info["holds"][slots] == 0)])
 
 
 @routine
@@ -72,80 +39,21 @@ def _murmur2(name: Array) -> int:
 
 
 @routine
-def _key(name: Array) -> int:
-    state = np.uint64(0xCBF29CE484222325)  # FNV-1a
-    for i in range(len(name)):
-        state = (state ^ np.uint64(name[i])) * np.uint64(0x100000001B3)
-    return scramble(state)
-
-
-@routine
-def _probe(g: Graph, role: int, key: int, name: Array) -> int:
-    """Return the place in the table that holds an id, or the empty one where it belongs."""
-    mask = len(g.node_table) - 1
-    place = key & mask
-    while g.node_table[place]:
-        node = g.nodes[g.node_table[place] - 1]
-        if node.key == key and node.role == role and node.size == len(name):
-            same = 0
-            while same < len(name) and g.text[node.text + same] == name[same]:
-                same += 1
-            if same == len(name):
-                break
-        place = (place + 1) & mask
-    return place
-
-
-@routine
-def find_twin(g: Graph, slot: int) -> int:
+def find_twin(ids: StringTable, nodes: Nodes, slot: int) -> int:
     """Return the live node that has the same id in the other role, or -1."""
-    node = g.nodes[slot]
-    name = g.text[node.text : node.text + node.size]
-    twin: int = g.node_table[_probe(g, 1 - node.role, node.key, name)] - 1
-    return twin if twin >= 0 and g.nodes[twin].alive else -1
-
-
-@routine
-def _admit(g: Graph, role: int, key: int, name: Array) -> int:
-    head = g.head[0]
-    head.free -= 1
-    slot: int = g.free[head.free]
-    node = g.nodes[slot]
-    node.key, node.role, node.text, node.size, node.twin = key, role, head.text, len(name), -1
-    node.shard = _murmur2(name) % len(g.shards)
-    node.order = SRC if role == SRC else HOME if g.shards[node.shard].owned else FOREIGN
-    for i in range(len(name)):
-        g.text[head.text + i] = name[i]
-    head.text += len(name)
-    return slot
+    twin = find_in(ids, 1 - nodes.info[slot].role, slot)
+    return twin if twin >= 0 and nodes.info[twin].alive else -1
 
 
 @lean_kernel
-def look_up(g: Graph, role: int, ids: Spans, admit: bool, slots: Array) -> None:
-    """Find the slots of ids. An unknown one gets -1, or with `admit` a slot that is not alive."""
+def assign_slots(
+    ids: StringTable, nodes: Nodes, shards: Array, role: int, given: ByteStrings, slots: Array
+) -> None:
+    """Write the slots of ids. An unknown id gets a slot that is not alive, and "" gets -1."""
     for i in range(len(slots)):
-        name = ids.data[ids.starts[i] : ids.starts[i] + ids.sizes[i]]
-        key = _key(name)
-        place = _probe(g, role, key, name)
-        if admit and len(name) and not g.node_table[place]:
-            g.node_table[place] = _admit(g, role, key, name) + 1
-        slots[i] = g.node_table[place] - 1
-
-
-def find(g: Graph, role: int, ids: Spans) -> Array:
-    """Return the slots of ids, and -1 for those that have none."""
-    slots = np.empty(len(ids.sizes), np.int32)
-    look_up(g, role, ids, False, slots)
-    return slots
-
-
-@lean_kernel
-def index_nodes(g: Graph) -> None:
-    """Fill an empty table."""
-    mask = len(g.node_table) - 1
-    for slot in range(len(g.nodes)):
-        if g.nodes[slot].size:
-            place = g.nodes[slot].key & mask
-            while g.node_table[place]:
-                place = (place + 1) & mask
-            g.node_table[place] = slot + 1
+        name = given.data[given.starts[i] : given.starts[i] + given.sizes[i]]
+        slots[i], is_new = intern(ids, role, name)
+        if is_new:
+            node = nodes.info[slots[i]]
+            node.role, node.twin, node.shard = role, -1, _murmur2(name) % len(shards)
+            node.order = SRC if role == SRC else HOME if shards[node.shard].owned else FOREIGN

@@ -4,103 +4,115 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgewake.core.edge import capacity as room
-from edgewake.core.edge.graph.arrays import DST, FOREIGN, HOME, Graph
-from edgewake.core.edge.graph.dirty_tracking import mark_edges, mark_nodes, operate
-from edgewake.core.edge.graph.node_ids import find, forget, names
+from edgewake.core.edge import capacity
+from edgewake.core.edge.applying import apply_to_dst
+from edgewake.core.edge.graph.dirty_tracking import mark_edges, mark_nodes
+from edgewake.core.edge.graph.node_ids import forget
+from edgewake.core.edge.graph.node_table import DST, FOREIGN, HOME
+from edgewake.core.edge.model_arrays import Graph
 from edgewake.core.edge.node_vectors import lengths, vectors
-from edgewake.core.edge.replication import merge
-from edgewake.core.edge.replication import messages as mail
+from edgewake.core.edge.replication import merge, messages
 from edgewake.core.edge.replication.merge import Versions
 from edgewake.core.edge.sampling.segment_trees import items_of
 from edgewake.core.edge.scorers.presets import Preset
 from edgewake.core.edge.state import edge_records as records
 from edgewake.core.edge.training import ERASE_DST, VISIT
-from edgewake.core.native.byte_strings import Spans
+from edgewake.core.native.byte_strings import ByteStrings
 from edgewake.core.native.structs import Array
 from edgewake.core.protocol import Records
 
-Post = Iterator[tuple[int, bytes]]
+Outgoing = Iterator[tuple[int, bytes]]
 
 
 class Exchange:
-    """Mails changes of copies to their homes, and removals from a home to every shard.
+    """Sends the row deltas of copies to their homes, and removals from a home to every shard.
 
-    A change names the life that it was made to, and is dropped if that life has ended. A change
-    to a copy that never met its home names none. So that it cannot revive an erased dst, the home
-    keeps a grave until each shard has sent a receipt for the erasure.
+    A delta names the generation of the dst that it was made to, and is dropped if that one has
+    left. A delta of a copy that its home never confirmed names none. So that it cannot bring back
+    an erased dst, the home keeps the erasure pending until each shard has acknowledged it.
     """
 
     def __init__(self, g: Graph, preset: Preset) -> None:
         self._g, self._preset = g, preset
-        self._owned: list[int] = np.flatnonzero(g.shards["owned"]).tolist()
-        self._foreign: list[int] = np.flatnonzero(~g.shards["owned"]).tolist()
-        # By the key of the id: its home, and the shards that owe a receipt.
-        self.graves: dict[int, tuple[int, list[int]]] = {}
-        self._changed_graves: dict[int, int] = {}
+        self._owned: list[int] = np.flatnonzero(g.clock.shards["owned"]).tolist()
+        self._foreign: list[int] = np.flatnonzero(~g.clock.shards["owned"]).tolist()
+        # By the hash of the id: its home, and the shards that have yet to acknowledge.
+        self.pending_erasures: dict[int, tuple[int, list[int]]] = {}
+        self._changed_erasures: dict[int, int] = {}
         self._erased: list[int] = []
-        self._receipts: list[tuple[int, int, int]] = []  # home, key, the shard that signs
+        self._acks: list[tuple[int, int, int]] = []  # home, key, the acknowledging shard
 
     def unsettled(self) -> bool:
-        return bool(self._receipts or self._changed_graves)
+        return bool(self._acks or self._changed_erasures)
 
-    def bury(self, slots: Array) -> None:
+    def note_erased(self, slots: Array) -> None:
         """Note that dst at home were erased."""
         if not self._foreign:
             return
         for slot in set(slots.tolist()).difference(self._erased):
-            key, home = (int(self._g.nodes[name][slot]) for name in ("key", "shard"))
-            self.graves.setdefault(key, (home, []))[1].extend(self._foreign)
-            self._changed_graves[key] = home
+            key = int(self._g.ids.entries["hash"][slot])
+            home = int(self._g.nodes.info["shard"][slot])
+            self.pending_erasures.setdefault(key, (home, []))[1].extend(self._foreign)
+            self._changed_erasures[key] = home
             self._erased.append(slot)
 
-    def write_graves(self, private: Records) -> None:
-        for key, home in self._changed_graves.items():
-            value = np.array(self.graves[key][1], "<i4").tobytes() if key in self.graves else None
-            private.add(home, records.GRAVE_KEY + key.to_bytes(8, "little"), value)
-        self._changed_graves.clear()
+    def write_erasures(self, private: Records) -> None:
+        for key, home in self._changed_erasures.items():
+            value = (
+                np.array(self.pending_erasures[key][1], "<i4").tobytes()
+                if key in self.pending_erasures
+                else None
+            )
+            private.add(home, records.ERASURE_KEY + key.to_bytes(8, "little"), value)
+        self._changed_erasures.clear()
 
-    def post(self, dirty: Array) -> list[tuple[int, bytes]]:
-        """Make the mail of one commit. Receipts go first, as they admit the changes after them."""
+    def outgoing(self, dirty: Array) -> list[tuple[int, bytes]]:
+        """Make one commit's messages. Acknowledgements go first: they admit later deltas."""
         if not self._foreign:
             return []
-        orders = self._g.nodes["order"][dirty]
+        orders = self._g.nodes.info["order"][dirty]
         home, copies = dirty[orders == HOME], dirty[orders == FOREIGN]
-        return [*self._post_receipts(), *self._post_removals(home), *self._post_changes(copies)]
+        return [*self._send_acks(), *self._send_removals(home), *self._send_deltas(copies)]
 
     def _entries(self, kind: int, count: int) -> Array:
-        return np.zeros(count, mail.entry_type(kind, self._preset.width))
+        return np.zeros(count, messages.entry_type(kind, self._preset.width))
 
-    def _send(self, kind: int, homes: Array, entries: Array, ids: Spans) -> Post:
+    def _send(self, kind: int, homes: Array, entries: Array, ids: ByteStrings) -> Outgoing:
         for home in np.unique(homes).tolist():
             which = np.flatnonzero(homes == home)
-            message = mail.Message(kind, self._owned, entries.take(which), ids.take(which))
-            yield from ((home, part) for part in mail.encode(message))
+            message = messages.Message(kind, self._owned, entries.take(which), ids.take(which))
+            yield from ((home, part) for part in messages.encode(message))
 
-    def _post_receipts(self) -> Post:
-        entries = self._entries(mail.RECEIPTS, len(self._receipts))
-        homes, entries["key"], entries["shard"] = np.array(self._receipts, int).reshape(-1, 3).T
-        self._receipts.clear()
-        return self._send(mail.RECEIPTS, homes, entries, Spans.of_bytes([b""] * len(homes)))
+    def _send_acks(self) -> Outgoing:
+        entries = self._entries(messages.ACKS, len(self._acks))
+        homes, entries["key"], entries["shard"] = np.array(self._acks, int).reshape(-1, 3).T
+        self._acks.clear()
+        return self._send(messages.ACKS, homes, entries, ByteStrings.of_bytes([b""] * len(homes)))
 
-    def _post_removals(self, slots: Array) -> Post:
+    def _send_removals(self, slots: Array) -> Outgoing:
         g = self._g
-        lives, erased = g.dirty["life"][g.nodes["dirty"][slots] - 1], np.isin(slots, self._erased)
-        replaced = (lives != 0) & (lives != g.nodes["life"][slots])
-        left = erased | replaced | ~g.nodes["alive"][slots]
-        entries = self._entries(mail.REMOVALS, int(left.sum()))
-        entries["life"], entries["erased"] = lives[left], erased[left]
+        generations, erased = (
+            g.dirty.entries["generation"][g.nodes.info["dirty"][slots] - 1],
+            np.isin(slots, self._erased),
+        )
+        replaced = (generations != 0) & (generations != g.nodes.info["generation"][slots])
+        left = erased | replaced | ~g.nodes.info["alive"][slots]
+        entries = self._entries(messages.REMOVALS, int(left.sum()))
+        entries["generation"], entries["erased"] = generations[left], erased[left]
         self._erased.clear()
-        message = mail.Message(mail.REMOVALS, self._owned, entries, names(g, slots[left]))
-        return ((shard, part) for part in mail.encode(message) for shard in self._foreign)
+        message = messages.Message(messages.REMOVALS, self._owned, entries, g.ids.of(slots[left]))
+        return ((shard, part) for part in messages.encode(message) for shard in self._foreign)
 
-    def _post_changes(self, slots: Array) -> Post:
+    def _send_deltas(self, slots: Array) -> Outgoing:
         g = self._g
-        edited = g.nodes["trained"][slots] > g.dirty["trained"][g.nodes["dirty"][slots] - 1]
-        slots = slots[g.nodes["alive"][slots] & (edited | g.nodes["due"][slots])]
-        nodes, entries = g.nodes.take(slots), self._entries(mail.CHANGES, len(slots))
-        entries["life"], entries["visited"], entries["ts"] = (
-            nodes["life"],
+        edited = (
+            g.nodes.info["trained"][slots]
+            > g.dirty.entries["trained"][g.nodes.info["dirty"][slots] - 1]
+        )
+        slots = slots[g.nodes.info["alive"][slots] & (edited | g.nodes.info["due"][slots])]
+        nodes, entries = g.nodes.info.take(slots), self._entries(messages.DELTAS, len(slots))
+        entries["generation"], entries["visited"], entries["ts"] = (
+            nodes["generation"],
             nodes["due"],
             nodes["ts"],
         )
@@ -110,99 +122,112 @@ class Exchange:
         ):
             for name, column in versions._asdict().items():
                 entries[side][name] = column
-        return self._send(mail.CHANGES, nodes["shard"], entries, names(g, slots))
+        return self._send(messages.DELTAS, nodes["shard"], entries, g.ids.of(slots))
 
     def receive(self, shard: int, data: bytes) -> None:
-        message = mail.decode(data, self._preset.width)
-        if message.kind == mail.CHANGES:
-            self._take_changes(message)
-        elif message.kind == mail.REMOVALS:
+        message = messages.decode(data, self._preset.width)
+        if message.kind == messages.DELTAS:
+            self._take_deltas(message)
+        elif message.kind == messages.REMOVALS:
             self._take_removals(shard, message)
         else:
-            for key, signer, _ in message.entries.tolist():
-                self._take_receipt(key, signer)
+            for key, sender, _ in message.entries.tolist():
+                self._take_ack(key, sender)
 
-    def _take_receipt(self, key: int, signer: int) -> None:
-        home, waiting = self.graves.get(key, (0, []))
-        if signer in waiting:
-            waiting.remove(signer)
-            self._changed_graves[key] = home
+    def _take_ack(self, key: int, sender: int) -> None:
+        home, waiting = self.pending_erasures.get(key, (0, []))
+        if sender in waiting:
+            waiting.remove(sender)
+            self._changed_erasures[key] = home
             if not waiting:
-                del self.graves[key]
+                del self.pending_erasures[key]
 
-    def _take_removals(self, shard: int, message: mail.Message) -> None:
+    def _take_removals(self, shard: int, message: messages.Message) -> None:
         g, entries = self._g, message.entries
-        slots = room.admit_role(g, DST, message.ids)
-        nodes = g.nodes.take(slots)
-        ended = (nodes["life"] == 0) | (nodes["life"] == entries["life"])
-        operate(g, ERASE_DST, slots[ended & nodes["alive"] & (nodes["order"] == FOREIGN)])
-        forget(g, slots)
-        for home, key in nodes[entries["erased"]][["shard", "key"]].tolist():
+        slots = capacity.admit_role(g, DST, message.ids)
+        nodes, keys = g.nodes.info.take(slots), g.ids.entries["hash"][slots]
+        ended = (nodes["generation"] == 0) | (nodes["generation"] == entries["generation"])
+        apply_to_dst(g, ERASE_DST, slots[ended & nodes["alive"] & (nodes["order"] == FOREIGN)])
+        forget(g.ids, g.nodes, slots)
+        erased = entries["erased"]
+        for home, key in zip(nodes["shard"][erased].tolist(), keys[erased].tolist(), strict=True):
             if home in self._owned:
-                self._take_receipt(key, shard)
+                self._take_ack(key, shard)
             else:
-                self._receipts.append((home, key, shard))
+                self._acks.append((home, key, shard))
 
-    def _take_changes(self, message: mail.Message) -> None:
+    def _take_deltas(self, message: messages.Message) -> None:
         g, entries = self._g, message.entries
-        slots = room.admit_role(g, DST, message.ids)
-        welcome = (entries["life"] == 0) | (entries["life"] == g.nodes["life"][slots])
-        if self.graves:
-            for i in np.flatnonzero(entries["life"] == 0).tolist():
-                _, waiting = self.graves.get(int(g.nodes["key"][slots[i]]), (0, []))
-                welcome[i] = set(waiting).isdisjoint(message.senders)
-        visited = np.flatnonzero(welcome & entries["visited"])
+        slots = capacity.admit_role(g, DST, message.ids)
+        accepted = (entries["generation"] == 0) | (
+            entries["generation"] == g.nodes.info["generation"][slots]
+        )
+        if self.pending_erasures:
+            for i in np.flatnonzero(entries["generation"] == 0).tolist():
+                _, waiting = self.pending_erasures.get(
+                    int(g.ids.entries["hash"][slots[i]]), (0, [])
+                )
+                accepted[i] = set(waiting).isdisjoint(message.senders)
+        visited = np.flatnonzero(accepted & entries["visited"])
         visited = visited[np.argsort(entries["ts"][visited], kind="stable")]
-        operate(g, VISIT, slots[visited], entries["ts"][visited])
-        welcome &= g.nodes["alive"][slots]
-        forget(g, slots[~welcome])
-        slots, entries = slots[welcome], entries[welcome]
+        apply_to_dst(g, VISIT, slots[visited], entries["ts"][visited])
+        accepted &= g.nodes.info["alive"][slots]
+        forget(g.ids, g.nodes, slots[~accepted])
+        slots, entries = slots[accepted], entries[accepted]
         start, end = (
             Versions(*(entries[side][name] for name in Versions._fields))
             for side in ("start", "end")
         )
-        mark_nodes(g, slots)
+        mark_nodes(g.dirty, slots)
         merge.store(g, slots, merge.merge(g, self._preset, merge.current(g, slots), start, end))
 
-    def follow_deletions(self, ids: Spans) -> None:
-        slots = find(self._g, DST, ids)
+    def follow_deletions(self, ids: ByteStrings) -> None:
+        slots = self._g.ids.find(ids, DST)
         slots = slots[slots >= 0]
-        operate(self._g, ERASE_DST, slots[self._g.nodes["life"][slots] != 0])
+        apply_to_dst(self._g, ERASE_DST, slots[self._g.nodes.info["generation"][slots] != 0])
 
-    def follow_rows(self, ids: Spans, values: Spans) -> None:
-        """Take newer rows from their homes, keeping the changes that are not yet mailed."""
+    def follow_rows(self, ids: ByteStrings, values: ByteStrings) -> None:
+        """Take newer rows from their homes, keeping the changes that are not yet sent."""
         g = self._g
-        heads, rows, _ = records.read_rows(values, records.DST_RECORD, self._preset.width)
-        slots = room.admit_role(g, DST, ids)
-        self._follow_lives(slots, heads)
-        twins = g.nodes["twin"][slots]
+        headers, rows, _ = records.read_rows(values, records.DST_RECORD, self._preset.width)
+        slots = capacity.admit_role(g, DST, ids)
+        self._follow_generations(slots, headers)
+        twins = g.nodes.info["twin"][slots]
         twins = twins[twins >= 0]
-        shown = vectors(g, twins, self._preset.dim, earlier=True)
-        self._rebase(slots, Versions(rows, heads["tick"], heads["trained"]))
-        moved = lengths(vectors(g, twins, self._preset.dim, earlier=True) - shown)
-        mark_nodes(g, twins[moved > 0])
-        g.nodes["moved"][twins] += moved
+        earlier = vectors(g, twins, self._preset.dim, earlier=True)
+        self._rebase(slots, Versions(rows, headers["tick"], headers["trained"]))
+        moved = lengths(vectors(g, twins, self._preset.dim, earlier=True) - earlier)
+        mark_nodes(g.dirty, twins[moved > 0])
+        g.nodes.info["moved"][twins] += moved
 
-    def _follow_lives(self, slots: Array, heads: Array) -> None:
+    def _follow_generations(self, slots: Array, headers: Array) -> None:
         g = self._g
-        lives = g.nodes["life"][slots]
-        operate(g, ERASE_DST, slots[(lives != 0) & (lives != heads["life"])])
-        new = ~g.nodes["alive"][slots]
-        confirmed = [items_of(g.inner, slot) >> 1 for slot in slots[~new & (lives == 0)].tolist()]
+        generations = g.nodes.info["generation"][slots]
+        apply_to_dst(
+            g, ERASE_DST, slots[(generations != 0) & (generations != headers["generation"])]
+        )
+        new = ~g.nodes.info["alive"][slots]
+        confirmed = [
+            items_of(g.inner, slot) >> 1 for slot in slots[~new & (generations == 0)].tolist()
+        ]
         if confirmed:
-            mark_edges(g, g.edges.take(np.concatenate(confirmed)))
-        operate(g, VISIT, slots[new], heads["ts"][new])
-        g.nodes["due"][slots[new]] = False
-        g.nodes["life"][slots] = heads["life"]
+            mark_edges(g.dirty, g.edges.log.take(np.concatenate(confirmed)))
+        apply_to_dst(g, VISIT, slots[new], headers["ts"][new])
+        g.nodes.info["due"][slots[new]] = False
+        g.nodes.info["generation"][slots] = headers["generation"]
 
     def _rebase(self, slots: Array, home: Versions) -> None:
         g = self._g
-        dirty = np.flatnonzero(g.nodes["dirty"][slots])
+        dirty = np.flatnonzero(g.nodes.info["dirty"][slots])
         start, end = merge.earlier(g, slots[dirty]), merge.current(g, slots[dirty])
-        unsent = (end.trained > start.trained) | g.nodes["due"][slots[dirty]]
+        unsent = (end.trained > start.trained) | g.nodes.info["due"][slots[dirty]]
         merge.store(g, slots, home)
         onto = home.take(dirty)
-        places = g.nodes["dirty"][slots[dirty]] - 1
-        g.before[places], g.dirty["tick"][places], g.dirty["trained"][places] = onto
+        places = g.nodes.info["dirty"][slots[dirty]] - 1
+        (
+            g.dirty.before[places],
+            g.dirty.entries["tick"][places],
+            g.dirty.entries["trained"][places],
+        ) = onto
         merged = merge.merge(g, self._preset, onto, start, end)
         merge.store(g, slots[dirty[unsent]], merged.take(unsent))

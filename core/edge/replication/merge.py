@@ -6,15 +6,15 @@ by this worker, and m by others that it had not seen:
 
     sum    = row + (after - before)
     mean   = (m row + n after) / (m + n)
-    result = (1 - w) sum + w mean,    w = m / (m + settle)
+    result = (1 - w) sum + w mean,    w = m / (m + memory_edits)
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from edgewake.core.edge.graph.arrays import Graph
-from edgewake.core.edge.scorers import dispatch as learner
+from edgewake.core.edge.model_arrays import Graph
+from edgewake.core.edge.scorers import dispatch
 from edgewake.core.edge.scorers.presets import Preset
 from edgewake.core.native.jit import lean_kernel
 from edgewake.core.native.structs import Array
@@ -32,24 +32,28 @@ class Versions(NamedTuple):
 
 
 def current(g: Graph, slots: Array) -> Versions:
-    return Versions(g.rows[slots], g.nodes["tick"][slots], g.nodes["trained"][slots])
+    return Versions(
+        g.nodes.rows[slots], g.nodes.info["tick"][slots], g.nodes.info["trained"][slots]
+    )
 
 
 def earlier(g: Graph, slots: Array) -> Versions:
     """Return the versions that the changes of dirty nodes are measured from."""
-    places = g.nodes["dirty"][slots] - 1
-    return Versions(g.before[places], g.dirty["tick"][places], g.dirty["trained"][places])
+    places = g.nodes.info["dirty"][slots] - 1
+    return Versions(
+        g.dirty.before[places], g.dirty.entries["tick"][places], g.dirty.entries["trained"][places]
+    )
 
 
 def store(g: Graph, slots: Array, versions: Versions) -> None:
-    g.rows[slots], g.nodes["tick"][slots], g.nodes["trained"][slots] = versions
+    g.nodes.rows[slots], g.nodes.info["tick"][slots], g.nodes.info["trained"][slots] = versions
 
 
 @lean_kernel
 def _age_each(g: Graph, rows: Array, elapsed: Array) -> None:
     for i in range(len(rows)):
         if elapsed[i]:
-            learner.age(g, rows[i], elapsed[i])
+            dispatch.age(g.scorer, rows[i], elapsed[i])
 
 
 def _aged(g: Graph, versions: Versions, tick: Array) -> Array:
@@ -64,7 +68,7 @@ def merge(g: Graph, preset: Preset, onto: Versions, start: Versions, end: Versio
     row, before, after = (_aged(g, each, tick) for each in (onto, start, end))
     own = end.trained - start.trained
     others = np.maximum(onto.trained - start.trained, 0)
-    hot = (others / (others + preset.settle)).astype(np.float32)[:, None]
+    hot = (others / (others + preset.memory_edits)).astype(np.float32)[:, None]
     share = (own / np.maximum(own + others, 1)).astype(np.float32)[:, None]
     change = after - before
     merged = row + (1 - hot) * change + hot * share * (after - row)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgewake.core.native.byte_strings import Spans, join
+from edgewake.core.native.byte_strings import ByteStrings, join
 from edgewake.core.native.structs import Array
 
-CHANGES, REMOVALS, RECEIPTS = range(3)
+DELTAS, REMOVALS, ACKS = range(3)
 
 MAX_BODY = 480 * 1024
 
@@ -19,15 +19,15 @@ def entry_type(kind: int, width: int) -> np.dtype[np.void]:
     """Return the format of one entry, for rows of `width` numbers."""
     version = [("rows", "<f4", (width,)), ("tick", "<i8"), ("trained", "<i8")]
     change = [
-        ("life", "<u4"),
+        ("generation", "<u4"),
         ("visited", "?"),
         ("ts", "<f8"),
         ("start", version),
         ("end", version),
     ]
-    removal = [("life", "<u4"), ("erased", "?")]
-    receipt = [("key", "<i8"), ("shard", "<i4")]
-    return np.dtype([*(change, removal, receipt)[kind], ("size", "<u2")])
+    removal = [("generation", "<u4"), ("erased", "?")]
+    ack = [("key", "<i8"), ("shard", "<i4")]
+    return np.dtype([*(change, removal, ack)[kind], ("size", "<u2")])
 
 
 class Message(NamedTuple):
@@ -36,7 +36,7 @@ class Message(NamedTuple):
     kind: int
     senders: Sequence[int]
     entries: Array
-    ids: Spans
+    ids: ByteStrings
 
 
 def encode(message: Message) -> Iterator[bytes]:
@@ -53,10 +53,10 @@ def encode(message: Message) -> Iterator[bytes]:
 
 def decode(data: bytes, width: int) -> Message:
     kind, sender_count, count = np.frombuffer(data, _HEADER, 1)[0].tolist()
-    if kind > RECEIPTS:
+    if kind > ACKS:
         raise ValueError(f"the mailbox holds a message of the unknown kind {kind}")
     senders = np.frombuffer(data, "<i4", sender_count, _HEADER.itemsize)
     start = _HEADER.itemsize + senders.nbytes
     entries = np.frombuffer(data, entry_type(kind, width), count, start)
     text = np.frombuffer(data, np.uint8, offset=start + entries.nbytes).copy()
-    return Message(kind, senders.tolist(), entries, Spans.checked(text, entries["size"]))
+    return Message(kind, senders.tolist(), entries, ByteStrings.checked(text, entries["size"]))

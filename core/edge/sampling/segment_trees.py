@@ -14,7 +14,7 @@ import numpy as np
 
 from edgewake.core.native.intrinsics import choose, prefetch
 from edgewake.core.native.jit import inline_routine, lean_kernel, routine
-from edgewake.core.native.structs import Array, Bundle
+from edgewake.core.native.structs import Array, Struct
 
 FAN, SHIFT = 8, 3
 
@@ -34,7 +34,7 @@ WALK = np.dtype([(name, "i8") for name in ("tree", "target", "start", "place", "
 
 
 @dataclass(eq=False)
-class Forest(Bundle):
+class Forest(Struct):
     """Trees and their cells. An item is a number that stands in at most one tree."""
 
     trees: Array
@@ -45,7 +45,7 @@ class Forest(Bundle):
 
 
 def new_forest(trees: int, items: int) -> Forest:
-    """Make empty trees. `repack` gives them room."""
+    """Make empty trees. `repack` gives them cells."""
     sums, marks = np.zeros(FAN, np.int64), np.zeros(FAN, np.int32)
     places = np.zeros(items, np.int32)
     return Forest(np.zeros(trees, TREE), places, sums, marks, np.zeros(1, np.int64))
@@ -207,7 +207,7 @@ def _sum_levels(f: Forest, tree: int) -> None:
 
 @routine
 def append(f: Forest, tree: int, item: int, weight: int) -> None:
-    """Add an item as the newest. The arena must have room: see `has_room`."""
+    """Add an item as the newest. The arena must have spare cells: see `has_capacity`."""
     t = f.trees[tree]
     if t.used == t.capacity:
         if t.live + t.live // 4 < t.capacity:
@@ -221,7 +221,7 @@ def append(f: Forest, tree: int, item: int, weight: int) -> None:
 
 
 @inline_routine
-def has_room(f: Forest, one: int, other: int) -> bool:
+def has_capacity(f: Forest, one: int, other: int) -> bool:
     """Say whether two trees can each take an item."""
     a, b = f.trees[one], f.trees[other]
     growing = a.live * (a.used == a.capacity) + b.live * (b.used == b.capacity)
@@ -237,12 +237,12 @@ def _move_all(f: Forest, sums: Array, marks: Array, capacities: Array) -> None:
 
 
 def repack(f: Forest, coming: Array | int = 0) -> None:
-    """Fit each tree to its items and those `coming`, in a new arena with room to grow."""
+    """Fit each tree to its items and those `coming`, in a new arena with cells to spare."""
     live = f.trees["live"].astype(np.int64) + coming
     capacities = live + (live + 4) // 8
     tall = capacities[capacities > FAN]
     cells = int(capacities.sum() + (tall // (FAN - 1) + np.log2(tall) // SHIFT + 1).sum())
-    # A tree of four items or more now has a free leaf, so `has_room` holds for any two.
+    # A tree of four items or more now has a free leaf, so `has_capacity` holds for any two.
     cells += max(cells, len(f.trees)) // 6 + 4096
     if cells >= 2**31:
         raise ValueError("the graph has outgrown one model: lower max_edges, or add workers")
@@ -264,7 +264,7 @@ def _append_all(f: Forest, trees: Array, items: Array, weights: Array) -> None:
         _sum_levels(f, tree)
 
 
-def plant(f: Forest, trees: Array, items: Array, leaves: Array) -> None:
+def bulk_append(f: Forest, trees: Array, items: Array, leaves: Array) -> None:
     """Append many items, each to its tree. `leaves` are their weights without the tag."""
     repack(f, np.bincount(trees, minlength=len(f.trees)))
     _append_all(f, trees.astype(np.int32), items.astype(np.int32), np.ascontiguousarray(leaves))

@@ -5,10 +5,13 @@ the id. Negatives are uniform over the dst, by way of a pool in which each event
 entry, so that a commit rewrites few rows.
 """
 
-from edgewake.core.edge.graph.arrays import Graph, edit
+from edgewake.core.edge.graph.dirty_tracking import edit
+from edgewake.core.edge.graph.node_table import advance_tick
+from edgewake.core.edge.sampling.uniform import random_dst
+from edgewake.core.edge.scorers.scorer_arrays import Scorer
 from edgewake.core.native.intrinsics import add_scaled, dot
 from edgewake.core.native.jit import routine
-from edgewake.core.native.rng import hashed_unit, random_below, random_dst
+from edgewake.core.native.rng import hashed_unit, random_below
 from edgewake.core.native.structs import Array
 
 DIM = 40
@@ -20,38 +23,39 @@ MAX_WEIGHT = 4.0
 
 
 @routine
-def first_row(g: Graph, slot: int) -> None:
-    node, row = g.nodes[slot], g.rows[slot]
+def first_row(s: Scorer, slot: int, key: int) -> None:
+    node, row = s.nodes.info[slot], s.nodes.rows[slot]
     for i in range(len(row)):
-        row[i] = FIRST_SCALE * hashed_unit(node.key, g.head[0].seed, 2 * i + node.role)
+        row[i] = FIRST_SCALE * hashed_unit(key, s.scalars[0].seed, 2 * i + node.role)
 
 
 @routine
-def observe(g: Graph) -> None:
-    g.pool[g.head[0].events % POOL] = random_dst(g)
+def observe(s: Scorer, dst: int) -> None:
+    advance_tick(s.nodes, dst, s.clock.scalars[0].events)
+    s.pool[s.clock.scalars[0].events % POOL] = random_dst(s.outer, s.rng)
 
 
 @routine
-def step(g: Graph, src: int, dst: int, weight: float, target: float) -> None:
+def step(s: Scorer, src: int, dst: int, weight: float, target: float) -> None:
     """Descend (u . v - target)^2 for the edge, and (u . v)^2 for each negative.
 
     The error is clipped, so that no row can blow up.
     """
-    others, pulls, change = g.picks, g.scratch[DIM:], g.scratch
+    others, gradients, change = s.picks, s.scratch[DIM:], s.scratch
     others[0], count = dst, 1
     for _ in range(NEGATIVES):
-        others[count] = g.pool[random_below(g, POOL)]
+        others[count] = s.pool[random_below(s.rng, POOL)]
         count += others[count] >= 0 and others[count] != dst
     # All scores before any update: they then need not wait for one another.
-    u, rate = edit(g, src), RATE * min(weight, MAX_WEIGHT)
+    u, rate = edit(s.dirty, src), RATE * min(weight, MAX_WEIGHT)
     for i in range(count):
-        error = (0.0 if i else target) - dot(u, edit(g, others[i]), DIM)
-        pulls[i] = (RATE if i else rate) * min(max(error, -1.0), 1.0)
+        error = (0.0 if i else target) - dot(u, edit(s.dirty, others[i]), DIM)
+        gradients[i] = (RATE if i else rate) * min(max(error, -1.0), 1.0)
     for i in range(DIM):
         change[i] = 0
     for i in range(count):
-        add_scaled(change, g.rows[others[i]], pulls[i], DIM)
-        add_scaled(g.rows[others[i]], u, pulls[i], DIM)
+        add_scaled(change, s.nodes.rows[others[i]], gradients[i], DIM)
+        add_scaled(s.nodes.rows[others[i]], u, gradients[i], DIM)
     add_scaled(u, change, 1.0, DIM)
 
 

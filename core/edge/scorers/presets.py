@@ -1,17 +1,15 @@
-"""The presets: which learner runs, and what the engine must know of it."""
+"""The presets: which scorer runs, and what the engine must know of it."""
 
 from typing import NamedTuple
 
-from edgewake.core.edge.scorers import dispatch as learner
-from edgewake.core.edge.scorers import paper
-from edgewake.core.edge.scorers.default import layout
-from edgewake.core.edge.scorers.default import mixing as blend
+from edgewake.core.edge.scorers import dispatch, paper
+from edgewake.core.edge.scorers.default import layout, mixing
 
 
 class Preset(NamedTuple):
-    """A learner and its sizes."""
+    """A scorer and its sizes."""
 
-    learner: int
+    scorer: int
     dim: int  # of a published vector
     width: int  # of a row
     pool: int
@@ -25,27 +23,29 @@ class Preset(NamedTuple):
     twins: bool = False  # a src's vector reads the row of the dst with its id
     uniform: bool = False  # for comparisons: draw edges uniformly, without the tree
     # How a group merges changes to a dst's row: see `merge`.
-    settle: float = 50.0  # about how many edits make a row forget where it started
+    memory_edits: float = 50.0  # about how many edits make a row forget where it started
     counts: slice = slice(0)  # columns whose changes always add up
     latest: slice = slice(0)  # columns that the last writer sets
 
 
-PAPER = Preset(learner.PAPER, dim=paper.DIM, width=paper.DIM, pool=paper.POOL, steps=3, gap_steps=7)
+PAPER = Preset(
+    dispatch.PAPER, dim=paper.DIM, width=paper.DIM, pool=paper.POOL, steps=3, gap_steps=7
+)
 
 DEFAULT = Preset(
-    learner.DEFAULT,
+    dispatch.DEFAULT,
     dim=layout.DIM,
     width=layout.WIDTH,
     pool=layout.POOL,
     steps=2,
     gap_steps=3,
     constants=layout.Tuning(),
-    state=blend.first_state(),
+    state=mixing.first_state(),
     eager=True,
     decays=True,
     twins=True,
-    counts=slice(layout.COUNT, layout.CODE),
-    latest=slice(layout.CODE, layout.DST_WIDTH),
+    counts=slice(layout.COUNT, layout.ID_HASH),
+    latest=slice(layout.ID_HASH, layout.DST_WIDTH),
 )
 
 PRESETS = {"default": DEFAULT, "paper": PAPER}

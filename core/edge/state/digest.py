@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgewake.core.edge.graph.arrays import HOME, SRC, Graph
-from edgewake.core.edge.graph.node_ids import names
+from edgewake.core.edge.graph.node_table import HOME, SRC
+from edgewake.core.edge.model_arrays import Graph
 from edgewake.core.edge.sampling.segment_trees import items_of, leaves_of
 from edgewake.core.native.byte_strings import blocks, join
 from edgewake.core.native.structs import Array
@@ -14,33 +14,35 @@ from edgewake.core.native.structs import Array
 
 def live_edges(g: Graph) -> Array:
     """List the edges, the longest idle first."""
-    return np.flatnonzero(g.edges["src"][: g.head["logged"][0]] >= 0)
+    return np.flatnonzero(g.edges.log["src"][: g.edges.scalars["logged"][0]] >= 0)
 
 
 def pool_keys(g: Graph) -> Array:
-    """Name the pool's entries by their keys, with -1 for an empty one."""
-    keys = np.full(len(g.pool), -1, "<i8")
-    keys[g.pool >= 0] = g.nodes["key"][g.pool[g.pool >= 0]]
+    """Name the pool's entries by the hashes of their ids, with -1 for an empty one."""
+    keys = np.full(len(g.scorer.pool), -1, "<i8")
+    keys[g.scorer.pool >= 0] = g.ids.entries["hash"][g.scorer.pool[g.scorer.pool >= 0]]
     return keys
 
 
 def _parts(g: Graph) -> Iterator[Array]:
-    yield from (g.head[name] for name in ("random", "events", "clock", "turn"))
-    yield from (g.window, g.state, pool_keys(g), g.outer.trees["live"][: HOME + 1])
+    yield g.rng.state
+    yield from (g.clock.scalars[name] for name in ("events", "time", "turn"))
+    yield from (g.clock.window, g.scorer.state, pool_keys(g), g.outer.trees["live"][: HOME + 1])
     for order in (SRC, HOME):
         for slots in blocks(items_of(g.outer, order)):
-            yield from (join(names(g, slots)).data, g.rows[slots])
-            yield from (g.nodes[name][slots] for name in ("size", "stamp", "seen", "ts", "tick"))
+            yield from (join(g.ids.of(slots)).data, g.nodes.rows[slots])
+            yield g.ids.entries["size"][slots].astype(np.uint16)
+            yield from (g.nodes.info[name][slots] for name in ("stamp", "seen", "ts", "tick"))
     for edges in blocks(live_edges(g)):
-        yield from (g.edges[name][edges] for name in ("weight", "count", "stamp", "seen"))
+        yield from (g.edges.log[name][edges] for name in ("weight", "count", "stamp", "seen"))
         for side, end in enumerate(("src", "dst")):
-            slots = g.edges[end][edges]
-            yield g.nodes["key"][slots]
+            slots = g.edges.log[end][edges]
+            yield g.ids.entries["hash"][slots]
             yield leaves_of(g.inner, slots, 2 * edges + side) + g.inner.trees["tag"][slots]
 
 
 def digest(g: Graph) -> str:
-    """Hash owned nodes, edges, sampling weights, clocks, and the learner's and random state."""
+    """Hash owned nodes, edges, sampling weights, clocks, and the scorer's and random state."""
     state = hashlib.sha256()
     for part in _parts(g):
         state.update(part.tobytes())

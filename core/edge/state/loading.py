@@ -4,16 +4,21 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from edgewake.core.edge import capacity as room
-from edgewake.core.edge.graph.arrays import BUDGET_EVENTS, DST, EDGE, FOREIGN, HOME, SRC, Graph
-from edgewake.core.edge.graph.dirty_tracking import mark_edges, mark_nodes, write_first_rows
-from edgewake.core.edge.graph.node_ids import find, forget, names
-from edgewake.core.edge.sampling.segment_trees import plant
+from edgewake.core.edge import capacity
+from edgewake.core.edge.gap_budget import restore_budget
+from edgewake.core.edge.graph.dirty_tracking import mark_edges, mark_nodes
+from edgewake.core.edge.graph.edge_log import EDGE
+from edgewake.core.edge.graph.node_ids import forget
+from edgewake.core.edge.graph.node_table import DST, FOREIGN, HOME, SRC
+from edgewake.core.edge.model_arrays import Graph
+from edgewake.core.edge.sampling.segment_trees import bulk_append
+from edgewake.core.edge.scorers import dispatch
 from edgewake.core.edge.state import edge_records as records
-from edgewake.core.native.byte_strings import Spans, join
+from edgewake.core.native.byte_strings import ByteStrings, join
+from edgewake.core.native.jit import lean_kernel
 from edgewake.core.native.structs import Array
 
-_LOADED_EDGE = np.dtype([*EDGE.descr, ("src_leaf", "i8"), ("dst_leaf", "i8"), ("life", "u4")])
+_LOADED_EDGE = np.dtype([*EDGE.descr, ("src_leaf", "i8"), ("dst_leaf", "i8"), ("generation", "u4")])
 
 
 class Restore:
@@ -24,17 +29,17 @@ class Restore:
     """
 
     def __init__(self, g: Graph, lowest: int) -> None:
-        self._g, self._lowest, self._epoch = g, lowest, int(g.head["epoch"][0])
+        self._g, self._lowest, self._epoch = g, lowest, int(g.settings["epoch"][0])
         self._edges = [np.zeros(0, _LOADED_EDGE)]
         self._paired = [np.zeros(0, np.int32)]
         self._old_src = [np.zeros(0, np.int32)]
         self._worker: bytes | None = None
-        self._learners: list[tuple[bool, int, int, bytes]] = []
-        self.graves: dict[int, tuple[int, list[int]]] = {}
+        self._scorers: list[tuple[bool, int, int, bytes]] = []
+        self.pending_erasures: dict[int, tuple[int, list[int]]] = {}
         self.obsolete: list[tuple[int, bytes]] = []  # keys of per-worker records to delete
 
     def load(self, shard: int, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
-        key_spans, value_spans = Spans.of_bytes(keys), Spans.of_bytes(values)
+        all_keys, all_values = ByteStrings.of_bytes(keys), ByteStrings.of_bytes(values)
         rest = np.ones(len(keys), bool)
         for kind, read in (
             (records.SRC_KEY, self._read_src),
@@ -42,72 +47,74 @@ class Restore:
             (records.DST_KEY, self._read_dst),
             (records.COPY_KEY, self._read_copies),
         ):
-            which = key_spans.starting(kind)
+            which = all_keys.starting(kind)
             rest[which] = False
             if len(which):
-                read(key_spans.take(which).cut(1)[1], value_spans.take(which))
+                read(all_keys.take(which).cut(1)[1], all_values.take(which))
         for i in np.flatnonzero(rest).tolist():
             self._read_single(shard, keys[i], values[i])
 
-    def _slots(self, role: int, ids: Spans) -> Array:
+    def _slots(self, role: int, ids: ByteStrings) -> Array:
         """Find or admit ids, and hold their slots until the end of the load."""
-        slots = find(self._g, role, ids)
+        slots = self._g.ids.find(ids, role)
         new = np.flatnonzero(slots < 0)
         if len(new):
-            slots[new] = room.admit_role(self._g, role, ids.take(new))
-            self._g.nodes["holds"][slots[new]] = 1
+            slots[new] = capacity.admit_role(self._g, role, ids.take(new))
+            self._g.nodes.info["holds"][slots[new]] = 1
         return slots
 
-    def _read_nodes(self, slots: Array, heads: Array, rows: Array) -> None:
-        nodes = self._g.nodes
-        for name in set(heads.dtype.names or ()) & set(nodes.dtype.names or ()):
-            nodes[name][slots] = heads[name]
+    def _read_nodes(self, slots: Array, headers: Array, rows: Array) -> None:
+        nodes = self._g.nodes.info
+        for name in set(headers.dtype.names or ()) & set(nodes.dtype.names or ()):
+            nodes[name][slots] = headers[name]
         nodes["alive"][slots] = True
-        self._g.rows[slots] = rows
+        self._g.nodes.rows[slots] = rows
 
-    def _read_src(self, ids: Spans, values: Spans) -> None:
+    def _read_src(self, ids: ByteStrings, values: ByteStrings) -> None:
         g, slots = self._g, self._slots(SRC, ids)
-        heads, rows, chunks = records.read_rows(values, records.SRC_RECORD, g.rows.shape[1])
-        self._read_nodes(slots, heads, rows)
-        g.nodes["stored"][slots], g.inner.trees["tag"][slots] = True, heads["tag"]
-        current = self._read_chunks(slots, heads["chunk"], chunks)
-        self._paired.append(slots[heads["paired"]])
+        headers, rows, chunks = records.read_rows(values, records.SRC_RECORD, g.nodes.rows.shape[1])
+        self._read_nodes(slots, headers, rows)
+        g.nodes.info["stored"][slots], g.inner.trees["tag"][slots] = True, headers["tag"]
+        current = self._read_chunks(slots, headers["chunk"], chunks)
+        self._paired.append(slots[headers["paired"]])
         self._old_src.append(slots[~current])
 
-    def _read_closed_chunks(self, keys: Spans, values: Spans) -> None:
+    def _read_closed_chunks(self, keys: ByteStrings, values: ByteStrings) -> None:
         numbers, ids = keys.cut(4)
         self._read_chunks(self._slots(SRC, ids), numbers.to_array("<i4"), values)
 
-    def _read_chunks(self, src: Array, numbers: Array, values: Spans) -> Array:
+    def _read_chunks(self, src: Array, numbers: Array, values: ByteStrings) -> Array:
         """Set edges aside. Say of each chunk whether this epoch wrote it."""
-        head_spans, rest = values.cut(records.CHUNK_RECORD.itemsize)
-        heads = head_spans.to_array(records.CHUNK_RECORD)
-        counts, current = heads["edges"].astype(np.int64), heads["epoch"] == self._epoch
-        edge_spans, id_spans = rest.cut(counts * records.EDGE_RECORD.itemsize)
-        edges = edge_spans.to_array(records.EDGE_RECORD)
+        header_bytes, rest = values.cut(records.CHUNK_RECORD.itemsize)
+        headers = header_bytes.to_array(records.CHUNK_RECORD)
+        counts, current = headers["edges"].astype(np.int64), headers["epoch"] == self._epoch
+        edge_bytes, id_bytes = rest.cut(counts * records.EDGE_RECORD.itemsize)
+        edges = edge_bytes.to_array(records.EDGE_RECORD)
         loaded = records.filled(
             _LOADED_EDGE,
             edges,
             src=np.repeat(src, counts),
-            dst=self._slots(DST, Spans.checked(join(id_spans).data, edges["size"])),
+            dst=self._slots(DST, ByteStrings.checked(join(id_bytes).data, edges["size"])),
             chunk=np.repeat(numbers, counts),
             dst_leaf=edges["dst_leaf"] * np.repeat(current, counts),
         )
         self._edges.append(loaded)
         return np.asarray(current)
 
-    def _read_dst(self, ids: Spans, values: Spans) -> None:
+    def _read_dst(self, ids: ByteStrings, values: ByteStrings) -> None:
         g, slots = self._g, self._slots(DST, ids)
-        heads, rows, _ = records.read_rows(values, records.DST_RECORD, g.rows.shape[1])
-        home = g.nodes["order"][slots] == HOME
-        heads["stamp"] = np.where(home, heads["stamp"], g.nodes["stamp"][slots])
-        self._read_nodes(slots, heads, rows)
-        g.nodes["stored"][slots[home]] = True
-        g.inner.trees["tag"][slots[home]] = (heads["tag"] * (heads["epoch"] == self._epoch))[home]
+        headers, rows, _ = records.read_rows(values, records.DST_RECORD, g.nodes.rows.shape[1])
+        home = g.nodes.info["order"][slots] == HOME
+        headers["stamp"] = np.where(home, headers["stamp"], g.nodes.info["stamp"][slots])
+        self._read_nodes(slots, headers, rows)
+        g.nodes.info["stored"][slots[home]] = True
+        g.inner.trees["tag"][slots[home]] = (headers["tag"] * (headers["epoch"] == self._epoch))[
+            home
+        ]
 
-    def _read_copies(self, keys: Spans, values: Spans) -> None:
-        owner_spans, ids = keys.cut(records.COPY_OWNER.itemsize)
-        owners = owner_spans.to_array(records.COPY_OWNER)
+    def _read_copies(self, keys: ByteStrings, values: ByteStrings) -> None:
+        owner_bytes, ids = keys.cut(records.COPY_OWNER.itemsize)
+        owners = owner_bytes.to_array(records.COPY_OWNER)
         mine = (owners["epoch"] == self._epoch) & (owners["shard"] == self._lowest)
         others = zip(
             owners["shard"][~mine].tolist(), join(keys.take(~mine)).to_bytes(), strict=True
@@ -115,20 +122,20 @@ class Restore:
         self.obsolete += [(shard, records.COPY_KEY + key) for shard, key in others]
         g, slots = self._g, self._slots(DST, ids.take(mine))
         copies = values.take(mine).to_array(records.COPY_RECORD)
-        g.nodes["stored"][slots], g.nodes["stamp"][slots] = True, copies["stamp"]
+        g.nodes.info["stored"][slots], g.nodes.info["stamp"][slots] = True, copies["stamp"]
         g.inner.trees["tag"][slots] = copies["tag"]
 
     def _read_single(self, shard: int, key: bytes, value: bytes) -> None:
         kind = key[:1]
         if kind == records.CLOCK_KEY:
             records.read_clock(self._g, shard, value)
-        elif kind == records.GRAVE_KEY:
+        elif kind == records.ERASURE_KEY:
             waiting = np.frombuffer(value, "<i4").tolist()
-            self.graves[int.from_bytes(key[1:], "little")] = shard, waiting
-        elif kind == records.LEARNER_KEY:
-            epoch, stamp = np.frombuffer(value, records.LEARNER_RECORD, 1)[0].tolist()
+            self.pending_erasures[int.from_bytes(key[1:], "little")] = shard, waiting
+        elif kind == records.SCORER_KEY:
+            epoch, stamp = np.frombuffer(value, records.SCORER_RECORD, 1)[0].tolist()
             mine = (shard, epoch) == (self._lowest, self._epoch)
-            self._learners.append((mine, stamp, shard, value[records.LEARNER_RECORD.itemsize :]))
+            self._scorers.append((mine, stamp, shard, value[records.SCORER_RECORD.itemsize :]))
         elif kind != records.WORKER_KEY:
             raise ValueError(f"the state holds a record that is not the edge model's: {key[:40]!r}")
         elif shard != self._lowest:
@@ -139,49 +146,52 @@ class Restore:
     def finish(self) -> Array:
         """Build the trees. Return the src whose twins may have changed since publication."""
         g = self._g
-        room.reserve_nodes(g, 1, 0)
-        g.nodes["holds"] = 0
+        capacity.reserve_nodes(g, 1, 0)
+        g.nodes.info["holds"] = 0
         edges = np.concatenate([part.view(np.uint8) for part in self._edges]).view(_LOADED_EDGE)
         self._edges.clear()
-        self._resume_worker(int(max(edges["stamp"].max(initial=0), g.nodes["stamp"].max())))
-        void = _void(g, edges, self.graves)
-        mark_edges(g, edges[void], urgent=False)
+        self._resume_worker(int(max(edges["stamp"].max(initial=0), g.nodes.info["stamp"].max())))
+        void = _void(g, edges, self.pending_erasures)
+        mark_edges(g.dirty, edges[void], urgent=False)
         kept = np.flatnonzero(~void)
-        order = edges["stamp"][kept] * len(g.shards) + g.nodes["shard"].copy()[edges["src"][kept]]
+        order = (
+            edges["stamp"][kept] * len(g.clock.shards)
+            + g.nodes.info["shard"].copy()[edges["src"][kept]]
+        )
         edges = edges.take(kept[np.argsort(order)])
-        _wake_unconfirmed(g, edges[edges["life"] == 0])
-        _plant(g, edges)
-        _doubt_times(g)
-        unused = (g.nodes["order"] == FOREIGN) & (g.inner.trees["live"] == 0)
-        mark_nodes(g, np.flatnonzero(unused & g.nodes["stored"]))
+        _create_unconfirmed(g, edges[edges["generation"] == 0])
+        _build_trees(g, edges)
+        _clamp_future_times(g)
+        unused = (g.nodes.info["order"] == FOREIGN) & (g.inner.trees["live"] == 0)
+        mark_nodes(g.dirty, np.flatnonzero(unused & g.nodes.info["stored"]))
         if self._worker is not None:
             _refill_pool(
                 g, np.frombuffer(self._worker, "<i8", offset=records.WORKER_RECORD.itemsize)
             )
-        forget(g, np.flatnonzero(g.nodes["size"]))
+        forget(g.ids, g.nodes, g.ids.in_use())
         return self._pair_twins()
 
     def _resume_worker(self, stamp: int) -> None:
-        g, head = self._g, self._g.head
-        if self._learners:
-            g.state[:] = np.frombuffer(max(self._learners)[-1], "<f8")
+        g, now = self._g, self._g.clock.scalars
+        if self._scorers:
+            g.scorer.state[:] = np.frombuffer(max(self._scorers)[-1], "<f8")
         if self._worker is None:
-            offset = self._lowest << 48 ^ int(head["events"][0])
-            head["random"], head["stamp"] = int(head["seed"][0]) ^ offset, stamp
+            offset = self._lowest << 48 ^ int(now["events"][0])
+            g.rng.state[0], now["stamp"] = int(g.scorer.scalars["seed"][0]) ^ offset, stamp
             return
         worker = np.frombuffer(self._worker, records.WORKER_RECORD, 1)
-        head["random"], head["turn"] = worker["random"], worker["turn"]
-        head["budget"] = np.minimum(worker["budget"], BUDGET_EVENTS * head["gap_steps"])
-        head["stamp"] = max(stamp, worker["stamp"][0])
-        head["clock"] = max(head["clock"][0], worker["clock"][0])
-        g.window[:] = worker["window"][0]
+        g.rng.state[:], now["turn"] = worker["random"], worker["turn"]
+        restore_budget(g.budget, int(worker["budget"][0]))
+        now["stamp"] = max(stamp, worker["stamp"][0])
+        now["time"] = max(now["time"][0], worker["clock"][0])
+        g.clock.window[:] = worker["window"][0]
 
     def _pair_twins(self) -> Array:
-        g, nodes = self._g, self._g.nodes
-        if not g.head["twins"][0]:
+        g, nodes = self._g, self._g.nodes.info
+        if not g.settings["twins"][0]:
             return np.zeros(0, np.int32)
         src = np.flatnonzero(nodes["alive"] & (nodes["role"] == SRC))
-        dst = find(g, DST, names(g, src))
+        dst = g.ids.find(g.ids.of(src), DST)
         paired = (dst >= 0) & nodes["alive"][dst]
         src, dst = src[paired], dst[paired]
         nodes["twin"][src], nodes["twin"][dst] = dst, src
@@ -190,69 +200,82 @@ class Restore:
         return np.unique(np.concatenate((changed, moved, src[nodes["order"][dst] == FOREIGN])))
 
 
-def _void(g: Graph, edges: Array, graves: Collection[int]) -> Array:
+def _void(g: Graph, edges: Array, pending_erasures: Collection[int]) -> Array:
     """Find the edges to a dst that has since left."""
-    lives = g.nodes["life"].copy()[edges["dst"]]
-    void: Array = (edges["life"] != lives) & (edges["life"] != 0)
-    unknown = np.flatnonzero(lives == 0)
-    void[unknown] |= np.isin(g.nodes["key"][edges["dst"][unknown]], list(graves))
+    generations = g.nodes.info["generation"].copy()[edges["dst"]]
+    void: Array = (edges["generation"] != generations) & (edges["generation"] != 0)
+    unknown = np.flatnonzero(generations == 0)
+    void[unknown] |= np.isin(g.ids.entries["hash"][edges["dst"][unknown]], list(pending_erasures))
     return void
 
 
-def _wake_unconfirmed(g: Graph, edges: Array) -> None:
-    """Mend edges that were stored before their dst's row reached its home."""
-    nodes = g.nodes
+@lean_kernel
+def _write_first_rows(g: Graph, slots: Array) -> None:
+    for slot in slots:
+        dispatch.first_row(g.scorer, slot, g.ids.entries[slot].hash)
+
+
+def _create_unconfirmed(g: Graph, edges: Array) -> None:
+    """Create the dst of edges that were stored before the dst's row reached its home."""
+    nodes = g.nodes.info
     missing = edges[~nodes["alive"][edges["dst"]]]
     slots = np.unique(missing["dst"])
-    nodes["alive"][slots], nodes["tick"][slots] = True, g.head["events"]
-    write_first_rows(g, slots)
+    nodes["alive"][slots], nodes["tick"][slots] = True, g.clock.scalars["events"]
+    _write_first_rows(g, slots)
     home = slots[nodes["order"][slots] == HOME]
     nodes["seen"][missing["dst"]] = nodes["ts"][missing["dst"]] = missing["seen"]
-    nodes["stamp"][home] = g.head["stamp"]
-    nodes["life"][home] = np.random.default_rng(g.head["epoch"]).integers(1, 2**32, len(home))
+    nodes["stamp"][home] = g.clock.scalars["stamp"]
+    nodes["generation"][home] = np.random.default_rng(g.settings["epoch"]).integers(
+        1, 2**32, len(home)
+    )
     nodes["due"][home] = True
-    mark_nodes(g, home)
-    mark_edges(g, edges[nodes["life"][edges["dst"]] != 0])
+    mark_nodes(g.dirty, home)
+    mark_edges(g.dirty, edges[nodes["generation"][edges["dst"]] != 0])
 
 
-def _plant(g: Graph, edges: Array) -> None:
+def _build_trees(g: Graph, edges: Array) -> None:
     """Fill the log and the nested tree from edges in order."""
-    count, nodes = len(edges), g.nodes
+    count, nodes = len(edges), g.nodes.info
     size = count + count // 3 + 1024
-    g.edges, g.inner.places = np.zeros(size, EDGE), np.zeros(2 * size, np.int32)
-    g.edges[:count].view(f"V{EDGE.itemsize}")[:] = edges.getfield(f"V{EDGE.itemsize}")
-    g.head["edges"] = g.head["logged"] = count
+    g.edges.log, g.inner.places = np.zeros(size, EDGE), np.zeros(2 * size, np.int32)
+    g.edges.log[:count].view(f"V{EDGE.itemsize}")[:] = edges.getfield(f"V{EDGE.itemsize}")
+    g.edges.scalars["live"] = g.edges.scalars["logged"] = count
     ends = np.column_stack((edges["src"], edges["dst"])).ravel()
     leaves = np.column_stack((edges["src_leaf"], edges["dst_leaf"])).ravel()
-    plant(g.inner, ends, np.arange(2 * count, dtype=np.int32), leaves)
-    room.reserve_edges(g)
+    bulk_append(g.inner, ends, np.arange(2 * count, dtype=np.int32), leaves)
+    capacity.reserve_edges(g)
     in_open = edges["chunk"] == nodes["chunk"].copy()[edges["src"]]
     nodes["open"] = np.bincount(edges["src"][in_open], minlength=len(nodes))
     slots = np.flatnonzero(nodes["alive"])
-    slots = slots[np.lexsort((nodes["key"][slots], nodes["stamp"][slots]))]
+    slots = slots[np.lexsort((g.ids.entries["hash"][slots], nodes["stamp"][slots]))]
     trees = g.inner.trees.take(slots)
-    plant(g.outer, nodes["order"][slots], slots, trees["total"] + trees["tag"] * trees["live"])
+    bulk_append(
+        g.outer, nodes["order"][slots], slots, trees["total"] + trees["tag"] * trees["live"]
+    )
 
 
-def _doubt_times(g: Graph) -> None:
-    """Pull back far-future times that a lost window would have, lest they hold up expiry."""
-    head = g.head[0]
-    if head["clock"] == -np.inf:
+def _clamp_future_times(g: Graph) -> None:
+    """Clamp far-future times to the clock, so that they do not hold up expiry.
+
+    `advance_clock` does this as an event leaves the window, but a new epoch starts without one.
+    """
+    now, settings = g.clock.scalars[0], g.settings[0]
+    if now["time"] == -np.inf:
         return
-    watched = g.window["stamp"][g.window["stamp"] > 0].min(initial=head["stamp"] + 1)
-    nodes, edges = g.nodes, g.edges[: head["logged"]]
-    ahead = np.flatnonzero(nodes["seen"] > head["clock"] + head["node_ttl"])
+    watched = g.clock.window["stamp"][g.clock.window["stamp"] > 0].min(initial=now["stamp"] + 1)
+    nodes, edges = g.nodes.info, g.edges.log[: g.edges.scalars["logged"][0]]
+    ahead = np.flatnonzero(nodes["seen"] > now["time"] + settings["node_ttl"])
     ahead = ahead[(nodes["stamp"][ahead] < watched) & (nodes["order"][ahead] != FOREIGN)]
-    mark_nodes(g, ahead)
-    nodes["seen"][ahead] = head["clock"]
-    ahead = np.flatnonzero(edges["seen"] > head["clock"] + head["edge_ttl"])
+    mark_nodes(g.dirty, ahead)
+    nodes["seen"][ahead] = now["time"]
+    ahead = np.flatnonzero(edges["seen"] > now["time"] + settings["edge_ttl"])
     ahead = ahead[edges["stamp"][ahead] < watched]
-    mark_edges(g, edges[ahead])
-    edges["seen"][ahead] = head["clock"]
+    mark_edges(g.dirty, edges[ahead])
+    edges["seen"][ahead] = now["time"]
 
 
 def _refill_pool(g: Graph, keys: Array) -> None:
-    slots = np.flatnonzero(g.nodes["alive"] & (g.nodes["role"] == DST))
-    slots = slots[np.isin(g.nodes["key"][slots], keys)]
-    known = dict(zip(g.nodes["key"][slots].tolist(), slots.tolist(), strict=True))
-    g.pool[:] = [known.get(key, -1) for key in keys.tolist()]
+    slots = np.flatnonzero(g.nodes.info["alive"] & (g.nodes.info["role"] == DST))
+    slots = slots[np.isin(g.ids.entries["hash"][slots], keys)]
+    known = dict(zip(g.ids.entries["hash"][slots].tolist(), slots.tolist(), strict=True))
+    g.scorer.pool[:] = [known.get(key, -1) for key in keys.tolist()]

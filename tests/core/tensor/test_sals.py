@@ -7,7 +7,7 @@ from edgewake.core import TensorModel
 from edgewake.core.tensor.factor import KEPT_ERAS
 from edgewake.core.tensor.step import DAMPING, MAX_SHRINK
 from edgewake.worker.evaluation.tensor_fit import Tensor, explained
-from tests.core.tensor.streams import MODES, dense, draw, error, factors_of, planted
+from tests.core.tensor.tensor_streams import MODES, dense, draw, error, factors_of, planted
 
 
 def tensor_of(columns, size, weights=1.0):

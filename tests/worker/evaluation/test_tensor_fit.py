@@ -6,7 +6,7 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import TextEvent, TupleEvent
 from edgewake.schemas.settings import Settings
 from edgewake.worker.evaluation.tensor_fit import evaluate_tensor
-from tests.core.tensor.streams import MODES, dense, draw, planted
+from tests.core.tensor.tensor_streams import MODES, dense, draw, planted
 
 TUPLES = Settings(model="tensor", modes=MODES[:3], rank=3, step_entries=200)
 TEXTS = Settings(model="tensor", text="text", rank=3, step_entries=50)

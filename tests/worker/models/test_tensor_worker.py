@@ -9,7 +9,7 @@ from edgewake.schemas.events import TupleEvent
 from edgewake.worker.models.factory import make_learner
 from edgewake.worker.output.published import read_published
 from tests.core.invariants import assert_published
-from tests.core.tensor.streams import MODES
+from tests.core.tensor.tensor_streams import MODES
 from tests.support.waiting import eventually
 
 SHORT_SESSION = {"session.timeout.ms": "2000"}

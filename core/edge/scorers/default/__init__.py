@@ -1,11 +1,11 @@
-"""The default preset's learner: diffused SGD, blended with memories and trends.
+"""The default preset's scorer: diffused SGD, mixed with recent ids and trends.
 
-A score is the sum of parts, each a dot product of some of the 128 numbers:
+A score is a weighted sum of parts, each a dot product of some of the 128 numbers:
 
-    taste   rows learned by SGD on the edges that the nested tree draws
-    memory  the codes of a src's latest dst, and of those who last chose it, against a dst's code
-    trend   a dst's decayed counts
+    embedding  rows learned by SGD on the edges that the nested tree draws
+    id hashes  those of a src's latest dst, and of those who last chose it, against a dst's own
+    trend      a dst's decayed counts
 
-The parts' weights, the blend, are learned from the stream and multiplied into the src's side.
+The mixing weights are learned from the stream and multiplied into the src's side.
 Time is the count of events: no timestamp is ever read.
 """

@@ -1,18 +1,18 @@
-"""Codes, and what a node remembers of them.
+"""Id hashes, and what a node remembers of them.
 
-An id's code is a fixed vector of random signs. A row stores only the 24-bit number that the
-signs are hashed from, and two codes are compared by counting bits. A src that holds a dst's code
+An id's hash is a 24-bit number that stands for a fixed vector of random signs. A row stores only
+the number, and two such vectors are compared by counting bits. A src that holds a dst's hash
 scores that dst high, and any other near zero.
 """
 
 import numpy as np
 
-from edgewake.core.edge.graph.arrays import Graph
 from edgewake.core.edge.scorers.default.layout import (
-    CODE,
-    CODE_BITS,
     EARLIER,
+    EMBEDDING_DIM,
+    HASH_BITS,
     HEARD,
+    ID_HASH,
     LATEST,
     OLD_REPLY,
     OTHER_REPLY,
@@ -23,29 +23,29 @@ from edgewake.core.edge.scorers.default.layout import (
     SENDER,
     SENDERS,
     SERIAL,
-    TASTES,
     WRAP,
 )
+from edgewake.core.edge.scorers.scorer_arrays import Scorer
 from edgewake.core.native.jit import routine
 from edgewake.core.native.rng import scramble, scramble_pair
 from edgewake.core.native.structs import Array
 
-CUES = RECENTS + 1 + SENDERS
-WORD = CODE_BITS // 2  # a code's signs are the low bits of two words
-MATCH = 3.0  # the likeness of a code to itself
-TRAIL_FADE = 0.7  # of each code in a trail, against the later one
+SOUGHT = RECENTS + 1 + SENDERS
+WORD = HASH_BITS // 2  # a hash's signs are the low bits of two words
+MATCH = 3.0  # the similarity of a hash to itself
+CONTEXT_DECAY = 0.7  # of each hash in the recent context, against the later one
 
 
 @routine
-def code_of(g: Graph, slot: int) -> int:
-    """Return the number of an id's code, the same in both roles. It is never 0."""
-    return 1 + scramble_pair(g.head[0].seed, g.nodes[slot].key) % (WRAP - 1)
+def id_hash_of(s: Scorer, key: int) -> int:
+    """Return the id hash for an id's 63-bit `key`, the same in both roles. It is never 0."""
+    return 1 + scramble_pair(s.scalars[0].seed, key) % (WRAP - 1)
 
 
 @routine
-def words(code: float) -> tuple[int, int]:
+def words(id_hash: float) -> tuple[int, int]:
     mask = (1 << WORD) - 1
-    return scramble(int(code)) & mask, scramble(int(code) + WRAP) & mask
+    return scramble(int(id_hash)) & mask, scramble(int(id_hash) + WRAP) & mask
 
 
 @routine
@@ -57,42 +57,42 @@ def add_signs(out: Array, word: int, size: float) -> None:
 
 
 @routine
-def likeness(one: tuple[int, int], other: tuple[int, int]) -> float:
-    """Return the dot product of two codes, given their words."""
+def similarity(one: tuple[int, int], other: tuple[int, int]) -> float:
+    """Return the dot product of two hashes' signs, given their words."""
     unlike = 0
     for bits in (one[0] ^ other[0], one[1] ^ other[1]):
         # LLVM turns this loop into one instruction.
         while bits:
             bits &= bits - 1
             unlike += 1
-    return MATCH * (1 - 2 * unlike / CODE_BITS)
+    return MATCH * (1 - 2 * unlike / HASH_BITS)
 
 
 @routine
-def cue(row: Array, twin: Array, index: int) -> tuple[float, int, float]:
-    """Return one of the codes that a src looks for, its part, and its gain: 0 if there is none."""
+def sought_hash(row: Array, twin: Array, index: int) -> tuple[float, int, float]:
+    """Return a hash that a src looks for, its part, and its gain: 0 if there is none."""
     if index < RECENTS:
-        code = row[RECENT + index]
-        return code, EARLIER if index else LATEST, (code > 0) / max(index, 1)
+        id_hash = row[RECENT + index]
+        return id_hash, EARLIER if index else LATEST, (id_hash > 0) / max(index, 1)
     if len(twin) == 0:
         return np.float32(0), SELF, 0.0  # type: ignore[return-value]
     if index == RECENTS:
-        return twin[CODE], SELF, 1.0
+        return twin[ID_HASH], SELF, 1.0
     rank = index - RECENTS - 1
-    code = twin[SENDER + rank]
+    id_hash = twin[SENDER + rank]
     if not 0 < int(twin[SERIAL + rank] - row[HEARD]) % WRAP < WRAP // 2:
-        return code, OLD_REPLY, (code > 0) / (rank + 1)
-    return code, OTHER_REPLY if rank else REPLY, (code > 0) / max(rank, 1)
+        return id_hash, OLD_REPLY, (id_hash > 0) / (rank + 1)
+    return id_hash, OTHER_REPLY if rank else REPLY, (id_hash > 0) / max(rank, 1)
 
 
 @routine
-def add_trail(out: Array, row: Array, size: float) -> None:
-    """Add a src's latest codes in the space of tastes, where dst learn which ones they follow."""
-    size /= np.sqrt(TASTES)
-    for code in row[RECENT : RECENT + RECENTS]:
-        if code > 0:
-            add_signs(out, scramble(int(code) + 2 * WRAP), size)
-        size *= TRAIL_FADE
+def add_context(out: Array, row: Array, size: float) -> None:
+    """Add a src's latest hashes in the embedding's space, where dst learn which they follow."""
+    size /= np.sqrt(EMBEDDING_DIM)
+    for id_hash in row[RECENT : RECENT + RECENTS]:
+        if id_hash > 0:
+            add_signs(out, scramble(int(id_hash) + 2 * WRAP), size)
+        size *= CONTEXT_DECAY
 
 
 @routine
@@ -104,29 +104,29 @@ def promote(items: Array, item: float, place: int) -> None:
 
 
 @routine
-def place_of(codes: Array, code: float) -> int:
-    """Return where a code is, or else the last place."""
+def place_of(hashes: Array, id_hash: float) -> int:
+    """Return where a hash is, or else the last place."""
     place = 0
-    while place < len(codes) - 1 and codes[place] != code:
+    while place < len(hashes) - 1 and hashes[place] != id_hash:
         place += 1
     return place
 
 
 @routine
-def hear(dst_row: Array, code: float) -> None:
+def note_sender(dst_row: Array, id_hash: float) -> None:
     """Note in a dst's row who chose it."""
     senders, serials = dst_row[SENDER : SENDER + SENDERS], dst_row[SERIAL : SERIAL + SENDERS]
-    place = place_of(senders, code)
-    promote(senders, code, place)
+    place = place_of(senders, id_hash)
+    promote(senders, id_hash, place)
     promote(serials, np.float32((int(serials[0]) + 1) % WRAP), place)  # type: ignore[arg-type]
 
 
 @routine
-def forget(row: Array, code: float) -> None:
-    """Take a code out of a src's latest."""
+def forget(row: Array, id_hash: float) -> None:
+    """Take a hash out of a src's latest."""
     recent = row[RECENT : RECENT + RECENTS]
-    place = place_of(recent, code)
-    if recent[place] == code:
+    place = place_of(recent, id_hash)
+    if recent[place] == id_hash:
         for i in range(place, RECENTS - 1):
             recent[i] = recent[i + 1]
         recent[RECENTS - 1] = 0

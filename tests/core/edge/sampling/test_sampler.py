@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from edgewake.core import EdgeModel
-from edgewake.core.edge.graph.arrays import DST
-from edgewake.core.edge.graph.node_ids import encode, find, names
+from edgewake.core.edge.graph.node_table import DST
 from edgewake.core.edge.sampling.sampler import ONE, diffuse, draw_edge
 from edgewake.core.edge.sampling.segment_trees import draw, leaves_of, select
 from edgewake.core.edge.scorers.presets import PAPER
 from edgewake.core.edge.state.digest import live_edges
 from edgewake.core.edge.training import take_steps
+from edgewake.core.native.byte_strings import encode
 from edgewake.core.native.jit import lean_kernel
 from edgewake.core.native.rng import random_bits
 
@@ -20,12 +20,12 @@ TAU = 0.5  # far above the paper's, so that diffused weight is a large part of t
 @lean_kernel
 def draw_many(g, edges):
     for i in range(len(edges)):
-        edges[i] = draw_edge(g, random_bits(g))
+        edges[i] = draw_edge(g.sampler, random_bits(g.rng))
 
 
 @lean_kernel
 def diffuse_one(g, edge):
-    diffuse(g, edge)
+    diffuse(g.sampler, edge)
 
 
 @lean_kernel
@@ -37,13 +37,13 @@ def walk(forest, tree, targets, drawn, ranked):
 def untrained(**settings):
     """Make a model that takes no steps of its own, so that the test does all the diffusing."""
     model = EdgeModel(preset=PAPER._replace(tau=TAU), **settings)
-    model._graph.head["steps"] = 0
+    model._graph.settings["steps"] = 0
     return model, model._graph
 
 
 def weights(g):
     edges = live_edges(g)
-    ends = g.edges["src"][edges], g.edges["dst"][edges]
+    ends = g.edges.log["src"][edges], g.edges.log["dst"][edges]
     return sum(
         leaves_of(g.inner, slots, 2 * edges + side) + g.inner.trees["tag"][slots]
         for side, slots in enumerate(ends)
@@ -94,8 +94,8 @@ def test_weights_equal_those_of_a_naive_table(seed):
     for g, table in churn(seed, 2500):
         assert weights(g).tolist() == list(table.values())
         assert g.outer.trees["total"].sum() == sum(table.values())
-    edges = g.edges[live_edges(g)]
-    ends = (names(g, edges[end]).to_text() for end in ("src", "dst"))
+    edges = g.edges.log[live_edges(g)]
+    ends = (g.ids.of(edges[end]).to_text() for end in ("src", "dst"))
     assert list(zip(*ends, strict=True)) == list(table)
 
 
@@ -103,7 +103,7 @@ def test_draws_follow_the_weights():
     *_, (g, table) = churn(2, 1100)
     drawn = np.empty(400_000, np.int64)
     draw_many(g, drawn)
-    counts = np.bincount(drawn, minlength=len(g.edges))[live_edges(g)]
+    counts = np.bincount(drawn, minlength=len(g.edges.log))[live_edges(g)]
     expected = len(drawn) * np.array(list(table.values())) / sum(table.values())
     assert counts.sum() == len(drawn)
     chi_squared, freedom = ((counts - expected) ** 2 / expected).sum(), len(table) - 1
@@ -113,7 +113,7 @@ def test_draws_follow_the_weights():
 def test_a_hub_of_a_million_edges_is_exact_and_shallow_and_shrinks_again():
     (model, g), count = untrained(), 1_000_000
     model.learn(range(count), ["hub"] * count, np.zeros(count))
-    hub = find(g, DST, encode(["hub"]))[0]
+    hub = g.ids.find(encode(["hub"]), DST)[0]
     assert take_steps(g, 1000) == 1000
     assert g.inner.trees["depth"][hub] == 6
     assert weights(g).sum() == g.outer.trees["total"].sum()
@@ -131,7 +131,7 @@ def test_a_hub_of_a_million_edges_is_exact_and_shallow_and_shrinks_again():
     model.erase("dst", ["hub"])
     assert g.outer.trees["total"].sum() == 0
     model.learn(["u"] * 400_000, ["a"] * 400_000, np.zeros(400_000))
-    assert len(g.edges) < 2000
+    assert len(g.edges.log) < 2000
     assert len(g.inner.sums) < cells / 4
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from edgewake.core import EdgeLedger, EdgeModel
-from edgewake.core.edge.graph.lifetime import NODES_PER_EVENT
+from edgewake.core.edge.lifetime import NODES_PER_EVENT
 from edgewake.core.protocol import Ownership
+from tests.core.edge.edge_streams import edges_of, stream_of
 from tests.core.invariants import DRIFT, Topics
-from tests.core.streams import edges_of, stream_of
 
 
 def fresh(start, stop, ts=None):
@@ -88,8 +88,8 @@ def test_erasing_takes_a_node_its_edges_and_its_id_out_of_memory():
     model.learn(["secret", "secret", "u"], ["a", "b", "a"], [0, 1, 2])
     model.erase("src", ["secret", "unknown"])
     assert (edges_of(model), model.ids("src")) == ({("u", "a"): 1}, ["u"])
-    assert b"secret" not in model._graph.text.tobytes()
-    assert model._graph.rows.any(axis=1).sum() == 3
+    assert b"secret" not in model._graph.ids.text.tobytes()
+    assert model._graph.nodes.rows.any(axis=1).sum() == 3
 
 
 def test_ever_new_ids_leave_memory_and_records_on_a_plateau():
@@ -99,7 +99,7 @@ def test_ever_new_ids_leave_memory_and_records_on_a_plateau():
     for start in range(100_000, 140_000, 500):
         ledger.apply(*fresh(start, start + 500))
         topics.commit(ledger)
-        arrays = g.rows, g.text, g.edges, g.inner.sums, g.outer.sums, g.stale
+        arrays = g.nodes.rows, g.ids.text, g.edges.log, g.inner.sums, g.outer.sums, g.dirty.stale
         sizes.append([*map(len, arrays), *map(len, (topics.private, topics.shared, topics.output))])
     assert (np.max(sizes[40:], axis=0) <= 1.05 * np.max(sizes[:40], axis=0)).all()
     assert len(topics.output) == 1000

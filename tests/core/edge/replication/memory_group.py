@@ -1,4 +1,4 @@
-"""A consumer group in memory: ledgers that pass mail and follow each other, in any interleaving."""
+"""A consumer group in memory: models that exchange row deltas, in any interleaving."""
 
 from collections import deque
 
@@ -7,8 +7,8 @@ from confluent_kafka import murmur2
 
 from edgewake.core import EdgeLedger
 from edgewake.core.protocol import Ownership
+from tests.core.edge.edge_streams import edges_of, vectors_of
 from tests.core.invariants import DRIFT, MAX_VALUE, Topics
-from tests.core.streams import edges_of, vectors_of
 
 
 class Group:
@@ -20,7 +20,7 @@ class Group:
         self.assign(*assignment)
 
     def assign(self, *assignment):
-        """Move shards, as a rebalance does: workers commit, and leave their mail unread."""
+        """Move shards, as a rebalance does: workers commit, and leave their mailboxes unread."""
         for owned in self.ledgers:
             self.commit(owned)
         self.epoch += 1

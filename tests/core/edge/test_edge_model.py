@@ -5,11 +5,15 @@ import pytest
 from confluent_kafka import murmur2
 
 from edgewake.core import EdgeLedger, EdgeModel
-from edgewake.core.edge.graph.arrays import BUDGET_EVENTS, SRC
-from edgewake.core.edge.graph.node_ids import encode, find
+from edgewake.core.edge.gap_budget import BUDGET_EVENTS
+from edgewake.core.edge.graph.node_table import DST, SRC
+from edgewake.core.edge.scorers.default.layout import COUNT
+from edgewake.core.edge.scorers.presets import PAPER
+from edgewake.core.edge.training import apply_events
+from edgewake.core.native.byte_strings import encode
 from edgewake.core.protocol import Ownership
+from tests.core.edge.edge_streams import club_auc, clubs, edges_of, stream_of, vectors_of
 from tests.core.invariants import Topics
-from tests.core.streams import club_auc, clubs, edges_of, stream_of, vectors_of
 
 each_preset = pytest.mark.parametrize("preset", ["paper", "default"])
 
@@ -105,7 +109,7 @@ def test_a_node_s_shard_is_the_partition_that_java_gives_its_id():
     ledger = Topics().restore(EdgeLedger(Ownership(97, tuple(range(97))), drift=1))
     ledger.apply(*stream_of(ids, ids))
     g = ledger.model._graph
-    shards = g.nodes["shard"][find(g, SRC, encode(ids))]
+    shards = g.nodes.info["shard"][g.ids.find(encode(ids), SRC)]
     assert shards.tolist() == [murmur2(name.encode(), 97) for name in ids]
 
 
@@ -137,3 +141,33 @@ def test_bad_input_names_its_cause_and_changes_nothing(arguments, cause):
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         EdgeModel(**setting)
+
+
+def test_the_digest_leaves_out_the_gap_s_budget():
+    with_budget, without = (EdgeModel(preset="paper", gap_steps=steps) for steps in (5, 0))
+    for model in (with_budget, without):
+        model.learn(*clubs(100)[:3])
+    assert with_budget.digest() == without.digest()
+    assert (with_budget.train(10), without.train(10)) == (10, 0)
+    assert with_budget.digest() != without.digest()
+
+
+def test_a_dst_ages_alike_whether_it_is_chosen_or_its_twin_acts():
+    model = EdgeModel()
+    model.learn(["u", "u"], ["chosen", "active"], [0, 0])
+    model.learn(["v"] * 48, ["other"] * 48, np.zeros(48))
+    model.learn(["u", "active"], ["chosen", "other"], [0, 0])
+    g = model._graph
+    slots = g.ids.find(encode(["chosen", "active"]), DST)
+    assert g.nodes.info["tick"][slots].tolist() == [51, 52]
+    # Both were first chosen 50 events before, which is the shortest half-life.
+    assert g.nodes.rows[slots, COUNT] == pytest.approx([1.5, 0.5])
+
+
+def test_rows_of_another_width_need_no_compiling():
+    EdgeModel(preset="paper").learn(["u"], ["a"], [0])
+    compiled = len(apply_events.signatures)
+    wide = EdgeModel(preset=PAPER._replace(width=64, dim=64))
+    wide.learn(["u"], ["a"], [0])
+    assert wide.dst_vectors(["a"])[0, 63]
+    assert len(apply_events.signatures) == compiled

@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.core.group import Group
-from tests.core.invariants import assert_published
-from tests.core.streams import (
+from tests.core.edge.edge_streams import (
     ERASE_DST,
     club_auc,
     clubs,
@@ -12,6 +10,8 @@ from tests.core.streams import (
     stream_of,
     vectors_of,
 )
+from tests.core.edge.replication.memory_group import Group
+from tests.core.invariants import assert_published
 
 A, B, C, D = FOUR = (0,), (1,), (2,), (3,)
 ASSIGNMENTS = [FOUR, ((0, 1, 2, 3),), ((0, 1), (2, 3)), ((0, 3), (1,), (2,))]
@@ -97,7 +97,7 @@ def test_a_follower_keeps_its_unsent_change_and_sends_it_once():
 
 @pytest.mark.parametrize("known", [False, True])
 @pytest.mark.parametrize("moved", [False, True])
-def test_a_change_in_the_mail_does_not_revive_an_erased_dst(known, moved):
+def test_an_unread_row_delta_does_not_bring_back_an_erased_dst(known, moved):
     group = Group(A, B, C)
     src, dst = group.id_in(1, "u"), group.id_in(0, "secret")
     if known:
@@ -113,7 +113,7 @@ def test_a_change_in_the_mail_does_not_revive_an_erased_dst(known, moved):
     assert group.edges() == {}
     assert not any(key.startswith(b"g") for _, key in group.topics.private)
     for ledger in group.ledgers.values():
-        assert dst.encode() not in ledger.model._graph.text.tobytes()
+        assert dst.encode() not in ledger.model._graph.ids.text.tobytes()
     group.apply(stream_of([src], [dst]))
     group.settle()
     assert group.edges() == {(src, dst): 1}
@@ -137,7 +137,7 @@ def test_a_shard_that_is_behind_holds_back_expiry():
     assert set(group.topics.output) == {("src", ahead), ("dst", "other")}
 
 
-def test_mail_is_split_to_fit_a_record():
+def test_row_deltas_are_split_to_fit_a_record():
     group = Group(A, B)
     dst = [name for name in map(str, range(5000)) if group.home(name) == 0]
     group.apply(stream_of([group.id_in(1, "u")] * len(dst), dst))

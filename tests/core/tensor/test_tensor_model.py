@@ -1,6 +1,8 @@
 """The public tensor model: ids, texts and bad input."""
 
 import doctest
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -8,13 +10,15 @@ import pytest
 from edgewake.core import TensorModel
 from edgewake.core.tensor import tensor_model as model_module
 from edgewake.core.tensor import words
-from tests.core.tensor.streams import MODES, texts
+from edgewake.schemas.settings import Settings
+from edgewake.schemas.settings.model import MAX_MODES
+from tests.core.tensor.tensor_streams import MODES, texts
 
 
 def spelled(documents):
     found = []
     for some in words.triplets(documents):
-        used, places = some.spell()
+        used, places = some.to_words()
         found += zip(*(used.take(row).to_text() for row in places), strict=True)
     return found
 
@@ -102,6 +106,7 @@ def test_max_nodes_evicts_the_long_unseen_and_keeps_the_busy():
     ("settings", "cause"),
     [
         ({"modes": ["a", "b"]}, "3 to 8 modes"),
+        ({"modes": [*"abcdefghi"]}, "3 to 8 modes, not 9"),
         ({"modes": "abc"}, "list of different names"),
         ({"modes": ["a", "b", "a"]}, "different names"),
         ({"rank": 0}, "rank"),
@@ -138,3 +143,21 @@ def test_bad_input_is_refused_before_anything_is_learned(call, cause):
     with pytest.raises(ValueError, match=cause):
         call(model)
     assert not any(map(model.ids, model.modes))
+
+
+def test_the_settings_allow_as_many_modes_as_the_model():
+    assert MAX_MODES == model_module.MAX_MODES
+    modes = Settings(model="tensor", modes=[*"abcdefgh"]).modes
+    assert len(TensorModel(modes).modes) == MAX_MODES
+
+
+def test_the_command_line_refuses_nine_modes_by_name(tmp_path):
+    names, path = ",".join("abcdefghi"), tmp_path / "events.csv"
+    path.write_text(f"{names},ts\n" + "".join(f"{names},{ts}\n" for ts in range(100)))
+    command = ["evaluate", path, "--model", "tensor", "--modes", names]
+    done = subprocess.run(
+        [sys.executable, "-m", "edgewake.worker", *command], capture_output=True, text=True
+    )
+    assert done.returncode
+    assert "setting `modes`: give 3 to 8 modes, not 9" in done.stderr
+    assert "Traceback" not in done.stderr

@@ -3,9 +3,9 @@ import pytest
 
 from edgewake.core import EdgeLedger, EdgeModel
 from edgewake.core.edge.edge_state import SLICE
+from edgewake.core.edge.gap_budget import BUDGET_EVENTS
 from edgewake.core.protocol import Ownership
-from tests.core.invariants import CHECKS, DRIFT, Subject, Topics
-from tests.core.streams import (
+from tests.core.edge.edge_streams import (
     ERASE_DST,
     ERASE_SRC,
     clubs,
@@ -15,6 +15,7 @@ from tests.core.streams import (
     stream_of,
     vectors_of,
 )
+from tests.core.invariants import CHECKS, DRIFT, Subject, Topics
 
 STREAM = mixed(5000)
 LIMITS = {
@@ -95,7 +96,7 @@ def test_erasing_a_hub_spans_commits_and_survives_a_restore_between_them():
     assert restored.digest() == ledger.digest()
     topics.settle(restored)
     assert not topics.mention("secret")
-    assert b"secret" not in restored.model._graph.text.tobytes()
+    assert b"secret" not in restored.model._graph.ids.text.tobytes()
 
 
 def test_a_dst_that_returns_after_its_erasure_has_none_of_its_old_edges():
@@ -117,7 +118,7 @@ def test_an_erased_src_leaves_no_chunk_behind():
     ledger.apply(*stream_of(["secret"], [""], op=ERASE_SRC))
     topics.commit(ledger)
     assert not topics.mention("secret")
-    assert b"secret" not in ledger.model._graph.text.tobytes()
+    assert b"secret" not in ledger.model._graph.ids.text.tobytes()
 
 
 def test_a_new_epoch_keeps_vectors_and_edges_and_then_resumes_bit_for_bit():
@@ -141,3 +142,13 @@ def test_a_record_that_is_cut_short_is_refused():
     for size in (10, -1, -20):
         with pytest.raises(ValueError, match="state record"):
             lone(1).load(0, [b"su"], [topics.private[0, b"su"][:size]])
+
+
+@pytest.mark.parametrize(("gap_steps", "expected"), [(1, BUDGET_EVENTS), (9, 3 * BUDGET_EVENTS)])
+def test_a_restored_budget_is_kept_up_to_the_cap_of_the_new_setting(gap_steps, expected):
+    topics = Topics()
+    ledger = topics.restore(lone(gap_steps=3))
+    ledger.apply(*clubs(2 * BUDGET_EVENTS))
+    topics.commit(ledger)
+    restored = topics.restore(lone(gap_steps=gap_steps))
+    assert restored.model._graph.budget.scalars["left"][0] == expected

@@ -6,7 +6,7 @@ import pytest
 from edgewake.core import TensorLedger
 from edgewake.core.protocol import Ownership
 from tests.core.invariants import CHECKS, DRIFT, Subject, Topics
-from tests.core.tensor.streams import MODES, texts
+from tests.core.tensor.tensor_streams import MODES, texts
 
 CHURN = {"rank": 4, "step_entries": 30, "max_nodes": 250}
 KINDS = {

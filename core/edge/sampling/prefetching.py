@@ -1,0 +1,56 @@
+"""Hides the cache misses of the next draws."""
+
+from edgewake.core.edge.sampling.sampler import Sampler, draw_order, draw_target
+from edgewake.core.edge.sampling.segment_trees import draw_together, tree_weight
+from edgewake.core.native.intrinsics import prefetch
+from edgewake.core.native.jit import inline_routine, routine
+
+
+@inline_routine
+def _fetch_node(s: Sampler, slot: int) -> None:
+    prefetch(s.inner.trees, slot)
+    prefetch(s.inner.trees, slot + 1)  # a tree may straddle two cache lines
+    prefetch(s.outer.places, slot)
+    prefetch(s.nodes.info, slot)
+    width = s.nodes.rows.shape[1]
+    for column in range(0, width + 15, 16):
+        prefetch(s.nodes.rows, slot * width + min(column, width - 1))
+
+
+@routine
+def prefetch_draws(s: Sampler, seed: int, count: int) -> None:
+    """Load into the cache what the draws with `seed`, `seed` + 1 and so on will probably need.
+
+    A drawn edge is often old, and each draw depends on the step before it, so steps would wait
+    for one cache miss after another. But a step moves little weight: made together on the weights
+    of now, most draws come out the same. This changes nothing but the time.
+    """
+    if draw_order(s, seed) < 0:
+        return
+    walks = s.walks[:count]
+    for i in range(count):
+        order = draw_order(s, seed + i)
+        walks[i].tree, walks[i].target = (
+            order,
+            draw_target(seed + i, 1, tree_weight(s.outer, order)),
+        )
+    draw_together(s.outer, walks)
+    for i in range(count):
+        walks[i].tree = walks[i].item
+        _fetch_node(s, walks[i].tree)
+    for i in range(count):
+        walks[i].target = draw_target(seed + i, 2, tree_weight(s.inner, walks[i].tree))
+    draw_together(s.inner, walks)
+    for i in range(count):
+        prefetch(s.inner.places, walks[i].item)
+        prefetch(s.edges.log, walks[i].item >> 1)
+    for i in range(count):
+        e = s.edges.log[walks[i].item >> 1]
+        walks[i].tree = e.src if walks[i].item & 1 else e.dst
+        _fetch_node(s, walks[i].tree)
+    for i in range(count):
+        slot = walks[i].tree
+        prefetch(s.inner.sums, s.inner.trees[slot].leaves + s.inner.places[walks[i].item ^ 1])
+        prefetch(
+            s.outer.sums, s.outer.trees[s.nodes.info[slot].order].leaves + s.outer.places[slot]
+        )

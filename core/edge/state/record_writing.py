@@ -1,0 +1,185 @@
+"""Encodes nodes, edges and per-worker state as records."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgewake.core.edge.model_arrays import Graph
+from edgewake.core.edge.sampling.sampler import CHUNK_EDGES
+from edgewake.core.edge.sampling.segment_trees import select
+from edgewake.core.edge.state.digest import pool_keys
+from edgewake.core.edge.state.edge_records import (
+    CHUNK_KEY,
+    CHUNK_RECORD,
+    CLOCK_RECORD,
+    COPY_KEY,
+    COPY_OWNER,
+    COPY_RECORD,
+    DST_KEY,
+    DST_RECORD,
+    EDGE_RECORD,
+    SCORER_RECORD,
+    SRC_KEY,
+    SRC_RECORD,
+    WORKER_RECORD,
+    filled,
+)
+from edgewake.core.native.byte_strings import ByteStrings, join
+from edgewake.core.native.intrinsics import prefetch
+from edgewake.core.native.jit import lean_kernel, routine
+from edgewake.core.native.structs import Array
+from edgewake.core.protocol import Records
+
+
+def put(records: Records, shards: Array, keys: list[bytes], values: Sequence[bytes] | None) -> None:
+    """Add records, or with no `values` their deletions."""
+    records.shards.extend(shards.tolist())
+    records.keys.extend(keys)
+    records.values.extend([None] * len(keys) if values is None else values)
+
+
+def _keys(g: Graph, prefix: bytes, slots: Array, *middle: ByteStrings) -> list[bytes]:
+    prefixes = ByteStrings.of_bytes([prefix]).take(np.zeros(len(slots), np.intp))
+    return join(prefixes, *middle, g.ids.of(slots)).to_bytes()
+
+
+@routine
+def _first_rank(g: Graph, src: int, chunk: int, closed: int) -> int:
+    """Count a src's edges before a closed chunk. Its tree holds its chunks one after another."""
+    low, high = 0, min(closed, CHUNK_EDGES * chunk)
+    if high and g.edges.log[select(g.inner, src, high - 1) >> 1].chunk < chunk:
+        return high  # as when no edge has left
+    while low < high:
+        middle = (low + high) // 2
+        if g.edges.log[select(g.inner, src, middle) >> 1].chunk < chunk:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@lean_kernel
+def _list_chunks(g: Graph, slots: Array, chunks: Array, counts: Array, edges: Array) -> int:
+    """List the edges of chunks, and count those of each."""
+    listed = 0
+    for i in range(len(slots)):
+        src, node, live = slots[i], g.nodes.info[slots[i]], g.inner.trees[slots[i]].live
+        is_open, closed = chunks[i] == node.chunk, live - node.open
+        first = closed if is_open else _first_rank(g, src, chunks[i], closed)
+        for rank in range(first, live if is_open else closed):
+            edge = select(g.inner, src, rank) >> 1
+            if not is_open and g.edges.log[edge].chunk != chunks[i]:
+                break
+            edges[listed] = edge
+            listed += 1
+            counts[i] += 1
+    return listed
+
+
+@lean_kernel
+def _encode_edges(g: Graph, edges: Array, encoded: Array, id_starts: Array) -> None:
+    inner = g.inner
+    for i in range(len(edges)):
+        ahead = edges[min(i + 16, len(edges) - 1)]
+        prefetch(g.edges.log, ahead)
+        prefetch(inner.places, 2 * ahead)
+        ahead = edges[min(i + 8, len(edges) - 1)]
+        prefetch(
+            inner.sums, inner.trees[g.edges.log[ahead].dst].leaves + inner.places[2 * ahead + 1]
+        )
+        prefetch(g.ids.entries, g.edges.log[ahead].dst)
+        e, out = g.edges.log[edges[i]], encoded[i]
+        out.stamp, out.seen, out.weight, out.count = e.stamp, e.seen, e.weight, e.count
+        out.src_leaf = inner.sums[inner.trees[e.src].leaves + inner.places[2 * edges[i]]]
+        out.dst_leaf = inner.sums[inner.trees[e.dst].leaves + inner.places[2 * edges[i] + 1]]
+        name = g.ids.entries[e.dst]
+        out.generation, out.size, id_starts[i] = (
+            g.nodes.info[e.dst].generation,
+            name.size,
+            name.start,
+        )
+
+
+def _chunk_parts(g: Graph, slots: Array, chunks: Array) -> tuple[list[ByteStrings], Array]:
+    """Encode chunks as their headers, edges and dst ids. Also count the edges of each."""
+    counts, edges = np.zeros(len(slots), np.int64), np.empty(CHUNK_EDGES * len(slots), np.int32)
+    edges = edges[: _list_chunks(g, slots, chunks, counts, edges)]
+    encoded, id_starts = np.empty(len(edges), EDGE_RECORD), np.empty(len(edges), np.int64)
+    _encode_edges(g, edges, encoded, id_starts)
+    ids = join(ByteStrings(g.ids.text, id_starts, encoded["size"].astype(np.int64)))
+    headers = filled(CHUNK_RECORD, counts, epoch=g.settings["epoch"], edges=counts)
+    bodies = ByteStrings.packed(encoded, counts * EDGE_RECORD.itemsize)
+    return [ByteStrings.of_rows(headers), bodies, ids.grouped(counts)], counts
+
+
+def _update_stored(g: Graph, slots: Array, kept: Array) -> tuple[Array, Array]:
+    """Split slots into those to write and those whose records must go."""
+    gone = slots[g.nodes.info["stored"][slots] & ~kept]
+    g.nodes.info["stored"][slots] = kept
+    return slots[kept], gone
+
+
+def write_src(g: Graph, slots: Array, records: Records) -> None:
+    """Write each src with its open chunk."""
+    slots, gone = _update_stored(g, slots, g.nodes.info["alive"][slots])
+    if len(gone):
+        put(records, g.nodes.info["shard"][gone], _keys(g, SRC_KEY, gone), None)
+    nodes = g.nodes.info.take(slots)
+    headers = filled(SRC_RECORD, nodes, tag=g.inner.trees["tag"][slots], paired=nodes["twin"] >= 0)
+    chunks, _ = _chunk_parts(g, slots, nodes["chunk"].copy())
+    values = join(ByteStrings.of_rows(headers), ByteStrings.of_table(g.nodes.rows, slots), *chunks)
+    put(records, nodes["shard"], _keys(g, SRC_KEY, slots), values.to_bytes())
+
+
+def write_chunks(g: Graph, slots: Array, chunks: Array, records: Records) -> None:
+    """Write closed chunks, and delete those that are empty or belong to a src that left."""
+    parts, counts = _chunk_parts(g, slots, chunks)
+    closed = (counts > 0) & (chunks < g.nodes.info["chunk"][slots])
+    keys = _keys(g, CHUNK_KEY, slots, ByteStrings.of_rows(chunks.astype("<i4")))
+    values = zip(join(*parts).to_bytes(), closed.tolist(), strict=True)
+    records.shards.extend(g.nodes.info["shard"][slots].tolist())
+    records.keys.extend(keys)
+    records.values.extend(value if kept else None for value, kept in values)
+
+
+def write_dst(g: Graph, slots: Array, records: Records) -> None:
+    """Write dst that are at home."""
+    slots, gone = _update_stored(g, slots, g.nodes.info["alive"][slots])
+    if len(gone):
+        put(records, g.nodes.info["shard"][gone], _keys(g, DST_KEY, gone), None)
+    nodes = g.nodes.info.take(slots)
+    headers = filled(DST_RECORD, nodes, tag=g.inner.trees["tag"][slots], epoch=g.settings["epoch"])
+    values = join(ByteStrings.of_rows(headers), ByteStrings.of_table(g.nodes.rows, slots))
+    put(records, nodes["shard"], _keys(g, DST_KEY, slots), values.to_bytes())
+
+
+def write_copies(g: Graph, slots: Array, shard: int, records: Records) -> None:
+    """Write this worker's tag for each foreign dst that it has edges to."""
+    prefix = COPY_KEY + np.array((shard, g.settings["epoch"][0]), COPY_OWNER).tobytes()
+    slots, gone = _update_stored(g, slots, g.inner.trees["live"][slots] > 0)
+    values = filled(COPY_RECORD, g.nodes.info.take(slots), tag=g.inner.trees["tag"][slots])
+    put(records, np.full(len(gone), shard), _keys(g, prefix, gone), None)
+    keys = _keys(g, prefix, slots)
+    put(records, np.full(len(slots), shard), keys, ByteStrings.of_rows(values).to_bytes())
+
+
+def worker_value(g: Graph) -> bytes:
+    header = filled(
+        WORKER_RECORD,
+        g.clock.scalars,
+        epoch=g.settings["epoch"],
+        random=g.rng.state,
+        clock=g.clock.scalars["time"],
+        budget=g.budget.scalars["left"],
+        window=g.clock.window,
+    )
+    return header.tobytes() + pool_keys(g).tobytes()
+
+
+def scorer_value(g: Graph) -> bytes:
+    header = filled(SCORER_RECORD, g.clock.scalars, epoch=g.settings["epoch"])
+    return header.tobytes() + g.scorer.state.astype("<f8").tobytes()
+
+
+def clock_value(g: Graph, shard: int) -> bytes:
+    return filled(CLOCK_RECORD, g.clock.shards[shard : shard + 1]).tobytes()
