@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field, SecretStr, field_validator
 
-TOPIC_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]*$"
+from edgewake.schemas.settings.patterns import TOPIC_NAME
 
 RESERVED_PROPERTIES = frozenset(
     {

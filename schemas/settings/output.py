@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from edgewake.schemas.settings.deployment import TOPIC_NAME
+from edgewake.schemas.settings.patterns import TOPIC_NAME
 
 
 class OutputSettings(BaseModel):

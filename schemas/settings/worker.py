@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from edgewake.schemas.settings.deployment import TOPIC_NAME
+from edgewake.schemas.settings.patterns import ADDRESS, TOPIC_NAME
 
 
 class WorkerSettings(BaseModel):
@@ -44,7 +44,7 @@ class WorkerSettings(BaseModel):
     )
     http: str | None = Field(
         None,
-        pattern=r"^.+:\d{1,5}$",
+        pattern=ADDRESS,
         description="HOST:PORT on which to serve `/metrics`, `/live` and `/ready`.",
     )
     log_format: Literal["console", "json"] = Field("console", description="The form of log lines.")

@@ -1,30 +1,23 @@
-"""The worker's own state records: each shard's manifest, and forwarded events."""
+"""A shard's manifest: where it stands in its topics, and the settings that made its state."""
 
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgpack
 import msgspec
 
 from edgewake.schemas.errors import EdgewakeError
-from edgewake.schemas.events import EdgeEvent, Event
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.settings.model import ModelSettings
 from edgewake.schemas.settings.output import OutputSettings
-
-FORMAT = 1
+from edgewake.schemas.stored.migrations import FORMAT, upgrade_manifest
 
 MANIFEST_KEY = b"\0head"
-FORWARDED_EVENTS_KEY = b"events"
-ROW_DELTAS_KEY = b"model"
 
 # Settings under which stored state, or what was published from it, would mean something else.
 FIXED_SETTINGS = (
     *("topic", "model", "seed", "preset", "undirected", "modes", "rank"),
     *OutputSettings.model_fields,
 )
-
-EVENTS_PER_MESSAGE = 450  # under 512 KiB even with the longest ids
 
 
 class Replay(msgspec.Struct, frozen=True):
@@ -76,15 +69,10 @@ def encode_manifest(manifest: ShardManifest) -> bytes:
 
 
 def decode_manifest(value: bytes) -> ShardManifest:
-    """Raises EdgewakeError for a format that this release does not know."""
+    """Read a manifest of this release or an earlier one. Raises EdgewakeError for any other."""
     try:
         fields = msgpack.unpackb(value, strict_map_key=False)
-        if (version := fields["format"]) != FORMAT:
-            raise EdgewakeError(
-                f"the state has format {version} and this release reads format {FORMAT}; "
-                "run the release that wrote it, or a later one"
-            )
-        return msgspec.convert(fields, ShardManifest)
+        return msgspec.convert(upgrade_manifest(fields), ShardManifest)
     except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
         raise EdgewakeError(
             f"the state holds a record that edgewake did not write ({error}); use another `name`"
@@ -105,11 +93,3 @@ def check_settings(manifest: ShardManifest, settings: Settings) -> None:
                 f"deployment {settings.name} was made with {name}={manifest.settings[name]!r}, not "
                 f"{given[name]!r}; set it back, or backfill under a new `name`"
             )
-
-
-def encode_forwarded(events: Sequence[Event]) -> Iterator[bytes]:
-    for start in range(0, len(events), EVENTS_PER_MESSAGE):
-        yield msgspec.msgpack.encode(events[start : start + EVENTS_PER_MESSAGE])
-
-
-decode_forwarded = msgspec.msgpack.Decoder(list[EdgeEvent]).decode

@@ -180,7 +180,7 @@ def test_each_documented_acl_is_needed_and_its_lack_is_reported(tenant, missing)
         tenant.wait_until_caught_up()  # a lone worker reads its state only to restore it
         workers[0].stop()
         workers = [tenant.start("b")]
-    if missing == Grant("Topic", "NAME-mailbox", "Write"):  # a lone worker mails nothing
+    if missing == Grant("Topic", "NAME-mailbox", "Write"):  # a lone worker writes to no mailbox
         workers.append(tenant.start("b"))
     for worker in workers:
         worker.ended_on_purpose = True

@@ -23,8 +23,8 @@ def test_a_worker_goes_on_after_a_broker_restart_between_commits(own_broker, tmp
         worker = deployment.start()
         check_promises(deployment)
 
-        own_broker.stop()
-        own_broker.start()
+        with deployment.broker_down(own_broker):
+            pass
         deployment.send(islice(events, 300))
 
         check_promises(deployment)
@@ -35,13 +35,14 @@ def test_a_worker_goes_on_after_a_broker_restart_between_commits(own_broker, tmp
 def test_a_group_goes_on_after_a_broker_restart_in_mid_commit(own_broker, deploy):
     deployment, events = deploy(own_broker.address, partitions=4), clicks()
     deployment.start_group("ab")
+    deployment.wait_for_members(2)
     with deployment.under_load(events, key=None):
         deployment.hold_in_commit("a", "half-produced")
-        own_broker.kill()
-        deployment.release("a", "half-produced")
-        own_broker.start()
+        with deployment.broker_down(own_broker, kill=True):
+            deployment.release("a", "half-produced")
         deployment.wait_for_progress()
 
+    deployment.wait_for_members(2)
     check_promises(deployment)
 
 

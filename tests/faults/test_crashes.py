@@ -109,7 +109,7 @@ def test_sigterm_under_load_commits_and_finishes_the_sweep(deploy):
 
 
 def test_a_worker_that_trains_in_gaps_resumes_its_untouched_shards_bit_for_bit(deploy):
-    deployment = deploy(partitions=3, constants={"runtime.task.IDLE_INTERVAL": 0.2})
+    deployment = deploy(partitions=3, constants={"runtime.commit_schedule.IDLE_INTERVAL": 0.2})
     deployment.send(EVENTS)
     worker = deployment.start()
     deployment.wait_until_caught_up()

@@ -42,7 +42,7 @@ def test_a_disk_from_an_earlier_assignment_is_brought_up_to_date(deploy):
     check_promises(deployment)
 
 
-def test_an_old_disk_that_missed_cleaned_tombstones_revives_nobody(deploy):
+def test_an_old_disk_that_missed_cleaned_tombstones_brings_nobody_back(deploy):
     deployment, events = deploy(), clicks()
     compact_eagerly(deployment, shards=1)
     deployment.send([{"src": "leaver", "dst": "withdrawn", "ts": next(events)["ts"]}])

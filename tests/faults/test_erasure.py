@@ -78,7 +78,7 @@ def test_a_worker_that_was_down_during_an_erasure_drops_its_edges_to_that_node(d
     deployment.wait_until(lambda: not secrets_in_memory([a, b]), "memories to forget")
 
 
-def test_a_change_mailed_before_an_erasure_does_not_revive_the_node(deploy):
+def test_a_row_delta_sent_before_an_erasure_does_not_bring_the_node_back(deploy):
     deployment, events = deploy(partitions=2, kafka=NO_EVICTION), clicks()
     dst = dst_at_home_in(shard=0)
     from_b = (event | {"dst": dst} for event in events if at_home(event["src"], 1, 2))

@@ -1,19 +1,22 @@
-"""Mailboxes between shards: its order, its backlog and its trimming."""
+"""The mailboxes: their order, their backlog and their trimming."""
 
 from itertools import islice
 
 from confluent_kafka.admin import ConfigResource, ResourceType
 
-from edgewake.schemas.stored.manifest import FORWARDED_EVENTS_KEY
+from edgewake.schemas.stored.mailbox_records import FORWARDED_EVENTS_KEY
 from tests.support.click_stream import at_home, clicks
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises
 
-SMALL_MAILBOX = {"runtime.mailbox.MOST_UNREAD_BYTES": 1_000, "runtime.task.IDLE_INTERVAL": 0.2}
+SMALL_MAILBOX = {
+    "runtime.mailbox.MOST_UNREAD_BYTES": 1_000,
+    "runtime.commit_schedule.IDLE_INTERVAL": 0.2,
+}
 
 
 def start_pair_and_stop_b(deployment):
-    """Leave a, which reads the only input partition, to mail a shard that nobody serves."""
+    """Leave a, which reads the only input partition, to write to a shard that nobody serves."""
     a, b = deployment.start_group("ab")
     assert a.logs("assigned")[-1]["shards"] == [0]
     b.stop()
@@ -23,7 +26,12 @@ def start_pair_and_stop_b(deployment):
 def overfill_mailbox(deployment, a, events) -> None:
     """Send more than b's mailbox may hold, and see a commit on without taking any more."""
     deployment.send(islice(events, 300))
-    deployment.wait_until(lambda: deployment.lag(deployment.topics.input) < 200, "some mail")
+    # Count bytes, not events: the limit may stop a's input after any part of them.
+    mailbox, limit = deployment.topics.mailbox, SMALL_MAILBOX["runtime.mailbox.MOST_UNREAD_BYTES"]
+    deployment.wait_until(
+        lambda: sum(len(record.value()) for record in deployment.records(mailbox)) > limit,
+        "the mailbox to fill",
+    )
     deployment.send(islice(events, 500))
     commits = len(a.commits())
     deployment.wait_until(lambda: len(a.commits()) > commits + 5, "more commits")
@@ -53,7 +61,7 @@ def test_a_forwarded_add_is_not_overtaken_by_its_remove(deploy):
     b.kill()
     deployment.send(event | {"op": "remove"} for event in adds[-20:])
 
-    # One worker now takes both shards, and fetches the mail more slowly than the input.
+    # One worker now takes both shards, and fetches the mailbox more slowly than the input.
     deployment.constants = {"input.feed.BATCH": 1}
     deployment.start("c", kafka={"max.partition.fetch.bytes": "1000"})
 
@@ -70,7 +78,7 @@ def test_input_waits_for_a_mailbox_that_is_far_behind_and_then_goes_on(deploy):
     check_promises(deployment)
 
 
-def test_input_held_back_for_mail_does_not_outlive_the_assignment(deploy):
+def test_input_held_back_for_a_mailbox_does_not_outlive_the_assignment(deploy):
     deployment, events = deploy(shards=2, kafka=NO_EVICTION, constants=SMALL_MAILBOX), clicks()
     a = start_pair_and_stop_b(deployment)
     overfill_mailbox(deployment, a, events)
@@ -83,7 +91,7 @@ def test_input_held_back_for_mail_does_not_outlive_the_assignment(deploy):
     check_promises(deployment)
 
 
-def test_mail_is_kept_until_it_is_read_and_then_trimmed(deploy):
+def test_a_message_is_kept_until_it_is_read_and_then_trimmed(deploy):
     deployment = deploy(
         shards=2, kafka=NO_EVICTION, constants={"runtime.loop.PERIODIC_WORK_EVERY": 0.1}
     )

@@ -6,7 +6,8 @@ import msgspec
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
-from edgewake.schemas.stored.manifest import FORMAT, MANIFEST_KEY
+from edgewake.schemas.stored.manifest import MANIFEST_KEY
+from edgewake.schemas.stored.migrations import FORMAT
 from edgewake.worker.kafka.clients import make_producer
 from edgewake.worker.kafka.topics import describe
 from tests.support.click_stream import clicks
@@ -139,7 +140,7 @@ def test_a_topic_deleted_under_a_running_worker_stops_it(deploy):
     assert f"{deployment.topics.changelog} was deleted" in worker.stderr.splitlines()[-1]
 
 
-def test_settings_that_shape_the_state_cannot_change(stopped):
+def test_fixed_settings_cannot_change(stopped):
     assert "seed=0, not 7" in refusal(stopped, seed=7)
 
 

@@ -1,15 +1,18 @@
 """Restores from awkward changelogs, and restores that are slow or interrupted."""
 
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 from itertools import islice
 
 import pytest
 
+from tests.support.broker import free_port
 from tests.support.cleaning import compact_eagerly, wait_until_cleaned
 from tests.support.click_stream import at_home, clicks
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises
-from tests.support.traps import COPYING_OTHERS, RESTORE_STAGES, SLOW_COPY
+from tests.support.traps import COPYING_OTHERS, FINISHING_LOAD, RESTORE_STAGES, SLOW_COPY
 
 
 def test_a_restore_ends_on_changelogs_that_are_empty_or_hold_only_aborted_records(deploy):
@@ -115,3 +118,45 @@ def test_a_long_restore_keeps_its_place_in_the_group_and_logs_its_progress(deplo
     assert remaining[0] > remaining[3] > 0
     assert len(worker.logs("assigned")) == 1
     check_promises(deployment)
+
+
+def test_a_long_finish_of_the_load_keeps_the_worker_live_and_in_the_group(deploy):
+    port = free_port()
+    deployment = deploy(
+        http=f"127.0.0.1:{port}",
+        kafka={"session.timeout.ms": "5000", "max.poll.interval.ms": "5000"},
+        constants={"observability.health.STALL_SECONDS": 5.0},
+    )
+    deployment.send(islice(clicks(), 300))
+    deployment.set_trap("a", FINISHING_LOAD)
+    worker = deployment.start()
+    deployment.wait_until_trapped("a", FINISHING_LOAD)
+
+    worker.wait_for_log("finishing the load", count=5)  # one every two seconds
+
+    assert (status(port, "/live"), status(port, "/ready")) == (200, 503)
+    deployment.release("a", FINISHING_LOAD)
+    check_promises(deployment)
+    assert len(worker.logs("assigned")) == 1
+
+
+def test_a_rebalance_during_the_finish_of_a_load_waits_for_it_and_loads_anew(deploy):
+    deployment = deploy(partitions=2, kafka=NO_EVICTION)
+    deployment.send(islice(clicks(), 300))
+    deployment.set_trap("a", FINISHING_LOAD)
+    a = deployment.start("a")
+    deployment.wait_until_trapped("a", FINISHING_LOAD)
+
+    deployment.start("b").wait_for_log("restored")
+    a.wait_for_log("finishing the load", count=len(a.logs("finishing the load")) + 1)
+    assert not a.logs("restored")
+    deployment.release("a", FINISHING_LOAD)
+
+    check_promises(deployment)
+    assert [line["shards"] for line in a.logs("restored")] == [[0]]
+
+
+def status(port: int, path: str) -> int:
+    with closing(HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", path)
+        return connection.getresponse().status

@@ -94,7 +94,9 @@ def test_a_zombie_whose_transaction_timed_out_rejoins_its_group(deploy):
 
 
 def test_a_commit_that_consumed_nothing_is_fenced_too(deploy):
-    deployment = deploy(kafka=LONG_TRANSACTIONS, constants={"runtime.task.IDLE_INTERVAL": 0.5})
+    deployment = deploy(
+        kafka=LONG_TRANSACTIONS, constants={"runtime.commit_schedule.IDLE_INTERVAL": 0.5}
+    )
     zombie = deployment.start("a", static=False)
     deployment.wait_until(zombie.commits, "the first commit")
     deployment.set_trap("a", IDLE_COMMIT)
@@ -152,9 +154,9 @@ def test_a_static_member_that_is_fenced_once_joins_again(deploy):
     worker = deployment.start("a")
     with deployment.under_load(events):
         deployment.wait_for_progress()
-        with closing(make_consumer(deployment.settings, {"group.instance.id": "a"})) as double:
-            double.subscribe([deployment.topics.mailbox])
-            deployment.wait_until(lambda: double.poll(0.1) or double.assignment(), "the double")
+        with closing(make_consumer(deployment.settings, {"group.instance.id": "a"})) as other:
+            other.subscribe([deployment.topics.mailbox])
+            deployment.wait_until(lambda: other.poll(0.1) or other.assignment(), "the other member")
         worker.wait_for_log("fenced")
         deployment.wait_for_progress()
 

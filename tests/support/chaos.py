@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 
 from confluent_kafka.admin import NewPartitions
 
-from edgewake.worker.kafka.clients import make_admin
 from tests.support import damage
 from tests.support.broker import Broker
 from tests.support.click_stream import clicks
@@ -132,10 +131,8 @@ class Chaos:
     def restart_broker(self, _victim: str) -> None:
         for worker in self._running.values():
             worker.wait_for_log("preparing")  # until then it exits if Kafka does not answer
-        self._rng.choice([self._broker.stop, self._broker.kill])()
-        self._broker.start()
-        # The old one would never find the group's coordinator again.
-        self.deployment.admin = make_admin(self.deployment.settings)
+        with self.deployment.broker_down(self._broker, kill=self._rng.choice([False, True])):
+            pass
 
     def _possible_faults(self) -> list[Callable[[str], None]]:
         faults = [self.kill_in_commit, self.lose_disk, self.corrupt_disk]

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from edgewake.worker.kafka.clients import make_admin, make_producer
 from edgewake.worker.kafka.offsets import OffsetReader, Partition, Span, read_records
 from edgewake.worker.kafka.topics import Topics, describe
 from edgewake.worker.state.committed import Snapshot, read_snapshot
+from tests.support.broker import Broker
 from tests.support.process import Process
 from tests.support.waiting import PATIENCE, wait_until
 
@@ -101,6 +102,15 @@ class Deployment:
         assert process.wait() == code, process.stderr
         return process
 
+    @contextlib.contextmanager
+    def broker_down(self, broker: Broker, kill: bool = False) -> Iterator[None]:
+        """Stop or kill the broker, and start it again on leaving."""
+        (broker.kill if kill else broker.stop)()
+        yield
+        broker.start()
+        # The old client would never find the group's coordinator again.
+        self.admin = make_admin(self.settings)
+
     def disk(self, worker: str = "a") -> Path:
         """The state folder of a worker."""
         return self.folder / f"disk-{worker}" / self.settings.name
@@ -118,7 +128,7 @@ class Deployment:
         return wait_until(unless_crashed, what, pause=pause)
 
     def wait_until_caught_up(self) -> None:
-        """Wait until all input, and all the mail that it caused, has been committed."""
+        """Wait until all input, and all the mailbox messages that it caused, has been committed."""
         self.wait_until(
             lambda: self.lag(self.topics.input) == 0 and self.lag(self.topics.mailbox) == 0,
             "the workers to catch up",

@@ -20,6 +20,7 @@ from pathlib import Path
 from edgewake.worker import cli
 from edgewake.worker.kafka.transaction import TransactionalProducer
 from edgewake.worker.runtime.loop import Worker
+from edgewake.worker.state import restore as restore_module
 from edgewake.worker.state.disk import Disk
 from edgewake.worker.state.restore import Restore
 
@@ -27,6 +28,7 @@ COMMIT_STAGES = ("begun", "half-produced", "flushed", "offsets-sent", "committed
 RESTORE_STAGES = ("copying", "loading")
 COPYING_OTHERS = "copying-others"  # in a restore, the shared rows of other workers' shards
 COPIED = "copied"  # in a restore, before it asks for the group's offsets
+FINISHING_LOAD = "finishing-load"  # in a restore, inside the model's one long call
 IDLE_COMMIT = "idle"  # a commit that publishes nothing, before it begins
 SLOW_COPY = "slow"  # not a stage: slows a restore down for as long as it is set
 
@@ -76,6 +78,7 @@ class _Traps:
         _wrap(Disk, "scan", self._scan)
         _wrap(Restore, "_catch_up", self._catch_up)
         _wrap(Restore, "_start", self._start)
+        _wrap(restore_module, "make_learner", self._make_learner)
         _wrap(Worker, "step", _step_and_answer)
 
     def _before(self, stage: str, method: Callable, *arguments: object) -> object:
@@ -123,6 +126,16 @@ class _Traps:
         self._reach(COPIED)
         return method(*arguments)
 
+    def _make_learner(self, function: Callable, *arguments: object) -> object:
+        learner = function(*arguments)
+        if trap_file(self._state_dir, FINISHING_LOAD).exists():
+            _wrap(learner.state, "finish_load", self._finish_load)
+        return learner
+
+    def _finish_load(self, method: Callable) -> None:
+        self._reach(FINISHING_LOAD)
+        method()
+
     def _reach(self, stage: str) -> None:
         trap = trap_file(self._state_dir, stage)
         if trap.exists():
@@ -152,7 +165,7 @@ def _journal(batch) -> None:
         journal.write(json.dumps(entry) + "\n")
 
 
-def _wrap(owner: type, name: str, wrapper: Callable) -> None:
+def _wrap(owner: object, name: str, wrapper: Callable) -> None:
     method = getattr(owner, name)
     _replace(owner, name, lambda *arguments: wrapper(method, *arguments))
 

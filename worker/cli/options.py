@@ -15,6 +15,7 @@ from pydantic_settings import EnvSettingsSource, SettingsError
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
+from edgewake.schemas.settings.patterns import IN_WORDS
 from edgewake.worker.observability.logs import configure_logs
 
 log = structlog.get_logger()
@@ -85,6 +86,8 @@ def _explain(problem: Any) -> str:
     name = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
         return f"there is no setting `{name}`"
+    if problem["type"] == "string_pattern_mismatch":
+        return f"setting `{name}`: {IN_WORDS[problem['ctx']['pattern']]}"
     message: str = problem["msg"].removeprefix("Value error, ")
     return f"setting `{name}`: {message}" if name else message
 

@@ -80,5 +80,5 @@ def _send_burst(producer: Producer, settings: Settings, events: Sequence[Event])
 
 
 def _committed(worker: Worker) -> RecordCounts:
-    manifests = worker.task.manifests.values() if worker.task else ()
+    manifests = worker.task.manifests.latest.values() if worker.task else ()
     return sum((manifest.record_counts for manifest in manifests), RecordCounts())

@@ -1,4 +1,4 @@
-"""Tries the input settings on a file or on a sample of the topic, and tallies the verdicts."""
+"""Tries the input settings on a file or on a sample of the topic, and counts the verdicts."""
 
 from collections import Counter
 from contextlib import closing

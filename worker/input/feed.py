@@ -1,6 +1,5 @@
-"""Reads all that a worker's shards are fed: input, mail, and other shards' shared rows."""
+"""Reads all that a task is fed: input, its mailboxes, and the shared rows of other shards."""
 
-import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -10,7 +9,9 @@ from confluent_kafka import Message, TopicPartition
 from edgewake.schemas.errors import BadRecord, RegistryUnavailable
 from edgewake.schemas.events import Event
 from edgewake.schemas.settings import Settings
+from edgewake.worker.clock import Clock
 from edgewake.worker.input.decoders import open_decoder
+from edgewake.worker.input.lag import Lag, measure_lag
 from edgewake.worker.input.partition_buffers import PartitionBuffer, merge
 from edgewake.worker.kafka.clients import make_consumer
 from edgewake.worker.kafka.dead_letters import DeadLetter
@@ -45,15 +46,15 @@ class Feed:
         inputs: Mapping[int, Span],
         others: Mapping[Partition, int],
         bounded: bool,
+        clock: Clock,
     ) -> None:
-        self.stamp = 0.0  # the Kafka timestamp at the start of the last batch, in seconds
+        self.timestamp = 0.0  # of the last batch's first record, in seconds
         self._topic = settings.topic
         self._decode = open_decoder(settings)
         self._bounded = bounded
-        self._buffers = {number: PartitionBuffer(inputs[number].start) for number in sorted(inputs)}
-        self._ends = {number: span.end for number, span in inputs.items()}
-        self._first_ends = dict(self._ends)
-        self._at_end: set[int] = set()
+        self._clock = clock
+        self._buffers = {number: PartitionBuffer(*inputs[number]) for number in sorted(inputs)}
+        self._first_ends = {number: span.end for number, span in inputs.items()}
         self._fetching: set[int] = set()
         self._retry_at = 0.0
         self._consumer = make_consumer(settings)
@@ -61,7 +62,10 @@ class Feed:
         self._review_buffers()
 
     def read(self, timeout: float) -> list[Message]:
-        """Decode arriving input into its buffers, and return the messages of other topics."""
+        """Decode arriving input into its buffers, and return the messages of other topics.
+
+        Blocks for up to `timeout` if nothing has arrived. Raises KafkaException.
+        """
         messages = consume_waiting(self._consumer, BATCH, timeout)
         topic = self._topic
         inputs = [message for message in messages if message.topic() == topic]
@@ -72,7 +76,7 @@ class Feed:
             self._decode_all(inputs)
         except RegistryUnavailable as outage:  # each buffer is fetched again from where it stands
             log.warning("the schema registry does not answer; retrying", cause=str(outage))
-            self._retry_at = time.monotonic() + REGISTRY_RETRY
+            self._retry_at = self._clock.monotonic() + REGISTRY_RETRY
         self._review_buffers()
         return others
 
@@ -95,20 +99,21 @@ class Feed:
             for number, buffer in self._buffers.items()
         }
 
-    def lag(self) -> int:
-        """Count the input records known to exist that have not been taken."""
-        return sum(
-            buffer.waiting + self._unread(number) for number, buffer in self._buffers.items()
-        )
+    def lag(self) -> Lag:
+        self._refresh_ends()
+        return measure_lag(self._buffers.values(), self.timestamp, self._clock)
+
+    def is_behind(self) -> bool:
+        """Say whether more than one batch waits."""
+        return self.lag().records > BATCH
 
     def close(self) -> None:
         self._consumer.close()
 
     def _decode_all(self, messages: list[Any]) -> None:
-        buffers, decode, bounded, ends = self._buffers, self._decode, self._bounded, self._ends
-        wake = self._at_end.discard
+        buffers, decode, bounded = self._buffers, self._decode, self._bounded
         if messages and messages[0].error() is None:
-            self.stamp = messages[0].timestamp()[1] / 1000
+            self.timestamp = messages[0].timestamp()[1] / 1000
         for message in messages:
             if message.error() is not None:
                 if is_end(message):
@@ -116,8 +121,8 @@ class Feed:
                 continue
             number, offset = message.partition(), message.offset()
             buffer = buffers[number]
-            if bounded and offset >= ends[number]:
-                buffer.read_to = ends[number]
+            if bounded and offset >= buffer.end:
+                buffer.read_to = buffer.end
                 continue
             try:
                 event = decode(message)
@@ -130,33 +135,31 @@ class Feed:
                     buffer.events.append(event)
                     buffer.offsets.append(offset)
             buffer.read_to = offset + 1
-            wake(number)
+            buffer.at_end = False
 
     def _reach_end(self, number: int, offset: int) -> None:
         """Step over the transaction markers and aborted records at a partition's end."""
         buffer = self._buffers[number]
-        buffer.read_to = max(
-            buffer.read_to, min(offset, self._ends[number]) if self._bounded else offset
-        )
-        self._at_end.add(number)
+        buffer.read_to = max(buffer.read_to, min(offset, buffer.end) if self._bounded else offset)
+        buffer.at_end = not self._bounded
 
-    def _unread(self, number: int) -> int:
-        if not self._bounded:
-            if number in self._at_end:
-                return 0
-            partition = TopicPartition(self._topic, number)
-            _, end = self._consumer.get_watermark_offsets(partition, cached=True) or (0, 0)
-            self._ends[number] = max(self._ends[number], end)
-        return max(self._ends[number] - self._buffers[number].read_to, 0)
+    def _refresh_ends(self) -> None:
+        """Take the ends that the last fetches reported, which asks no broker."""
+        for number, buffer in self._buffers.items():
+            if not (self._bounded or buffer.at_end):
+                partition = TopicPartition(self._topic, number)
+                _, end = self._consumer.get_watermark_offsets(partition, cached=True) or (0, 0)
+                buffer.end = max(buffer.end, end)
 
     def _review_buffers(self) -> None:
-        """Note which buffers have more to come, and fetch for those with room."""
-        backing_off = time.monotonic() < self._retry_at
+        """Note which buffers have more to come, and fetch for those that are not full."""
+        backing_off = self._clock.monotonic() < self._retry_at
+        self._refresh_ends()
         for number, buffer in self._buffers.items():
             inherited = buffer.read_to < self._first_ends[number]
-            buffer.more = self._unread(number) > (0 if inherited else BACKLOG)
-            room = BUFFER_CAPACITY if number in self._fetching else BUFFER_CAPACITY // 4
-            wanted = buffer.waiting < room and (buffer.more or not self._bounded)
+            buffer.more = buffer.unread > (0 if inherited else BACKLOG)
+            capacity = BUFFER_CAPACITY if number in self._fetching else BUFFER_CAPACITY // 4
+            wanted = buffer.waiting < capacity and (buffer.more or not self._bounded)
             self._set_fetching(number, wanted and not backing_off)
 
     def _set_fetching(self, number: int, wanted: bool) -> None:
@@ -170,4 +173,4 @@ class Feed:
         else:
             self._consumer.incremental_unassign([partition])
             self._fetching.remove(number)
-            self._at_end.discard(number)
+            self._buffers[number].at_end = False

@@ -16,11 +16,14 @@ LEAST_WINDOW = 256
 class PartitionBuffer:
     """The decoded records of one input partition that wait for their turn.
 
+    `end` is the partition's end as last known; `at_end` says that a live read has reached it.
     `more` says that records known to exist are still to be read, so later events must wait.
     A reject is an offset with its dead letter, or with None if the record was filtered.
     """
 
     read_to: int
+    end: int = 0
+    at_end: bool = False
     more: bool = False
     events: list[Event] = field(default_factory=list)
     offsets: list[int] = field(default_factory=list)
@@ -34,6 +37,11 @@ class PartitionBuffer:
     @property
     def waiting(self) -> int:
         return len(self.events) + len(self.rejects)
+
+    @property
+    def unread(self) -> int:
+        """Count the offsets still to fetch. Those of an open transaction at the end are none."""
+        return 0 if self.at_end else max(self.end - self.read_to, 0)
 
     def take(self, count: int) -> list[Event]:
         taken = self.events[:count]

@@ -1,6 +1,8 @@
 """Puts events on the input topic, in the flat form that needs no mapping."""
 
+import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -8,11 +10,14 @@ from confluent_kafka import KafkaError, Message
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.decoding import check_size
+from edgewake.schemas.errors import BadRecord, EdgewakeError
 from edgewake.schemas.events import EdgeEvent, Event, TupleEvent
 from edgewake.schemas.mapping import flat_text_field
 from edgewake.schemas.settings import Settings
+from edgewake.schemas.values import to_seconds
 from edgewake.worker.input.decoders import FLAT_HEADER
+from edgewake.worker.input.files import EventFile, read_file
 from edgewake.worker.kafka.clients import make_producer
 from edgewake.worker.kafka.topics import create_topics, describe
 
@@ -49,6 +54,23 @@ def encode_event(
     if event.weight != 1:
         fields["weight"] = event.weight
     return key, _pack(fields) if settings and settings.input_format == "msgpack" else _dump(fields)
+
+
+def read_sendable(file: Path, settings: Settings) -> EventFile:
+    """Read a file's events. Raises EdgewakeError unless a worker would take every one."""
+    if settings.input_format == "avro":
+        raise EdgewakeError(
+            "send cannot write Avro, and JSON would break the topic's other readers; "
+            "send to a topic of its own, with `input_format` json there"
+        )
+    events, timed = read_file(file, settings)
+    try:
+        to_seconds(events[-1].ts, "s", time.time())
+        for event in events if settings.text else ():
+            check_size(encode_event(event, settings, timed)[1])
+    except BadRecord as verdict:
+        raise EdgewakeError(f"{file}: a worker would refuse an event, as {verdict}") from None
+    return EventFile(events, timed)
 
 
 def ensure_input_topic(admin: AdminClient, topic: str, partitions: int) -> bool:

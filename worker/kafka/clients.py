@@ -95,10 +95,15 @@ def make_admin(settings: Settings) -> AdminClient:
     return admin
 
 
-def make_producer(settings: Settings, fixed: dict[str, Any] | None = None) -> Producer:
-    """Make an idempotent producer that partitions keys as Java's client does."""
+def make_producer(
+    settings: Settings, fixed: dict[str, Any] | None = None, defaults: dict[str, Any] | None = None
+) -> Producer:
+    """Make an idempotent producer that partitions keys as Java's client does.
+
+    The setting `kafka` overrides `defaults`, but not `fixed`.
+    """
     promised = {"enable.idempotence": True, "partitioner": "murmur2_random"}
-    return _make(Producer, settings, PRODUCER_DEFAULTS, promised | (fixed or {}))
+    return _make(Producer, settings, PRODUCER_DEFAULTS | (defaults or {}), promised | (fixed or {}))
 
 
 def make_consumer(settings: Settings, fixed: dict[str, Any] | None = None) -> Consumer:

@@ -42,7 +42,7 @@ class TopicMaintenance:
         return layout
 
     def trim_mailbox(self, mailbox: str, committed: dict[int, int]) -> None:
-        """Delete each shard's mail below its committed position."""
+        """Delete each shard's messages below its committed position."""
         for partition, answer in self._trims.items():
             if not answer.done():
                 return

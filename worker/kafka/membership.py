@@ -13,10 +13,11 @@ from edgewake.schemas.settings import Settings
 from edgewake.worker.kafka.clients import make_consumer
 from edgewake.worker.kafka.offsets import is_end
 from edgewake.worker.kafka.topics import Layout
+from edgewake.worker.observability import metrics
 
 log = structlog.get_logger()
 
-FENCING_WINDOW = 120.0  # seconds; a static member that is fenced twice within them has a double
+FENCING_WINDOW = 120.0  # seconds; a static member that is fenced twice within them shares its id
 
 
 class Assignment(NamedTuple):
@@ -42,7 +43,10 @@ class Membership:
         self._consumer = self._join()
 
     def poll(self, timeout: float = 0) -> None:
-        """Take part in any rebalance; `before_revoke` is called from here."""
+        """Take part in any rebalance; `before_revoke` is called from here.
+
+        Blocks for up to `timeout`. Raises EdgewakeError if another worker has this one's id.
+        """
         message = self._consumer.poll(timeout)
         error = None if message is None else message.error()
         if message is None or error is None:
@@ -53,8 +57,12 @@ class Membership:
             is_end(message)
 
     def close(self) -> None:
-        self.assignment = None
+        self._set(None)
         self._consumer.close()
+
+    def _set(self, assignment: Assignment | None) -> None:
+        self.assignment = assignment
+        metrics.SHARDS.set(len(assignment.shards) if assignment else 0)
 
     def _join(self) -> Consumer:
         name = self._settings.instance_id
@@ -84,15 +92,15 @@ class Membership:
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         shards = sorted(one.partition for one in partitions if one.partition < self._layout.shards)
-        self.assignment = Assignment(tuple(shards), consumer.consumer_group_metadata())
+        self._set(Assignment(tuple(shards), consumer.consumer_group_metadata()))
         consumer.assign([])
         log.info("assigned" if shards else "standing by", shards=shards)
 
     def _on_revoke(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
         if self.assignment is not None:
             self._before_revoke()
-        self.assignment = None
+        self._set(None)
 
     def _on_lost(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
         log.warning("the group took this worker's shards away")
-        self.assignment = None
+        self._set(None)

@@ -69,6 +69,11 @@ class Layout:
     topic_ids: dict[str, str]
     tombstone_retention: float = DAY_MS / 1000
 
+    @property
+    def longest_absence(self) -> float:
+        """The seconds after which a copy of the state may have missed a cleaned tombstone."""
+        return self.tombstone_retention / 2
+
     def inputs_of(self, shard: int) -> range:
         """The input partitions that a shard's owner reads."""
         return range(shard, self.input_partitions, self.shards)
@@ -82,7 +87,7 @@ def roles(settings: Settings) -> tuple[str, ...]:
 
 
 def prepare_topics(admin: AdminClient, settings: Settings) -> Layout:
-    """Create the topics that are missing, and check the rest. Raises EdgewakeError."""
+    """Create the topics that are missing, and check the rest. Blocks; raises EdgewakeError."""
     topics = Topics.of(settings)
     found = describe(admin, (*topics.lasting, topics.dead_letters))
     if topics.input not in found:
@@ -108,9 +113,9 @@ def prepare_topics(admin: AdminClient, settings: Settings) -> Layout:
     ]
     if faults:
         raise EdgewakeError(f"{'; '.join(faults)}; mend the topic, or use another `name`")
-    life = min(int(configs[name]["delete.retention.ms"]) for name in topics.sharded[1:])
+    retention = min(int(configs[name]["delete.retention.ms"]) for name in topics.sharded[1:])
     ids = {name: str(found[name].topic_id) for name in topics.lasting}
-    return Layout(topics, shards, input_partitions, ids, life / 1000)
+    return Layout(topics, shards, input_partitions, ids, retention / 1000)
 
 
 def describe(admin: AdminClient, names: Iterable[str]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count, repeat
 from queue import Empty, SimpleQueue
@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
-from edgewake.core.protocol import Records
 from edgewake.schemas.settings import Settings
 from edgewake.worker.kafka.clients import make_producer
 from edgewake.worker.kafka.dead_letters import DeadLetter
@@ -22,44 +21,68 @@ STAGE_TIMEOUT = 20.0  # seconds for which one stage of a commit is tried
 OFFSETS_TIMEOUT = 5.0
 LINGER_MS = 100  # fills the batches of a large commit; the flush waits for none of it
 
+# librdkafka's call that sends offsets ignores its timeout, and nothing cancels it: not a close, an
+# abort or fencing. It hangs when the client has dropped the broker that it knew as the group's
+# coordinator, until another connection opens or closes (its issues 5456 and 5511).
+AGAINST_HANGS = {
+    # Drop no broker because all are down. If they never return, the next producer bootstraps.
+    "metadata.recovery.strategy": "none",
+    # A broker may still leave the cluster. A connection that closes then ends the hung call.
+    "connections.max.idle.ms": 240_000,
+}
+
+ShardedRecords = tuple[list[int], list[bytes], list[bytes | None]]  # partitions, keys, values
+VectorRecords = tuple[str, list[bytes], list[bytes | None]]  # topic, keys, values
+
 
 class CommitBatch(NamedTuple):
-    """What one transaction carries. `sharded` and `vectors` are by topic."""
+    """What one transaction carries. `sharded` is by topic."""
 
-    sharded: dict[str, Records]
-    vectors: list[tuple[str, list[bytes], list[bytes | None]]]
+    sharded: Mapping[str, ShardedRecords]
+    vectors: list[VectorRecords]
     dead_letters: list[DeadLetter]
     offsets: list[TopicPartition]
 
 
 class TransactionalProducer:
-    """A transactional producer. Making one settles any transaction left open under its id.
+    """Commits batches, each in one transaction, while it is open.
 
-    After a KafkaException the outcome is unknown: close it, make another and restore, which
-    shows whether the commit landed.
+    Any KafkaException closes it, and leaves the commit's outcome unknown: open it again and
+    restore, which shows whether the commit landed. It calls `beat` each second that it waits.
     """
 
     def __init__(
         self, settings: Settings, topics: Topics, worker_id: str, beat: Callable[[], None]
     ) -> None:
-        self._dead_letters = topics.dead_letters
-        self._beat = beat
+        self.is_open = False
+        self._settings, self._topics, self._beat = settings, topics, beat
+        self._id = f"{settings.name}-{worker_id}"
         self._ends: dict[Partition, int] = {}
-        self._producer: Producer = make_producer(
-            settings, {"transactional.id": f"{settings.name}-{worker_id}", "linger.ms": LINGER_MS}
-        )
-        self._retry(self._producer.init_transactions)
-        for topic in (*topics.sharded, *topics.outputs, topics.dead_letters):
-            self._producer.list_topics(topic, QUERY_TIMEOUT)  # else a first record waits a second
+
+    def open(self) -> None:
+        """Connect, unless it is open, and end any transaction that was left open under its id.
+
+        Blocks for up to STAGE_TIMEOUT. Raises KafkaException.
+        """
+        if self.is_open:
+            return
+        fixed = {"transactional.id": self._id, "linger.ms": LINGER_MS}
+        self._producer: Producer = make_producer(self._settings, fixed, AGAINST_HANGS)
+        self.is_open = True
+        with self._closing_on_failure():
+            self._retry(self._producer.init_transactions)
+            for topic in (*self._topics.sharded, *self._topics.outputs, self._topics.dead_letters):
+                self._producer.list_topics(topic, QUERY_TIMEOUT)  # else a first record waits 1 s
 
     def commit(self, batch: CommitBatch, generation: Any) -> dict[Partition, int]:
         """Commit, and return the offset after the last record in each sharded partition written.
 
-        The offsets go last, as they carry the generation: a worker that has been replaced fails
-        there, and one that passes has written all that its successor will wait for.
+        The offsets go last, as they carry the group's generation: a worker that has been replaced
+        fails there, and one that passes has written all that its successor will wait for.
+        Each stage blocks for up to STAGE_TIMEOUT. Raises KafkaException.
         """
         self._ends = {}
-        with _unwrapped():
+        with self._closing_on_failure():
             self._producer.begin_transaction()
             self._produce(batch)
             self._flush()
@@ -67,27 +90,41 @@ class TransactionalProducer:
             self._end()
         return self._ends
 
+    def poll(self) -> None:
+        """Serve the producer's logs between commits. Raises KafkaException for a fatal error."""
+        with self._closing_on_failure():
+            self._producer.poll(0)
+
     def close(self) -> None:
+        """Drop the producer and its unsent records, without waiting for the broker."""
+        if not self.is_open:
+            return
+        self.is_open = False
         self._producer.purge(blocking=False)
         with suppress(KafkaException), _unwrapped():
             self._producer.poll(0)
         del self._producer
 
-    def poll(self) -> None:
-        """Serve the producer's logs between commits."""
-        with _unwrapped():
-            self._producer.poll(0)
+    @contextmanager
+    def _closing_on_failure(self) -> Iterator[None]:
+        try:
+            with _unwrapped():
+                yield
+        except KafkaException:
+            self.close()
+            raise
 
     def _produce(self, batch: CommitBatch) -> None:
         for topic, records in batch.sharded.items():
             self._produce_sharded(topic, records)
         self._produce_vectors(batch)
+        topic = self._topics.dead_letters
         for letter in batch.dead_letters:
             for key, value, headers in letter.parts():
                 partition = 0  # keeps the parts of one letter in order
-                self._producer.produce(self._dead_letters, value, key, partition, headers=headers)
+                self._producer.produce(topic, value, key, partition, headers=headers)
 
-    def _produce_sharded(self, topic: str, records: Records) -> None:
+    def _produce_sharded(self, topic: str, records: ShardedRecords) -> None:
         shards, keys, values = records
         callbacks: list[object] = [None] * len(shards)
         for last in dict(zip(shards, count())).values():
@@ -116,11 +153,7 @@ class TransactionalProducer:
                 raise _timed_out("the broker takes no records")
 
     def _send_offsets(self, offsets: list[TopicPartition], generation: Any) -> None:
-        """Call from a thread that can be left behind.
-
-        librdkafka ignores the timeout, and waits for ever, if the group's coordinator has left the
-        cluster since the last commit, as in any broker restart (its issues 5456 and 5511).
-        """
+        """Call from a thread that can be left behind to end later; see AGAINST_HANGS."""
         send = self._producer.send_offsets_to_transaction
         outcome: SimpleQueue[Exception | None] = SimpleQueue()
 
@@ -132,7 +165,7 @@ class TransactionalProducer:
             else:
                 outcome.put(None)
 
-        threading.Thread(target=call, daemon=True).start()
+        threading.Thread(target=call, name="send-offsets", daemon=True).start()
         try:
             error = outcome.get(timeout=OFFSETS_TIMEOUT)
         except Empty:

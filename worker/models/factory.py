@@ -57,8 +57,8 @@ def _exchange_once(settings: Settings) -> None:
     sender.state.finish_load()
     home.state.finish_load()
     sender.learn([EdgeEvent("a", "d", 0.0)])  # at home in shards 0 and 1
-    for shard, mail in sender.state.changes().mail:
-        home.state.receive(shard, mail)
+    for shard, deltas in sender.state.changes().mail:
+        home.state.receive(shard, deltas)
 
 
 def _sample_events(settings: Settings) -> list[Event]:

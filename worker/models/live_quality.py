@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 WINDOW = 4_000  # events whose dst are the candidates
 HALF_LIFE = 1_000  # of trending's counts, in events
-HEAD = 200  # queries come from a batch's first events, so that its size does not age the ranking
+FIRST_EVENTS = 200  # of a batch give the queries, as later ones would meet an older ranking
 QUERIES = 32  # of one sample, at most
 HORIZON = 2_000  # queries that the moving averages span
 
@@ -58,7 +58,7 @@ class LiveQuality:
         return {method: total / self._queries for method, total in self._sums.items()}
 
     def _sample(self, model: Scorer, src: list[str], dst: list[str]) -> None:
-        picked = self._random.permutation(min(len(src), HEAD))[:QUERIES]
+        picked = self._random.permutation(min(len(src), FIRST_EVENTS))[:QUERIES]
         vectors = model.src_vectors([src[event] for event in picked])
         known = vectors.any(axis=1)
         if not known.any():

@@ -1,1 +1,1 @@
-"""Reading the published vectors back."""
+"""The published vectors: making their records, and reading them back."""

@@ -1,12 +1,21 @@
-"""Mailboxes between shards: what waits to be sent, and how far each mailbox has been read."""
+"""Forwarded events and row deltas: what waits to be sent, and how far each mailbox is read."""
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
 
+from confluent_kafka import Message
+
 from edgewake.core.protocol import Records
 from edgewake.schemas.events import Event
-from edgewake.schemas.stored.manifest import FORWARDED_EVENTS_KEY, ROW_DELTAS_KEY, encode_forwarded
+from edgewake.schemas.stored.mailbox_records import (
+    FORWARDED_EVENTS_KEY,
+    ROW_DELTAS_KEY,
+    decode_forwarded,
+    encode_forwarded,
+)
 from edgewake.worker.kafka.offsets import Span
+from edgewake.worker.models.learner import Learner
+from edgewake.worker.observability import metrics
 
 MOST_UNREAD_BYTES = 64 << 20
 
@@ -22,19 +31,36 @@ class Mailboxes:
         self._unread_bytes: dict[int, int] = defaultdict(int)
 
     def holds_input(self) -> bool:
-        """Input waits for mail that it could overtake, and for a mailbox that is far behind."""
+        """Say whether input must wait: for a mailbox that is far behind, or for older messages.
+
+        A `remove` from the input could otherwise overtake the `add` that the last owner forwarded.
+        """
         return any(self.positions[shard] < end for shard, end in self._inherited.items()) or any(
             size > MOST_UNREAD_BYTES for size in self._unread_bytes.values()
         )
+
+    def apply(self, messages: list[Message], learner: Learner) -> None:
+        """Take records and ends of partitions from the owned mailboxes."""
+        for message in messages:
+            shard, offset = message.partition() or 0, message.offset() or 0
+            if message.error():
+                self.positions[shard] = offset
+                continue
+            value = message.value() or b""
+            if message.key() == FORWARDED_EVENTS_KEY:
+                metrics.FLOOR_STEPS.inc(learner.learn(decode_forwarded(value)))
+            else:
+                learner.state.receive(shard, value)
+            self.positions[shard] = offset + 1
 
     def forward(self, events: Mapping[int, list[Event]]) -> None:
         for shard, batch in events.items():
             self._forwarded[shard] += batch
 
-    def collect(self, from_model: list[tuple[int, bytes]]) -> Records:
-        """Return the records for this commit: the model's mail, and the forwarded events."""
+    def collect(self, row_deltas: list[tuple[int, bytes]]) -> Records:
+        """Return the records for this commit: the model's row deltas, and the forwarded events."""
         records = Records([], [], [])
-        for shard, value in from_model:
+        for shard, value in row_deltas:
             records.add(shard, ROW_DELTAS_KEY, value)
         for shard, events in self._forwarded.items():
             for value in encode_forwarded(events):
@@ -43,7 +69,7 @@ class Mailboxes:
         return records
 
     def note_sent(self, records: Records, ends: Mapping[int, int]) -> None:
-        """Remember a commit's mail until its readers have passed `ends`."""
+        """Remember a commit's messages until their readers have passed `ends`."""
         for shard, value in zip(records.shards, records.values, strict=True):
             if shard in ends and value:
                 self._unread[shard].append((ends[shard], len(value)))

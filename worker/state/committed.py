@@ -27,6 +27,10 @@ class Snapshot(NamedTuple):
     manifests: dict[int, ShardManifest]
     learner: Learner | None
 
+    def recorded_settings(self, given: Settings) -> Settings:
+        """The given settings, with those that the state records laid over them."""
+        return given.model_copy(update=self.manifests[min(self.manifests)].settings)
+
 
 def read_manifests(settings: Settings, shards: int) -> dict[int, ShardManifest]:
     """Return the last committed manifest of each shard that has one."""
@@ -42,7 +46,10 @@ def read_manifests(settings: Settings, shards: int) -> dict[int, ShardManifest]:
 
 
 def read_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
-    """Load the whole state as of one moment, with the model settings that it records."""
+    """Load the whole state as of one moment, with the model settings that it records.
+
+    Blocks while it reads all state, and for up to QUIET_TIMEOUT more. Raises EdgewakeError.
+    """
     topics = Topics.of(settings)
     found = describe(admin, [topics.shared])
     if not found:
@@ -60,7 +67,7 @@ def read_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
     if not manifests:
         raise EdgewakeError(f"deployment {settings.name} has committed nothing yet")
 
-    stored = settings.model_copy(update=manifests[min(manifests)].settings)
+    stored = Snapshot(manifests, None).recorded_settings(settings)
     learner = make_learner(stored, ownership(manifests, len(shards), tuple(shards)))
     for (_, shard), records in stored_records.items():
         if records:

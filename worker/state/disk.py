@@ -3,19 +3,17 @@
 import fcntl
 import operator
 import os
+import re
 import struct
-import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import structlog
 from rocksdict import (
-    BottommostLevelCompaction,
-    CompactOptions,
     DBCompressionType,
     IngestExternalFileOptions,
     Options,
@@ -28,6 +26,7 @@ from edgewake.core.protocol import Records
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.worker.kafka.offsets import Partition
 from edgewake.worker.kafka.topics import Layout
+from edgewake.worker.state.scrubbing import Scrubber, note_scrubbed
 
 log = structlog.get_logger()
 
@@ -37,9 +36,9 @@ INCOMING = "incoming"
 STORED_OFFSET = struct.Struct(">qd")
 OFFSET_PREFIX = b"m"
 DEPLOYMENT_KEY = b"deployment"
-SCRUBBED_KEY = b"rewritten"
-TIME = struct.Struct(">d")
-MACHINE_FAULTS = ("No space", "quota", "too large", "denied", "Read-only", "open files", "lock")
+MACHINE_FAULT = re.compile(
+    r"\b(No space|quota|too large|denied|Read-only|open files|lock|allocate memory)\b"
+)
 
 
 class StoredOffset(NamedTuple):
@@ -50,7 +49,7 @@ class StoredOffset(NamedTuple):
 
 
 class DiskCorrupt(Exception):
-    """RocksDB cannot read its own files. `set_aside` makes room for a rebuild."""
+    """RocksDB cannot read its own files. `set_aside` clears the way for a rebuild."""
 
 
 class StateFolder:
@@ -85,9 +84,7 @@ class Disk:
     def __init__(self, folder: StateFolder, layout: Layout) -> None:
         self.stored_offsets: dict[Partition, StoredOffset] = {}
         self._path = folder.path / "rocksdb"
-        self._scrub: threading.Thread | None = None
-        self._scrubbed_at = 0.0
-        self._scrub_every = layout.tombstone_retention
+        self._scrubber = Scrubber(layout.tombstone_retention)
         topics = layout.topics
         self._prefixes = {
             topic: [kind + shard.to_bytes(2) for shard in range(layout.shards)]
@@ -154,12 +151,8 @@ class Disk:
             del self.stored_offsets[topic, shard]
 
     def scrub_if_due(self, now: float) -> None:
-        """Rewrite all files, in the background, once in a tombstone's life: erased bytes go."""
-        if now - self._scrubbed_at < self._scrub_every or (self._scrub and self._scrub.is_alive()):
-            return
-        self._scrub = threading.Thread(target=_rewrite, args=(self._db, now))
-        self._scrub.start()
-        self._scrubbed_at = now
+        """Start to rewrite all files in the background, once in `delete.retention.ms`."""
+        self._scrubber.start_if_due(self._db, now)
 
     def set_aside(self, cause: DiskCorrupt) -> None:
         """Move the damaged files out of the way, and start empty."""
@@ -169,9 +162,8 @@ class Disk:
         self._open()
 
     def close(self) -> None:
-        if self._scrub and self._scrub.is_alive():
-            self._db.cancel_all_background(True)
-            self._scrub.join()
+        """Blocks until any scrub has been cancelled."""
+        self._scrubber.cancel()
         # Dropping the handle closes it; `Rdict.close` would raise again on a full or damaged disk.
         vars(self).pop("_db", None)
 
@@ -181,9 +173,9 @@ class Disk:
             (self._path / INCOMING).unlink(missing_ok=True)
             stored = self._db.get(DEPLOYMENT_KEY)
             if stored is None:
-                self._db[SCRUBBED_KEY] = TIME.pack(time.time())
+                note_scrubbed(self._db, time.time())
                 self._db[DEPLOYMENT_KEY] = stored = self._deployment
-            [self._scrubbed_at] = TIME.unpack(self._db[SCRUBBED_KEY] or b"")
+            self._scrubber.resume(self._db)
             self.stored_offsets = {
                 (topic, shard): StoredOffset(*STORED_OFFSET.unpack(value))
                 for topic, prefixes in self._prefixes.items()
@@ -225,9 +217,15 @@ class Disk:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # rocksdict raises nothing more specific
+        except OSError as error:
+            raise _unusable(self._path.parent, error.strerror) from None
+        except struct.error as error:
+            raise DiskCorrupt(f"a stored offset or time is damaged: {error}") from None
+        except Exception as error:
+            if type(error) is not Exception:  # rocksdict gives RocksDB's errors no class
+                raise
             cause = str(error).replace(str(self._path), "rocksdb")
-            if not cause.startswith("Corruption") and any(map(cause.__contains__, MACHINE_FAULTS)):
+            if not cause.startswith("Corruption") and MACHINE_FAULT.search(cause):
                 raise _unusable(self._path.parent, cause) from None
             raise DiskCorrupt(cause) from None
 
@@ -239,15 +237,6 @@ def _fill(target: WriteBatch | SstFileWriter, entries: Mapping[bytes, bytes | No
             del target[key]
         else:
             target[key] = value
-
-
-def _rewrite(db: Rdict, now: float) -> None:
-    options = CompactOptions()
-    options.set_bottommost_level_compaction(BottommostLevelCompaction.force_optimized())
-    with suppress(Exception):  # the loop meets the same fault at its next write, and explains it
-        db.compact_range(None, None, options)
-        db[SCRUBBED_KEY] = TIME.pack(now)
-        db.flush()  # starts a manifest that no longer lists the old files
 
 
 def _unusable(path: Path, cause: str | None) -> EdgewakeError:

@@ -1,20 +1,22 @@
 """The one path of recovery: bring RocksDB up to Kafka, then load the model from RocksDB."""
 
 import time
-from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import structlog
 
-from edgewake.core.protocol import Records
+from edgewake.core.protocol import Ownership, Records
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.stored.manifest import MANIFEST_KEY, Replay, ShardManifest, decode_manifest
 from edgewake.worker.kafka.offsets import OffsetReader, Partition, Span, partition_of, read_spans
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.models.factory import make_learner
+from edgewake.worker.models.learner import Learner
 from edgewake.worker.observability import metrics
-from edgewake.worker.runtime.task import Start, Task
 from edgewake.worker.state.backfill import stored_replay, unfinished_replay
 from edgewake.worker.state.disk import Disk, StoredOffset
 from edgewake.worker.state.positions import (
@@ -28,6 +30,19 @@ from edgewake.worker.state.positions import (
 log = structlog.get_logger()
 
 LOG_EVERY = 2.0
+YIELD_EVERY = 0.1
+
+_background = ThreadPoolExecutor(1, "finish-load")
+
+
+class Start(NamedTuple):
+    """Where a restore left off. A span runs from a partition's position to its present end."""
+
+    ownership: Ownership
+    manifests: dict[int, ShardManifest]
+    inputs: dict[int, Span]
+    mailboxes: dict[int, Span]
+    replay: Replay | None
 
 
 class ConcurrentWrite(Exception):
@@ -38,6 +53,8 @@ class ConcurrentWrite(Exception):
 class Restore:
     """Restores `owned` shards. With a `plan` the worker is a replay, and else it is live.
 
+    Run `copy_own_shards`, then `load`. Both yield often, so that the caller stays live and keeps
+    its place in the group, and both raise KafkaException or DiskCorrupt.
     `reader` sees open transactions; `stable_reader` waits for them.
     """
 
@@ -48,44 +65,57 @@ class Restore:
     stable_reader: OffsetReader
     owned: tuple[int, ...]
     plan: Replay | None
-    logged_at: float = 0.0
+    _began: float = field(default_factory=time.monotonic, init=False)
+    _logged_at: float = field(default_factory=time.monotonic, init=False)
+    _copied: dict[Partition, Span] = field(default_factory=dict, init=False)
 
-    def run(self, kept: Task | None) -> Generator[None, None, Task]:
-        """Yield often, so that the caller keeps its place in the group.
-
-        Return `kept` if that is still these shards' state. Raises EdgewakeError if the state
-        does not fit the settings or the topics.
-        """
-        began = self.logged_at = time.monotonic()
-        topics = self.layout.topics
-        own = [
-            (topic, shard) for topic in (topics.changelog, topics.shared) for shard in self.owned
-        ]
-        shards = range(self.layout.shards)
-        followed = [(topics.shared, shard) for shard in shards if shard not in self.owned]
+    def copy_own_shards(self) -> Generator[None, None, dict[int, ShardManifest]]:
+        """Bring the owned shards on disk up to Kafka, and return the manifests on disk."""
+        own = self._own_partitions()
         # A copy that nobody keeps up to date would hold on to erased nodes.
-        self.disk.drop(self.disk.stored_offsets.keys() - {*own, *followed})
+        self.disk.drop(self.disk.stored_offsets.keys() - {*own, *self._followed_partitions()})
+        self._copied = self.reader.spans(own)
+        yield from self._catch_up(self._copied)
+        return self._manifests()
 
-        spans = self.reader.spans(own)
-        yield from self._catch_up(spans)
-        if kept and kept.is_untouched(self._manifests()):
-            log.info("kept the model in memory", shards=list(self.owned))
-            return kept
-        if kept:
-            kept.close()
+    def load(self) -> Generator[None, None, tuple[Learner, Start]]:
+        """Copy the other shards' shared rows too, and load the model.
+
+        Raises EdgewakeError if the state does not fit the settings or the topics, and
+        ConcurrentWrite if another worker has written to the owned shards since they were copied.
+        """
+        followed = self._followed_partitions()
         yield from self._catch_up(self.reader.spans(followed))
-        start = self._start(self._manifests(), spans)
+        # The model of an abandoned restore may still be there, and two may not fit in memory.
+        yield from self._in_background(lambda: None)
+        start = self._start(self._manifests(), self._copied)
 
         learner = make_learner(self.settings, start.ownership)
-        for topic, shard in own + followed:
+        for topic, shard in self._own_partitions() + followed:
             for keys, values in self.disk.scan((topic, shard)):
                 learner.state.load(shard, keys, values)
                 self._log("loading the model", topic=topic, shard=shard)
                 yield
-        learner.state.finish_load()
-        seconds = round(time.monotonic() - began, 2)
+        yield from self._in_background(learner.state.finish_load)
+        seconds = round(time.monotonic() - self._began, 2)
         log.info("restored", shards=list(self.owned), seconds=seconds, **learner.state.counts())
-        return Task(self.settings, self.layout, self.disk, learner, start)
+        return learner, start
+
+    def _own_partitions(self) -> list[Partition]:
+        topics = (self.layout.topics.changelog, self.layout.topics.shared)
+        return [(topic, shard) for topic in topics for shard in self.owned]
+
+    def _followed_partitions(self) -> list[Partition]:
+        others = (shard for shard in range(self.layout.shards) if shard not in self.owned)
+        return [(self.layout.topics.shared, shard) for shard in others]
+
+    def _in_background(self, call: Callable[[], None]) -> Iterator[None]:
+        """Yield while one long call runs in a thread, after any that were started before it."""
+        running = _background.submit(call)
+        while wait([running], YIELD_EVERY).not_done:
+            self._log("finishing the load")
+            yield
+        running.result()
 
     def _catch_up(self, spans: dict[Partition, Span]) -> Iterator[None]:
         """Copy each partition's tail to the disk."""
@@ -123,8 +153,7 @@ class Restore:
                 f"has seen offset {copied.offset}: the cluster lost committed records; {START_ANEW}"
             )
         stale = (
-            copied.offset < span.start
-            or now - copied.caught_up_at > self.layout.tombstone_retention / 2
+            copied.offset < span.start or now - copied.caught_up_at > self.layout.longest_absence
         )
         if stale:
             log.info(
@@ -151,18 +180,18 @@ class Restore:
             check_manifest(manifest, settings, layout)
         replay = self._replay(manifests)
 
-        buffers = {}
+        to_read = {}
         for number, shard in homes.items():
             span = spans[topics.input, number]
             position = resume_input(settings, layout, number, manifests.get(shard), committed, span)
             if self.plan is None or replay is None:
-                buffers[number] = Span(position, span.end)
+                to_read[number] = Span(position, span.end)
             elif number in replay.ends:
                 where = f"partition {number} of {topics.input}"
                 position = (
                     position if manifests else within(settings, where, replay.starts[number], span)
                 )
-                buffers[number] = Span(
+                to_read[number] = Span(
                     position, within(settings, where, max(replay.ends[number], position), span)
                 )
         mailboxes = {}
@@ -172,7 +201,7 @@ class Restore:
             where = f"partition {shard} of {topics.mailbox}"
             mailboxes[shard] = Span(within(settings, where, position, span), span.end)
         return Start(
-            ownership(manifests, layout.shards, self.owned), manifests, buffers, mailboxes, replay
+            ownership(manifests, layout.shards, self.owned), manifests, to_read, mailboxes, replay
         )
 
     def _check_no_concurrent_write(self, restored: dict[Partition, Span]) -> None:
@@ -190,6 +219,6 @@ class Restore:
         return replay
 
     def _log(self, event: str, **fields: object) -> None:
-        if time.monotonic() - self.logged_at >= LOG_EVERY:
-            self.logged_at = time.monotonic()
+        if time.monotonic() - self._logged_at >= LOG_EVERY:
+            self._logged_at = time.monotonic()
             log.info(event, **fields)

@@ -6,6 +6,7 @@ import pytest
 from docs import settings_reference
 from edgewake.core import EdgeModel
 from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.settings import Settings
 from edgewake.worker.cli.options import load_settings
 from edgewake.worker.models.factory import edge_options
 
@@ -58,6 +59,21 @@ def test_a_wrong_setting_is_named(tmp_path, text, cause):
     config.write_text(text)
     with pytest.raises(EdgewakeError, match=cause):
         load_settings(config, {})
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name, field in Settings.model_fields.items()
+        if any(getattr(rule, "pattern", None) for rule in field.metadata)
+    ],
+)
+def test_a_setting_that_misses_its_pattern_is_explained_in_words(name):
+    advice = "give it as HOST:PORT" if name == "http" else "use only ASCII letters, digits"
+    with pytest.raises(EdgewakeError, match=f"^setting `{name}`: {advice}") as refusal:
+        load_settings(None, {name: "my news"})
+    assert not set("^[$") & set(str(refusal.value))
 
 
 def test_the_worker_and_the_library_have_the_same_defaults():

@@ -1,13 +1,17 @@
+import random
 import time
 
 import pytest
+from structlog.testing import capture_logs
 
 from edgewake.core.protocol import Records
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.worker.kafka.topics import Layout, Topics
 from edgewake.worker.state import disk as disk_module
-from edgewake.worker.state.disk import Disk, StateFolder, StoredOffset
+from edgewake.worker.state.disk import Disk, DiskCorrupt, StateFolder, StoredOffset
+from edgewake.worker.state.scrubbing import RETRY_AFTER
+from tests.support import damage
 from tests.support.waiting import wait_until
 
 TOPICS = Topics.of(Settings())
@@ -74,3 +78,79 @@ def test_deleted_bytes_leave_the_files_within_a_day(folder):
     wait_until(lambda: not on_disk(), "the bytes to go")
     assert contents(disk, (LOG, 0)) == {b"z": b"1"}
     disk.close()
+
+
+def test_a_failed_scrub_is_reported_and_tried_again_also_after_a_restart(folder):
+    def failures_after_scrubbing_at(now, count):
+        def failed():
+            disk.scrub_if_due(now)
+            return len(errors()) >= count
+
+        wait_until(failed, "the scrub to fail", patience=30)
+        return len(errors())
+
+    def errors():
+        return [line for line in logs if line["log_level"] == "error"]
+
+    keys = [b"key %d" % number for number in range(2_000)]
+    disk = Disk(folder, layout())
+    disk.write(
+        {LOG: Records([0] * len(keys), keys, [random.Random(0).randbytes(100)] * len(keys))}, {}
+    )
+    disk.close()
+    Disk(folder, layout()).close()  # turns the log into a table
+    damage.garble_a_table(folder.path)
+    tomorrow = time.time() + 86_401
+
+    with capture_logs() as logs:
+        disk = Disk(folder, layout())
+        assert failures_after_scrubbing_at(tomorrow, 1) == 1
+        assert failures_after_scrubbing_at(tomorrow + RETRY_AFTER, 2) == 2
+        disk.close()
+        disk = Disk(folder, layout())
+        assert failures_after_scrubbing_at(tomorrow, 3) == 3
+        disk.close()
+
+    assert "erased bytes are still on disk" in errors()[0]["event"]
+    assert "Corruption" in errors()[0]["cause"]
+
+
+def failing_write(folder, monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    disk = Disk(folder, layout())
+    monkeypatch.setattr(disk_module, "_fill", fail)
+    try:
+        disk.write({}, {})
+    finally:
+        disk.close()
+
+
+@pytest.mark.parametrize("kind", [MemoryError, TypeError])
+def test_an_error_that_is_not_rocksdbs_is_not_taken_for_a_corrupt_disk(folder, monkeypatch, kind):
+    with pytest.raises(kind):
+        failing_write(folder, monkeypatch, kind())
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        ("IO error: bad block in 000009.sst", DiskCorrupt),
+        ("Corruption: block too large", DiskCorrupt),
+        ("IO error: While lock file: LOCK: Resource temporarily unavailable", EdgewakeError),
+        ("IO error: No space left on device: While appending to file", EdgewakeError),
+        ("IO error: While open a file: Disk quota exceeded", EdgewakeError),
+    ],
+)
+def test_damaged_files_are_told_from_a_fault_of_the_machine(folder, monkeypatch, text, verdict):
+    with pytest.raises(verdict):
+        failing_write(folder, monkeypatch, Exception(text))
+
+
+def test_a_database_that_is_locked_is_not_set_aside(folder):
+    disk = Disk(folder, layout())
+    with pytest.raises(EdgewakeError, match="lock"):
+        Disk(folder, layout())
+    disk.close()
+    assert not list(folder.path.glob("corrupt-*"))

@@ -1,18 +1,12 @@
 """`edgewake export`."""
 
-import tempfile
 from pathlib import Path
-from typing import Any
 
 import click
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import DeploymentSettings, OutputSettings, Settings
 from edgewake.worker.cli.options import with_settings
-from edgewake.worker.output.published import Table, read_published
+from edgewake.worker.output.exporting import export_vectors
 
 
 @click.command()
@@ -20,39 +14,6 @@ from edgewake.worker.output.published import Table, read_published
 @with_settings(DeploymentSettings, OutputSettings)
 def export(settings: Settings, file: Path) -> None:
     """Write the published ids and vectors to FILE: .npz for numpy, or .parquet for pandas."""
-    write = {".npz": _write_npz, ".parquet": _write_parquet}.get(file.suffix.lower())
-    if write is None:
-        raise EdgewakeError(f"{file} must end in .npz or .parquet")
-    if not file.parent.is_dir():
-        raise EdgewakeError(f"the folder {file.parent} does not exist")
-    tables = read_published(settings)
-    with tempfile.TemporaryDirectory(dir=file.parent) as folder:  # a failure spares an older file
-        draft = Path(folder) / f"draft{file.suffix.lower()}"
-        write(draft, tables)
-        draft.replace(file)
+    tables = export_vectors(settings, file)
     counts = " and ".join(f"{len(table.ids):,} {role}" for role, table in tables.items())
     click.echo(f"Wrote {counts} vectors to {file}.")
-
-
-def _write_npz(file: Path, tables: dict[str, Table]) -> None:
-    arrays: dict[str, Any] = {}
-    for role, (ids, rows, ts) in tables.items():
-        if any(node.endswith("\0") for node in ids):
-            raise EdgewakeError(f"a {role} id ends in a NUL, which numpy would drop; use .parquet")
-        arrays |= {f"{role}_ids": np.array(ids), f"{role}_vectors": rows, f"{role}_ts": ts}
-    np.savez(file, **arrays)
-
-
-def _write_parquet(file: Path, tables: dict[str, Table]) -> None:
-    parts = [
-        pa.table(
-            {
-                "role": pa.repeat(role, len(ids)),
-                "id": ids,
-                "vector": pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1]),
-                "ts": ts,
-            }
-        )
-        for role, (ids, rows, ts) in tables.items()
-    ]
-    pq.write_table(pa.concat_tables(parts), file)

@@ -4,11 +4,11 @@ import json
 
 import click
 
-from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import DeploymentSettings, OutputSettings, Settings
 from edgewake.worker.cli.options import with_settings
 from edgewake.worker.cli.printing import print_table
 from edgewake.worker.output.published import read_published
+from edgewake.worker.output.recommending import best_matches
 
 
 @click.command()
@@ -19,29 +19,10 @@ from edgewake.worker.output.published import read_published
 @with_settings(DeploymentSettings, OutputSettings)
 def recommend(settings: Settings, node: str, similar: str | None, top: int, as_json: bool) -> None:
     """Print the dst with the highest scores for the src ID, from the published vectors."""
-    tables = read_published(settings)
-    role = similar or "src"
-    if role not in tables or not (similar or "dst" in tables):
-        raise EdgewakeError(f"the published roles are {', '.join(tables)}; use --similar with one")
-    table = tables[role]
-    if node not in table.ids:
-        others = [other for other in tables if node in tables[other].ids]
-        hint = f"; for the {others[0]} of that id, use --similar {others[0]}" if others else ""
-        raise EdgewakeError(f"no vector is published for the {role} {node!r}{hint}")
-    if similar:
-        title, header, best = (
-            f"Nearest to {role} {node}",
-            (role, "cosine"),
-            table.similar(node, top),
-        )
-    else:
-        query = table.rows[table.ids.index(node)]
-        title, header, best = (
-            f"Top dst for src {node}",
-            ("dst", "score"),
-            tables["dst"].top(query, top),
-        )
+    best = best_matches(read_published(settings), node, similar, top)
     if as_json:
         click.echo(json.dumps([{"id": other, "score": score} for other, score in best]))
+    elif similar:
+        print_table(f"Nearest to {similar} {node}", (similar, "cosine"), best)
     else:
-        print_table(title, header, best)
+        print_table(f"Top dst for src {node}", ("dst", "score"), best)

@@ -1,24 +1,16 @@
 """`edgewake replay`."""
 
-import threading
-from contextlib import closing, suppress
 from datetime import UTC, datetime
 
 import click
 import structlog
 
-from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import GROUPS, Settings
 from edgewake.worker.cli.options import with_settings
 from edgewake.worker.cli.progress import show_progress
-from edgewake.worker.kafka.clients import make_admin
-from edgewake.worker.kafka.offsets import OffsetReader
-from edgewake.worker.kafka.topics import prepare_topics
-from edgewake.worker.runtime.loop import FlushFailed, Worker
-from edgewake.worker.runtime.startup import open_worker, stop_on_signals
-from edgewake.worker.state.backfill import Bound, describe_request, plan_replay, stored_replay
-from edgewake.worker.state.committed import read_manifests
-from edgewake.worker.state.positions import check_manifest
+from edgewake.worker.runtime.replaying import run_replay
+from edgewake.worker.runtime.startup import stop_on_signals
+from edgewake.worker.state.backfill import Bound
 
 log = structlog.get_logger()
 
@@ -68,35 +60,5 @@ def replay(
     Run it again to resume. When it has ended, `run` with the same --name carries on from there.
     """
     start, end = _either(from_offset, from_time, "from"), _either(to_offset, to_time, "to")
-    stop = stop_on_signals()
-    admin = make_admin(settings)
-    layout = prepare_topics(admin, settings)
-    manifests = read_manifests(settings, layout.shards)
-    plan = stored_replay(manifests, settings.name, describe_request(start, end))
-    for manifest in manifests.values():
-        check_manifest(manifest, settings, layout)
-    if plan is None:
-        with closing(OffsetReader(settings)) as reader:
-            plan = plan_replay(reader, layout, start, end)
-    total = sum(plan.ends.values()) - sum(plan.starts.values())
-    if not plan.finished:
-        # A static member would keep the shards from `run` for a session after it has ended.
-        dynamic = settings.model_copy(update={"instance_id": None})
-        with open_worker(dynamic, layout, admin, plan) as worker:
-            _replay_to_end(worker, total, stop)
+    total = run_replay(settings, start, end, stop_on_signals(), show_progress("replaying"))
     log.info("the replay is finished", name=settings.name, records=total)
-
-
-def _replay_to_end(worker: Worker, total: int, stop: threading.Event) -> None:
-    with show_progress("replaying") as update:
-        while not (worker.task and not worker.task.replaying):
-            if stop.is_set():
-                worker.flush()
-                raise EdgewakeError("the replay was interrupted; the same command resumes it")
-            worker.step()
-            if worker.task:
-                left = worker.task.feed.lag()
-                update(total - left, total)
-                if not left:
-                    with suppress(FlushFailed):  # the next steps restore and try again
-                        worker.flush()

@@ -1,17 +1,12 @@
 """`edgewake run`."""
 
-from contextlib import closing
-
 import click
 import structlog
 
 from edgewake.schemas.settings import GROUPS, Settings
 from edgewake.worker.cli.options import with_settings
-from edgewake.worker.kafka.clients import make_admin
-from edgewake.worker.kafka.offsets import OffsetReader
-from edgewake.worker.kafka.topics import prepare_topics
-from edgewake.worker.runtime.startup import open_worker, stop_on_signals
-from edgewake.worker.state.backfill import REPLAYING, unfinished_replay
+from edgewake.worker.runtime.live import run_live
+from edgewake.worker.runtime.startup import stop_on_signals
 
 log = structlog.get_logger()
 
@@ -20,15 +15,5 @@ log = structlog.get_logger()
 @with_settings(*GROUPS)
 def run(settings: Settings) -> None:
     """Learn from the input topic and publish vectors, until SIGTERM."""
-    stop = stop_on_signals()
-    admin = make_admin(settings)
-    layout = prepare_topics(admin, settings)
-    # The restore would refuse too, but only after taking shards away from the replay.
-    with closing(OffsetReader(settings)) as reader:
-        if any(one.metadata == REPLAYING for one in reader.committed([(layout.topics.mailbox, 0)])):
-            raise unfinished_replay(settings.name)
-    with open_worker(settings, layout, admin) as worker:
-        while not stop.is_set():
-            worker.step()
-        worker.flush()
+    run_live(settings, stop_on_signals())
     log.info("stopped")

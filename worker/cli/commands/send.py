@@ -1,22 +1,17 @@
 """`edgewake send`."""
 
-import time
 from pathlib import Path
 
 import click
 import structlog
 
-from edgewake.schemas.decoding import check_size
-from edgewake.schemas.errors import BadRecord, EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.settings.deployment import DeploymentSettings
 from edgewake.schemas.settings.input import InputSettings
 from edgewake.schemas.settings.model import ModelSettings
-from edgewake.schemas.values import to_seconds
 from edgewake.worker.cli.options import with_settings
 from edgewake.worker.cli.progress import show_progress
-from edgewake.worker.input.files import read_file
-from edgewake.worker.input.sending import encode_event, ensure_input_topic, send_events
+from edgewake.worker.input.sending import ensure_input_topic, read_sendable, send_events
 from edgewake.worker.kafka.clients import make_admin
 
 log = structlog.get_logger()
@@ -38,18 +33,7 @@ def send(settings: Settings, file: Path, partitions: int) -> None:
     FILE is CSV, TSV, JSON Lines, Parquet or text, and may be gzipped. If any row is bad, nothing
     is sent.
     """
-    if settings.input_format == "avro":
-        raise EdgewakeError(
-            "send cannot write Avro, and JSON would break the topic's other readers; "
-            "send to a topic of its own, with `input_format` json there"
-        )
-    events, timed = read_file(file, settings)
-    try:
-        to_seconds(events[-1].ts, "s", time.time())
-        for event in events if settings.text else ():
-            check_size(encode_event(event, settings, timed)[1])
-    except BadRecord as verdict:
-        raise EdgewakeError(f"{file}: a worker would refuse an event, as {verdict}") from None
+    events, timed = read_sendable(file, settings)
     if ensure_input_topic(make_admin(settings), settings.topic, partitions):
         log.info("created the input topic", topic=settings.topic, partitions=partitions)
     with show_progress("sending") as show:

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from edgewake.worker.cli.components import find_components, print_components
+from edgewake.worker.cli.component_table import print_components
+from edgewake.worker.output.components import find_components
 from edgewake.worker.output.published import Table
 
 

@@ -1,16 +1,13 @@
-"""Shows what each component of a tensor is about, from the published vectors."""
+"""Finds what each component of a tensor is about, from the published vectors."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import click
 import numpy as np
 
 from edgewake.core.tensor.words import TEXT_MODES
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
-from edgewake.worker.cli.printing import print_table
 from edgewake.worker.output.published import Table, read_published
 
 TOP = 4
@@ -25,15 +22,11 @@ class Component(NamedTuple):
     top: dict[str, list[str]]
 
 
-def show_components(settings: Settings, as_json: bool) -> None:
-    """Print the components of what a deployment has published."""
+def read_components(settings: Settings) -> list[Component]:
+    """Describe what a deployment has published. Blocks on Kafka; raises EdgewakeError."""
     if settings.model != "tensor":
         raise EdgewakeError(f"only a tensor has components, and {settings.name} learns edges")
-    components = find_components(read_published(settings), settings.modes)
-    if as_json:
-        click.echo(json.dumps([component._asdict() for component in components]))
-    else:
-        print_components(components)
+    return find_components(read_published(settings), settings.modes)
 
 
 def find_components(tables: Mapping[str, Table], modes: Sequence[str]) -> list[Component]:
@@ -42,15 +35,6 @@ def find_components(tables: Mapping[str, Table], modes: Sequence[str]) -> list[C
     rank = next(iter(by_mode.values())).rows.shape[1]
     components = [_describe(by_mode, index) for index in range(rank)]
     return sorted(components, key=lambda component: -abs(component.strength))
-
-
-def print_components(components: Sequence[Component]) -> None:
-    rows = [
-        (index, f"{strength:.2e}", *(", ".join(ids) for ids in top.values()))
-        for index, strength, top in components
-    ]
-    header = ("component", "strength", *components[0].top)
-    print_table("Each component's top entries", header, rows)
 
 
 def _describe(tables: Mapping[str, Table], index: int) -> Component:

@@ -1,0 +1,14 @@
+"""Turns a commit's vectors into records of the output topic."""
+
+from edgewake.core.protocol import Vectors
+from edgewake.schemas.settings import Settings
+from edgewake.schemas.vectors import encode_vectors, output_topic, vector_key
+from edgewake.worker.kafka.transaction import VectorRecords
+
+
+def vector_records(settings: Settings, vectors: Vectors) -> VectorRecords:
+    """A record for each vector, and a tombstone for each node that has left."""
+    role, ids, rows, ts, gone = vectors
+    keys = [vector_key(role, node) for node in ids + gone]
+    values = encode_vectors(settings.output_format, role, ids, rows, ts)
+    return output_topic(settings, role), keys, [*values, *[None] * len(gone)]

@@ -1,0 +1,134 @@
+"""The worker's four states, and the changes between them.
+
+| from | on | to |
+|---|---|---|
+| any | an assignment of shards | restoring |
+| any | an assignment of none | standing by |
+| any | a rebalance, a lost session or a failure | waiting |
+| restoring | the restore's end | running |
+| running | no commit for so long that memory may have missed tombstones | restoring |
+"""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+
+import structlog
+
+from edgewake.worker.clock import Clock
+from edgewake.worker.kafka.membership import Assignment
+from edgewake.worker.runtime.task import Task
+
+log = structlog.get_logger()
+
+RestoreSteps = Generator[None, None, Task]
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """For an assignment; or, as a replay with too few shards, for a better one.
+
+    `suspended` is a task whose shards were revoked after its commit, and may come back.
+    """
+
+    assignment: Assignment | None = None
+    suspended: Task | None = None
+
+
+@dataclass(frozen=True)
+class Restoring:
+    """`steps` ends in a task, which is `suspended` if nobody has touched its shards."""
+
+    assignment: Assignment
+    steps: RestoreSteps
+    suspended: Task | None
+
+
+@dataclass(frozen=True)
+class Running:
+    """Learning and committing, under the assignment's generation."""
+
+    assignment: Assignment
+    task: Task
+
+
+@dataclass(frozen=True)
+class StandingBy:
+    """A member with no shard, ready to take one over."""
+
+    assignment: Assignment
+
+
+State = Waiting | Restoring | Running | StandingBy
+
+
+class Lifecycle:
+    """Holds the state, and closes whatever a change of state leaves behind.
+
+    `restore` starts the restore of some shards, given their suspended task if there is one.
+    `on_change` is called with each new state. A replay `needs` all shards, and a live worker 0.
+    A task that has not committed for `max_age` seconds is restored again.
+    """
+
+    def __init__(
+        self,
+        restore: Callable[[tuple[int, ...], Task | None], RestoreSteps],
+        on_change: Callable[[State], None],
+        needs: int,
+        max_age: float,
+        clock: Clock,
+    ) -> None:
+        self.state: State = Waiting()
+        self._restore, self._on_change = restore, on_change
+        self._needs, self._max_age, self._clock = needs, max_age, clock
+
+    def follow(self, assignment: Assignment | None) -> None:
+        """Move to the state for the group's assignment, which is None during a rebalance."""
+        if isinstance(self.state, Running) and self._is_outdated(self.state.task):
+            self.drop_memory()
+        if assignment is self.state.assignment:
+            return
+        suspended = self.state.suspended if isinstance(self.state, Waiting | Restoring) else None
+        if suspended and assignment and assignment.shards != suspended.owned:
+            suspended = None
+        self._close(sparing=suspended)
+        if assignment is None:
+            self._enter(Waiting(None, suspended))
+        elif len(assignment.shards) < self._needs:
+            log.warning("the replay waits until it is the group's only member")
+            self._enter(Waiting(assignment))
+        elif assignment.shards:
+            steps = self._restore(assignment.shards, suspended)
+            self._enter(Restoring(assignment, steps, suspended))
+        else:
+            self._enter(StandingBy(assignment))
+
+    def continue_restore(self, state: Restoring) -> None:
+        """Take one step of the restore, which may block for some seconds and raise."""
+        try:
+            next(state.steps)
+        except StopIteration as done:
+            self._enter(Running(state.assignment, done.value))
+
+    def suspend(self, state: Running) -> None:
+        """Keep a task that has just committed, in case its shards come back."""
+        self._enter(Waiting(None, state.task))
+
+    def drop_memory(self) -> None:
+        """Forget the model and the assignment, so that the next `follow` restores."""
+        self._close(sparing=None)
+        self._enter(Waiting())
+
+    def _is_outdated(self, task: Task) -> bool:
+        return self._clock.time() - task.current_at > self._max_age
+
+    def _close(self, sparing: Task | None) -> None:
+        if isinstance(self.state, Restoring):
+            self.state.steps.close()
+        match self.state:
+            case Running(task=task) | Waiting(suspended=task) | Restoring(suspended=task):
+                if task and task is not sparing:
+                    task.close()
+
+    def _enter(self, state: State) -> None:
+        self.state = state
+        self._on_change(state)

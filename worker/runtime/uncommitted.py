@@ -1,0 +1,47 @@
+"""What has become of the input records since the last commit."""
+
+from dataclasses import dataclass, field
+
+import structlog
+
+from edgewake.core.protocol import Changes
+from edgewake.schemas.stored.manifest import RecordCounts
+from edgewake.worker.input.feed import Taken
+from edgewake.worker.kafka.dead_letters import DeadLetter
+from edgewake.worker.observability import metrics
+
+log = structlog.get_logger()
+
+DEAD_LETTER_OVERHEAD = 1_000  # bytes, for the reason and the other headers
+
+
+@dataclass
+class UncommittedInput:
+    """Metrics count these records only once they are committed, as a restore reads them again."""
+
+    counts: RecordCounts = field(default_factory=RecordCounts)
+    dead_letters: list[DeadLetter] = field(default_factory=list)
+    dead_letter_bytes: int = 0
+    oldest_timestamp: float = 0.0
+
+    def add(self, taken: Taken, timestamp: float) -> None:
+        events, letters, skipped = taken
+        self.counts += RecordCounts(len(events), skipped, len(letters))
+        self.dead_letters += letters
+        self.dead_letter_bytes += sum(len(one.message) + DEAD_LETTER_OVERHEAD for one in letters)
+        self.oldest_timestamp = self.oldest_timestamp or timestamp
+
+    def report_commit(self, changes: Changes, seconds: float, now: float) -> None:
+        """Count a commit of these records and `changes`, which took `seconds` and ended `now`."""
+        metrics.COMMIT_SECONDS.observe(seconds)
+        if self.oldest_timestamp:
+            metrics.PUBLISH_DELAY.observe(max(now - self.oldest_timestamp, 0))
+        metrics.EVENTS.inc(self.counts.events)
+        metrics.SKIPPED.inc(self.counts.skipped)
+        metrics.DEAD_LETTERS.inc(self.counts.dead_letters)
+        metrics.PUBLISHED.inc(sum(len(one.ids) + len(one.gone) for one in changes.vectors))
+        for _, keys, values in (changes.private, changes.shared):
+            metrics.STATE_BYTES.inc(sum(map(len, keys)) + sum(map(len, filter(None, values))))
+        if self.dead_letters:
+            reason = self.dead_letters[-1].reason
+            log.warning("dead letters", count=len(self.dead_letters), last_reason=reason)
