@@ -86,7 +86,7 @@ def measure_sharing(rig: Rig, limit: int | None) -> None:
 def measure_backlog(rig: Rig, limit: int | None) -> None:
     backlog = limit or BACKLOG
     timeline = _timeline(rig, "globo", backlog + AFTER_BACKLOG, (backlog + AFTER_BACKLOG) // 2)
-    timeline.queries = [query for query in timeline.queries if query.at >= backlog]
+    timeline.queries = [query for query in timeline.queries if query.asked_at >= backlog]
     heading(f"After a backlog of {backlog:,} events of globo: the next {AFTER_BACKLOG:,}, live")
     scores = {}
     for size in (1, 4):

@@ -1,8 +1,9 @@
-"""Test-then-train: where each method places the true dst of each query, before it is learned."""
+"""Test-then-train: where each method ranks the true dst of each query, before it is learned."""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple, Protocol
 
@@ -11,16 +12,16 @@ from numpy.typing import NDArray
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import EdgeEvent
-from edgewake.worker.evaluation.baselines import Baselines
-from edgewake.worker.evaluation.timeline import Query, Timeline
+from edgewake.worker.evaluation.baselines import Baselines, Recommender
+from edgewake.worker.evaluation.timeline import Numbers, Query, Timeline
 
 GAP_EVERY = 20  # events between two gaps, as in a worker that is caught up
+TOP = 10
 
 Floats = NDArray[np.float64]
-Placing = tuple[float, float, float]
 
 
-class Learner(Protocol):
+class Model(Protocol):
     """What ranking needs of `EdgeModel`. It calls only what the events and the gaps ask for."""
 
     def learn(
@@ -38,47 +39,59 @@ class Learner(Protocol):
     def dst_vectors(self, ids: list[str], /) -> NDArray[np.float32]: ...
 
 
-class Placings(NamedTuple):
-    """For each query, the true dst's rank, and the share of other dst that it scores above."""
+@dataclass(frozen=True)
+class Ranks:
+    """For each query: the true dst's rank, the share of other dst below it, and the top ten.
+
+    `top` is padded with -1. `unseen` has the same with the src's earlier dst left out, unless the
+    timeline leaves them out anyway.
+    """
 
     rank: Floats
     auc_random: Floats
     auc_recent: Floats
+    top: Numbers
+    unseen: "Ranks | None" = None
 
     @property
     def mrr(self) -> float:
         return float((1 / self.rank).mean())
 
 
-def rank_baselines(timeline: Timeline) -> dict[str, Placings]:
-    """Place each query by each baseline; trending comes once for each half-life."""
-    baselines = Baselines(timeline)
-    placed: dict[str, list[Placing]] = defaultdict(list)
+def rank_baselines(
+    timeline: Timeline,
+    recommenders: Mapping[str, Recommender] | None = None,
+    advance: Callable[[int], object] = lambda queries: None,
+) -> dict[str, Ranks]:
+    """Rank each query by each baseline; trending comes as `trending=HALF_LIFE` for each."""
+    baselines = Baselines(timeline, recommenders)
+    outcomes: dict[str, list[list[_Outcome]]] = defaultdict(list)
     for query in timeline.queries:
-        contest = _Contest(timeline, query)
+        candidates = _candidate_sets(timeline, query)
         for name, scores in baselines.scores(query).items():
-            placed[name].append(contest.place(scores))
-    return {name: _gather(rows) for name, rows in placed.items()}
+            outcomes[name].append([each.rank(scores) for each in candidates])
+        advance(1)
+    return {name: _gather(rows) for name, rows in outcomes.items()}
 
 
 def rank_model(
-    model: Learner,
+    model: Model,
     timeline: Timeline,
     *,
     gap_steps: int = 0,
     refresh: int = 1,
     advance: Callable[[int], object] = lambda queries: None,
-) -> Placings:
-    """Teach a new model the events, and place each query by the dot product of its vectors.
+) -> Ranks:
+    """Teach a new model the events, and rank each query by the dot product of its vectors.
 
     After the warm-up the vectors are brought up to date every `refresh` events: 1 is live, and
     the number of events is frozen. Each event is followed by `gap_steps` of gap training.
     """
 
     def refreshed_at(query: Query) -> int:
-        return query.at - (query.at - timeline.warm_up) % refresh
+        return query.asked_at - max(query.asked_at - timeline.warm_up, 0) % refresh
 
-    placed: list[Placing] = []
+    outcomes: list[list[_Outcome]] = []
     learned = 0
     for position, group in itertools.groupby(timeline.queries, refreshed_at):
         queries = list(group)
@@ -90,44 +103,71 @@ def rank_model(
             scores = catalogue[: query.known] @ vector
             if not np.isfinite(scores).all():
                 raise EdgewakeError(f"the model's scores are not finite at event {query.at + 1}")
-            placed.append(_Contest(timeline, query).place(scores))
+            outcomes.append([each.rank(scores) for each in _candidate_sets(timeline, query)])
         advance(len(queries))
-    return _gather(placed)
+    return _gather(outcomes)
 
 
-class _Contest:
-    """One query's rivals: every other candidate, and those of them that were active lately."""
+class _Outcome(NamedTuple):
+    rank: float
+    auc_random: float
+    auc_recent: float
+    top: Numbers
 
-    def __init__(self, timeline: Timeline, query: Query) -> None:
+
+class _Candidates:
+    """The dst that one query ranks. All but the true one are its negatives."""
+
+    def __init__(self, timeline: Timeline, query: Query, hide_seen: bool) -> None:
         self._dst = query.dst
-        self._rivals = timeline.candidates(query)
-        self._rankable = query.dst < query.known and self._rivals[query.dst]
+        self._negatives = timeline.candidates(query, hide_seen)
+        self._numbers = np.flatnonzero(self._negatives)
+        self._rankable = query.dst < query.known and self._negatives[query.dst]
         if self._rankable:
-            self._rivals[query.dst] = False
-        self._recent = self._rivals & timeline.recently_active(query)
+            self._negatives[query.dst] = False
+        self._recent = self._negatives & timeline.recently_active(query)
 
-    def place(self, scores: NDArray[np.floating]) -> Placing:
+    def rank(self, scores: NDArray[np.floating]) -> _Outcome:
         """Ties count half. A dst that is no candidate is a miss, and for AUC a coin toss."""
+        top = self._top(scores[self._numbers])
         if not self._rankable:
-            return np.inf, 0.5, 0.5
+            return _Outcome(np.inf, 0.5, 0.5, top)
         above, level = scores > scores[self._dst], scores == scores[self._dst]
         lost, lost_recent = (
-            int(np.count_nonzero(above & rivals)) + int(np.count_nonzero(level & rivals)) / 2
-            for rivals in (self._rivals, self._recent)
+            int(np.count_nonzero(above & others)) + int(np.count_nonzero(level & others)) / 2
+            for others in (self._negatives, self._recent)
         )
-        return 1 + lost, _auc(lost, self._rivals), _auc(lost_recent, self._recent)
+        return _Outcome(1 + lost, _auc(lost, self._negatives), _auc(lost_recent, self._recent), top)
+
+    def _top(self, scores: NDArray[np.floating]) -> Numbers:
+        """Ties go to the oldest dst, so that a method with no opinion covers no more than ten."""
+        if len(scores) <= TOP:
+            return np.append(self._numbers, np.full(TOP - len(scores), -1))
+        best = np.flatnonzero(scores >= np.partition(scores, -TOP)[-TOP])
+        return self._numbers[best[np.argsort(-scores[best], kind="stable")[:TOP]]]
 
 
-def _auc(lost: float, rivals: NDArray[np.bool_]) -> float:
-    count = int(np.count_nonzero(rivals))
+def _candidate_sets(timeline: Timeline, query: Query) -> list[_Candidates]:
+    """Return the timeline's own candidates, and then the unseen dst if those are others."""
+    choices = (True,) if timeline.hides_seen else (False, True)
+    return [_Candidates(timeline, query, hide_seen) for hide_seen in choices]
+
+
+def _auc(lost: float, negatives: NDArray[np.bool_]) -> float:
+    count = int(np.count_nonzero(negatives))
     return 1 - lost / count if count else 0.5
 
 
-def _gather(placed: list[Placing]) -> Placings:
-    return Placings(*np.array(placed).reshape(-1, 3).T)
+def _gather(outcomes: list[list[_Outcome]]) -> Ranks:
+    """Turn each query's outcomes, one for each of its candidate sets, into columns."""
+    first = [each[0] for each in outcomes]
+    rank, auc_random, auc_recent = np.array([one[:3] for one in first]).reshape(-1, 3).T
+    top = np.array([one.top for one in first], np.intp).reshape(-1, TOP)
+    others = [each[1:] for each in outcomes if each[1:]]
+    return Ranks(rank, auc_random, auc_recent, top, _gather(others) if others else None)
 
 
-def _teach(model: Learner, events: Sequence[EdgeEvent], gap_steps: int) -> None:
+def _teach(model: Model, events: Sequence[EdgeEvent], gap_steps: int) -> None:
     if not gap_steps:
         _apply(model, events)
         return
@@ -137,7 +177,7 @@ def _teach(model: Learner, events: Sequence[EdgeEvent], gap_steps: int) -> None:
         model.train(gap_steps * len(batch))
 
 
-def _apply(model: Learner, events: Sequence[EdgeEvent]) -> None:
+def _apply(model: Model, events: Sequence[EdgeEvent]) -> None:
     for op, group in itertools.groupby(events, attrgetter("op")):
         run = list(group)
         if op == "erase":

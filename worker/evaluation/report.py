@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 from collections.abc import Sequence
 from importlib import resources
 from typing import Any, NamedTuple
@@ -21,8 +22,12 @@ STYLES: dict[str, dict[str, Any]] = {
     "frozen": {"color": "#aaaaaa", "marker": "."},
     "trending": {"color": "#d55e00", "linestyle": "--", "marker": "."},
     "own-latest": {"color": "#009e73", "linestyle": "--", "marker": "."},
+    "own-frequent": {"color": "#009e73", "linestyle": ":", "marker": "x"},
     "what-follows": {"color": "#cc79a7", "linestyle": "--", "marker": "."},
+    "co-visited": {"color": "#cc79a7", "linestyle": ":", "marker": "x"},
+    "als": {"color": "#e69f00", "linestyle": "--", "marker": "s", "markersize": 4},
 }
+FILE_MARKERS = "^v<>"  # for the user's own baselines, which are black
 
 
 class Plot(NamedTuple):
@@ -40,7 +45,9 @@ def render_report(evaluation: Evaluation, file_name: str) -> str:
         summary=describe(evaluation.protocol),
         verdict=evaluation.verdict,
         methods=explain_methods(evaluation),
+        notes=evaluation.notes,
         grids=lay_out(evaluation),
+        neighbours=evaluation.neighbours,
         plots=[_over_time(evaluation), _by_age(evaluation), _by_steps(evaluation)],
     )
 
@@ -48,7 +55,7 @@ def render_report(evaluation: Evaluation, file_name: str) -> str:
 def _over_time(evaluation: Evaluation) -> Plot:
     axes = _axes("events read")
     periods = [period for period in evaluation.over_time if period.queries]
-    _draw_methods(axes, [period.until_event for period in periods], periods)
+    _draw_methods(axes, _styles(evaluation), [period.until_event for period in periods], periods)
     axes.xaxis.set_major_formatter("{x:,.0f}")
     caption = "Each point covers the queries since the point before it."
     return Plot("Quality over time", caption, _finish(axes))
@@ -57,7 +64,7 @@ def _over_time(evaluation: Evaluation) -> Plot:
 def _by_age(evaluation: Evaluation) -> Plot:
     axes = _axes("c: the query is among its dst's first c events (queries in brackets)")
     ages = [split for split in evaluation.by_age if split.queries]
-    _draw_methods(axes, range(len(ages)), ages)
+    _draw_methods(axes, _styles(evaluation), range(len(ages)), ages)
     axes.set_xticks(range(len(ages)), [f"{age.first_events}\n({age.queries:,})" for age in ages])
     caption = "How soon a new dst is ranked well. Its very first event is a miss for every method."
     return Plot("Quality by the age of a dst", caption, _finish(axes))
@@ -72,7 +79,7 @@ def _by_steps(evaluation: Evaluation) -> Plot:
             axes.plot(steps, mrr, label=method, markersize=10 if in_gaps else 6, **STYLES[method])
     best = evaluation.verdict.best_baseline
     level = evaluation.overall.methods[best].mrr
-    axes.axhline(level, label=best, color=STYLES[best]["color"], linestyle="--")
+    axes.axhline(level, label=best, color=_styles(evaluation)[best]["color"], linestyle="--")
     axes.set_xticks(sorted({point.steps + point.gap_steps for point in evaluation.by_steps}))
     caption = "The model at several values of the setting steps, beside the best baseline."
     return Plot("Quality against steps per event", caption, _finish(axes))
@@ -85,8 +92,18 @@ def _axes(label: str) -> Axes:
     return axes
 
 
-def _draw_methods(axes: Axes, positions: Sequence[int], splits: Sequence[Split]) -> None:
-    for method, style in STYLES.items():
+def _styles(evaluation: Evaluation) -> dict[str, dict[str, Any]]:
+    markers = zip(evaluation.files, itertools.cycle(FILE_MARKERS))
+    return STYLES | {
+        method: {"color": "black", "linestyle": "--", "marker": marker}
+        for method, marker in markers
+    }
+
+
+def _draw_methods(
+    axes: Axes, styles: dict[str, dict[str, Any]], positions: Sequence[int], splits: Sequence[Split]
+) -> None:
+    for method, style in styles.items():
         if splits and method in splits[0].methods:
             mrr = [split.methods[method].mrr for split in splits]
             axes.plot(positions, mrr, label=method, **style)

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
+from edgewake.schemas.values import quote
 from edgewake.worker.evaluation.figures import Evaluation, Protocol, Split
 
 
@@ -19,12 +21,16 @@ class Grid(NamedTuple):
 
 
 def lay_out(evaluation: Evaluation) -> list[Grid]:
-    """Return the overall figures, those by kind of edge, and those by the dst's age."""
-    grids = [_all_figures("All edges", evaluation.overall)]
+    """Return the overall figures, and those by kind of edge, on unseen dst and by a dst's age."""
+    title = "Unseen dst" if evaluation.protocol.unseen_only else "All edges"
+    grids = [_all_figures(title, evaluation.overall)]
     if evaluation.new_edges.queries and evaluation.repeated_edges.queries:
         grids.append(_all_figures("New edges", evaluation.new_edges))
         if not evaluation.protocol.hides_seen:  # or else they are all misses
             grids.append(_all_figures("Repeated edges", evaluation.repeated_edges))
+    if evaluation.unseen.queries and not evaluation.protocol.hides_seen:
+        title = "Unseen dst: new edges, with the src's earlier dst left out"
+        grids.append(_all_figures(title, evaluation.unseen))
     if ages := [split for split in evaluation.by_age if split.queries]:
         figures = {
             method: [split.methods[method].mrr for split in ages] for method in ages[0].methods
@@ -41,7 +47,7 @@ def describe(protocol: Protocol) -> str:
     return (
         f"{protocol.events:,} events, {protocol.src:,} src, {protocol.dst:,} dst, "
         f"{protocol.repeats:.0%} repeated edges. Each query's dst is ranked among all dst seen "
-        f"so far{hidden}, before the event is learned."
+        f"so far{hidden}, before any event of that src and timestamp is learned."
     )
 
 
@@ -53,10 +59,17 @@ def explain_methods(evaluation: Evaluation) -> dict[str, str]:
         "model+gaps": f"with {protocol.gap_steps} more steps an event, as with time to spare",
         "refreshed": f"the model, brought up to date every {protocol.refresh_every:,} events",
         "frozen": f"the model as it was after the first {protocol.warm_up:,} events",
-        "trending": f"dst by count, with a half-life of {protocol.trending_half_life:,} events",
+        "trending": f"dst by count; best half-life overall: {protocol.trending_half_life:,} events",
         "own-latest": "the src's own dst, latest first, then trending",
+        "own-frequent": "the src's own dst, most frequent first, then trending",
         "what-follows": "what any src chose next after this src's latest dst",
+        "co-visited": "what any src chose shortly before or after this src's latest dst",
     }
+    if als := evaluation.als:
+        when = "each night" if als.nightly else f"every {protocol.refresh_every:,} events"
+        meanings["als"] = f"ALS retrained {when}; best regularization overall: {als.regularization}"
+    for method, file in evaluation.files.items():
+        meanings[method] = f"the {file.kind} in {quote(file.name)}"
     return {method: meanings[method] for method in evaluation.overall.methods}
 
 
@@ -64,9 +77,11 @@ def print_tables(evaluation: Evaluation, console: Console) -> None:
     """Print the tables, with the verdict last, where a terminal leaves it in sight."""
     console.print(describe(evaluation.protocol), end="\n\n")
     for method, meaning in explain_methods(evaluation).items():
-        console.print(f"  {method:14}{meaning}")
+        console.print(Text(f"  {method:14}{meaning}"))
     for grid in lay_out(evaluation):
         _print_grid(grid, console)
+    for note in evaluation.notes:
+        console.print(Text(f"\n{note}"))
     console.print("", *evaluation.verdict.sentences, sep="\n", style="bold")
 
 
@@ -100,10 +115,10 @@ def _print_grid(grid: Grid, console: Console) -> None:
 
 def _all_figures(title: str, split: Split) -> Grid:
     figures = {
-        method: [quality.mrr, quality.hit_at_10, quality.auc_random, quality.auc_recent]
-        for method, quality in split.methods.items()
+        method: [one.mrr, one.hit_at_10, one.auc_random, one.auc_recent, one.coverage]
+        for method, one in split.methods.items()
     }
-    header = ["MRR", "hit@10", "AUC random", "AUC recent"]
+    header = ["MRR", "hit@10", "AUC random", "AUC recent", "coverage"]
     return _grid(f"{title} ({split.queries:,} queries)", header, figures)
 
 

@@ -1,6 +1,8 @@
 """A file's events with their nodes numbered, and the queries that every method must answer."""
 
+import itertools
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -11,19 +13,21 @@ from edgewake.schemas.events import EdgeEvent
 QUERIES = 3_000
 RECENT = 1_000  # events whose dst count as recently active
 RARE_REPEATS = 0.05  # below this share of repeated edges, a src's earlier dst are not ranked
+COARSE_SRC = 20  # more src than this in one timestamp, and it is a period, such as a date
 
 Numbers = NDArray[np.intp]
 
 
 class Query(NamedTuple):
-    """An added edge, as a question asked just before it is learned."""
+    """An added edge, as a question asked before its basket: its src's edges of that timestamp."""
 
     at: int  # the event's position
+    asked_at: int  # the position of the basket's first event; a method knows only those before it
     src: int
     dst: int
-    known: int  # how many dst came before it; they have the lowest numbers
-    repeated: bool
-    age: int  # which of its dst's events this is, from 1
+    known: int  # how many dst came before the basket; they have the lowest numbers
+    repeated: bool  # whether the src had this dst before the basket
+    age: int  # 1 more than the number of its dst's events before the basket
 
 
 class Groups:
@@ -61,44 +65,52 @@ class Nodes:
 
 
 class Timeline:
-    """The added edges as the columns `at`, `src` and `dst`, and about `queries` of them to rank.
+    """The added edges as the columns `at`, `ts`, `src` and `dst`, and about `queries` to rank.
 
     After a warm-up of a tenth of the events, every k-th event is a query if it adds an edge to a
     known src. If `undirected`, each edge also counts the other way, but is asked only as given.
+    If `unseen_only`, only edges that are new are asked, and a src's earlier dst are never ranked.
+    The queries are in the order in which they are asked.
     """
 
     def __init__(
-        self, events: Sequence[EdgeEvent], undirected: bool = False, queries: int = QUERIES
+        self,
+        events: Sequence[EdgeEvent],
+        undirected: bool = False,
+        queries: int = QUERIES,
+        unseen_only: bool = False,
     ) -> None:
         self.events = events
+        self.unseen_only = unseen_only
         self.warm_up = len(events) // 10
         self.src_nodes = Nodes()
         self.dst_nodes = self.src_nodes if undirected else Nodes()
         self.at, self.src, self.dst = self._number_edges(undirected)
+        self.ts = np.array([event.ts for event in events])[self.at]
         self.by_src = Groups(self.src, self.at)
         self._by_dst = Groups(self.dst, self.at)
         self._arrived = np.array(self.dst_nodes.arrived, np.intp)
         self._erased_at, self._erased = np.array(self.dst_nodes.erased, np.intp).reshape(-1, 2).T
         pairs = np.sort(self.src * len(self._arrived) + self.dst)
         self.repeats = float((pairs[1:] == pairs[:-1]).sum() / max(len(pairs), 1))
-        self.hides_seen = self.repeats < RARE_REPEATS
+        self.hides_seen = unseen_only or self.repeats < RARE_REPEATS
         self.queries = self._choose_queries(max(len(events) // queries, 1))
 
     def history(self, src: int, position: int) -> Numbers:
         """Return the dst of a src's edges before a position, oldest first."""
         return self.dst[self.by_src.before(src, position)]
 
-    def candidates(self, query: Query) -> NDArray[np.bool_]:
+    def candidates(self, query: Query, hide_seen: bool) -> NDArray[np.bool_]:
         """Mark which of the known dst are ranked."""
         ranked = np.ones(query.known, np.bool_)
-        ranked[self._erased[: self._erased_at.searchsorted(query.at)]] = False
-        if self.hides_seen:
-            ranked[self.history(query.src, query.at)] = False
+        ranked[self._erased[: self._erased_at.searchsorted(query.asked_at)]] = False
+        if hide_seen:
+            ranked[self.history(query.src, query.asked_at)] = False
         return ranked
 
     def recently_active(self, query: Query) -> NDArray[np.bool_]:
         """Mark which of the known dst had an event lately."""
-        start, stop = self.at.searchsorted((query.at - RECENT, query.at))
+        start, stop = self.at.searchsorted((query.asked_at - RECENT, query.asked_at))
         active = np.zeros(query.known, np.bool_)
         active[self.dst[start:stop]] = True
         return active
@@ -125,8 +137,31 @@ class Timeline:
                 continue
             edge = self.at.searchsorted(at)
             src, dst = int(self.src[edge]), int(self.dst[edge])
-            if len(history := self.history(src, at)):
-                known = int(self._arrived.searchsorted(at))
-                age = len(self._by_dst.before(dst, at)) + 1
-                queries.append(Query(at, src, dst, known, dst in history, age))
-        return queries
+            own = self.by_src.before(src, at + 1)
+            asked_at = int(self.at[own[self.ts[own] == self.ts[edge]][0]])
+            history = self.history(src, asked_at)
+            repeated = dst in history
+            if len(history) and not (repeated and self.unseen_only):
+                known = int(self._arrived.searchsorted(asked_at))
+                age = len(self._by_dst.before(dst, asked_at)) + 1
+                queries.append(Query(at, asked_at, src, dst, known, repeated, age))
+        return sorted(queries, key=attrgetter("asked_at"))
+
+
+def shuffle_coarse_times(events: Sequence[EdgeEvent]) -> tuple[list[EdgeEvent], int]:
+    """Put the edges of each timestamp that many src share in a fixed random order, and count them.
+
+    In a file of dates that is sorted by dst, the line above would give each answer away. No edge
+    moves past a removal or an erasure.
+    """
+    rng = np.random.default_rng(0)
+    ordered: list[EdgeEvent] = []
+    shuffled = 0
+    for (_, op), group in itertools.groupby(events, attrgetter("ts", "op")):
+        run = list(group)
+        if op == "add" and len({event.src for event in run}) > COARSE_SRC:
+            run.sort(key=attrgetter("src", "dst", "weight"))
+            run = [run[index] for index in rng.permutation(len(run))]
+            shuffled += len(run)
+        ordered += run
+    return ordered, shuffled

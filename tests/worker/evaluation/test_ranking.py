@@ -5,10 +5,10 @@ import pytest
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import EdgeEvent
-from edgewake.worker.evaluation.baselines import Baselines
-from edgewake.worker.evaluation.figures import Results
-from edgewake.worker.evaluation.ranking import Placings, rank_baselines, rank_model
-from edgewake.worker.evaluation.timeline import Timeline
+from edgewake.worker.evaluation.baselines import Baselines, Scored
+from edgewake.worker.evaluation.ranking import rank_baselines, rank_model
+from edgewake.worker.evaluation.timeline import Timeline, shuffle_coarse_times
+from tests.worker.evaluation.small_streams import parse, random_events
 
 
 class Counter:
@@ -40,25 +40,10 @@ class Counter:
         return np.array([[self.counts.get(name, 0)] for name in ids], np.float32).reshape(-1, 1)
 
 
-def parse(text):
-    """`ux` adds an edge, `-ux` removes it, and `u.` and `.x` erase a node."""
-    events = []
-    for ts, word in enumerate(text.split()):
-        op = "remove" if word[0] == "-" else "erase" if "." in word else "add"
-        events.append(EdgeEvent(word[-2].strip("."), word[-1].strip("."), ts, op=op))
-    return events
-
-
-def random_events(count=600):
-    random = np.random.default_rng(0)
-    pairs = zip(random.integers(20, size=count), random.zipf(1.3, count) % 40, strict=True)
-    return [EdgeEvent(f"u{src}", f"a{dst}", ts) for ts, (src, dst) in enumerate(pairs)]
-
-
 def test_a_query_is_ranked_before_it_is_learned_and_ties_take_the_mean_rank():
-    placed = rank_model(Counter(), Timeline(parse("ux uy uy ux uz uz")))
-    assert placed.rank.tolist() == [np.inf, 1.5, 2, np.inf, 3]
-    assert placed.auc_random.tolist() == [0.5, 0.5, 0, 0.5, 0]
+    ranks = rank_model(Counter(), Timeline(parse("ux uy uy ux uz uz")))
+    assert ranks.rank.tolist() == [np.inf, 1.5, 2, np.inf, 3]
+    assert ranks.auc_random.tolist() == [0.5, 0.5, 0, 0.5, 0]
 
 
 def test_the_warm_up_and_a_src_s_first_event_are_not_asked():
@@ -78,8 +63,8 @@ def test_a_src_s_earlier_dst_are_left_out_only_where_repeats_are_rare():
 
 
 def test_recent_negatives_leave_out_a_dst_that_has_gone_quiet():
-    placed = rank_model(Counter(), Timeline(parse("ux " * 1100 + "uy " * 1010 + "uz uy")))
-    assert (placed.auc_random[-1], placed.auc_recent[-1]) == (0.5, 1)
+    ranks = rank_model(Counter(), Timeline(parse("ux " * 1100 + "uy " * 1010 + "uz uy")))
+    assert (ranks.auc_random[-1], ranks.auc_recent[-1]) == (0.5, 1)
 
 
 def test_a_stale_model_ranks_by_what_it_knew_at_its_last_refresh():
@@ -104,9 +89,9 @@ def test_removals_and_erasures_reach_the_model_in_order():
     ]
 
 
-def test_an_erased_dst_stops_being_a_rival_and_returns_as_new():
-    placed = rank_baselines(Timeline(parse("ux ux ux ux uy uy .x uy ux")))
-    assert placed["trending-1000"].rank[-3:].tolist() == [2, 1, np.inf]
+def test_an_erased_dst_stops_being_a_candidate_and_returns_as_new():
+    ranks = rank_baselines(Timeline(parse("ux ux ux ux uy uy .x uy ux")))
+    assert ranks["trending=1000"].rank[-3:].tolist() == [2, 1, np.inf]
 
 
 def test_an_undirected_edge_teaches_the_baselines_both_ways():
@@ -147,39 +132,84 @@ def test_the_baselines_match_their_definitions():
         own_first = dict.fromkeys([*own[::-1], *sorted(names, key=trend.get, reverse=True)])
 
         scores = baselines.scores(query)
-        assert np.argsort(scores["trending-1000"]).tolist() == np.argsort(share).tolist()
+        assert np.argsort(scores["trending=1000"]).tolist() == np.argsort(share).tolist()
         assert [names[n] for n in np.argsort(-scores["own-latest"])] == list(own_first)
         assert scores["what-follows"] == pytest.approx(3 * share + list(follows.values()))
 
 
-def judge(model_ranks, trending_ranks):
-    timeline = Timeline(random_events())
-    repeated = np.array([query.repeated for query in timeline.queries])
-    ranks = {"own-latest": 50, "what-follows": 50}
-    ranks |= {"model": model_ranks(repeated), "trending": trending_ranks(repeated)}
-    half = np.full(len(repeated), 0.5)
-    placings = {name: Placings(2 * half * rank, half, half) for name, rank in ranks.items()}
-    evaluation = Results(timeline, placings).summarise(None, [])
-    assert sum(period.queries for period in evaluation.over_time) == len(repeated)
-    return evaluation.verdict
+def test_own_frequent_and_co_visited_match_their_definitions(monkeypatch):
+    monkeypatch.setattr("edgewake.worker.evaluation.baselines.COVISIT_MEMORY", 200)
+    events = random_events()
+    timeline = Timeline(events, queries=25)
+    baselines = Baselines(timeline)
+    for query in timeline.queries:
+        past, names = events[: query.at], timeline.dst_nodes.ids[: query.known]
+        chosen, pairs = {}, []
+        for event in past:
+            earlier = chosen.setdefault(event.src, [])
+            pairs += [{other, event.dst} for other in earlier[-20:] if other != event.dst]
+            earlier.append(event.dst)
+        latest_first = chosen[events[query.at].src][::-1]
+        frequent, together = dict.fromkeys(names, 0.0), dict.fromkeys(names, 0.0)
+        for back, own in enumerate(latest_first):
+            frequent[own] += 0.998**back
+        for back, own in enumerate(latest_first[:10]):
+            covisits = [pair for pair in pairs if own in pair][-200:]
+            for (other,) in (pair - {own} for pair in covisits):
+                count = sum(event.dst == other for event in past)
+                together[other] += 0.8**back / ((len(covisits) + 1) * (count + 5)) ** 0.5
+
+        scores = baselines.scores(query)
+        share = 2 ** scores["trending=1000"] / (2 ** scores["trending=1000"]).sum()
+        assert scores["own-frequent"] == pytest.approx(share + list(frequent.values()))
+        assert scores["co-visited"] == pytest.approx(1e-6 * share + list(together.values()))
 
 
-def test_the_verdict_says_when_a_baseline_wins():
-    verdict = judge(lambda _: 4, lambda _: 2)
-    assert verdict.winner == "trending"
-    assert (
-        verdict.sentences[0] == "A baseline wins: trending has MRR 0.500 against the model's 0.250."
-    )
+def test_what_a_recommender_does_not_score_is_ranked_below_the_rest_by_trend():
+    class OnlyForU:
+        def recommend(self, query):
+            return Scored(np.array([2, 3, 9]), np.array([-5.0, -4, 7])) if query.src == 0 else None
+
+    timeline = Timeline(parse("uw vx vx vx vw vy vz uw vw"))
+    baselines = Baselines(timeline, {"mine": OnlyForU()})
+    orders = [np.argsort(-baselines.scores(query)["mine"]) for query in timeline.queries[-2:]]
+    assert ["".join("wxyz"[n] for n in order) for order in orders] == ["zyxw", "wxzy"]
 
 
-def test_the_verdict_names_the_kind_of_edge_on_which_a_winning_model_loses():
-    verdict = judge(lambda repeated: np.where(repeated, 1, 10), lambda _: 5)
-    assert verdict.winner == "model"
-    assert verdict.sentences[1:] == [
-        "On new edges, trending wins: MRR 0.200 against the model's 0.100."
-    ]
+def test_a_basket_is_asked_before_its_first_line_even_if_another_src_comes_between():
+    timeline = Timeline(parse("ux vy vy uz+vz+uz+uy"))
+    asked = [(query.at, query.asked_at, query.repeated) for query in timeline.queries]
+    assert asked == [(2, 2, True), (3, 3, False), (5, 3, False), (6, 3, False), (4, 4, False)]
+    assert rank_model(Counter(), timeline).rank.tolist() == [1.5, np.inf, np.inf, 1, 2.5]
 
 
-def test_the_verdict_says_when_a_gap_is_within_sampling_error():
-    verdict = judge(lambda repeated: 1 + np.arange(len(repeated)) % 2, lambda _: 1.34)
-    assert "within sampling error" in verdict.sentences[0]
+def test_a_src_s_first_basket_is_not_asked():
+    assert [query.at for query in Timeline(parse("ux+uy+uz ux")).queries] == [3]
+
+
+def test_a_stale_model_does_not_learn_a_basket_that_began_in_the_warm_up():
+    timeline = Timeline(parse("ux " + "+".join(["uy"] * 29)))
+    assert set(rank_model(Counter(), timeline, refresh=30).rank) == {np.inf}
+
+
+def test_unseen_ranks_leave_out_the_src_s_earlier_dst():
+    events = parse("ux ux ux vy uy")
+    ranks = rank_model(Counter(), Timeline(events))
+    assert (ranks.rank[-1], ranks.unseen.rank[-1]) == (2, 1)
+    assert (ranks.top[-1, :3].tolist(), ranks.unseen.top[-1, :2].tolist()) == ([0, 1, -1], [1, -1])
+    assert rank_model(Counter(), Timeline(events, unseen_only=True)).rank.tolist() == [1]
+
+
+def test_the_top_ten_are_the_best_and_ties_go_to_the_oldest_dst():
+    events = parse(" ".join(f"u{dst}" for dst in "abcdefghijklmnnnma"))
+    assert rank_model(Counter(), Timeline(events)).top[-1].tolist() == [13, 12, *range(8)]
+
+
+def test_only_a_timestamp_that_many_src_share_is_shuffled_and_no_edge_passes_an_erasure():
+    day = [EdgeEvent(f"u{n}", f"a{n // 5}", 1) for n in range(30)]
+    basket = [EdgeEvent("u0", f"a{n}", 0) for n in range(30)]
+    erasure = EdgeEvent("u0", "", 1, op="erase")
+    ordered, count = shuffle_coarse_times([*basket, *day, erasure, day[0]])
+    assert (ordered[:30], ordered[60:], count) == (basket, [erasure, day[0]], 30)
+    assert ordered[30:60] != day == sorted(ordered[30:60], key=day.index)
+    assert shuffle_coarse_times(day[::-1])[0] == ordered[30:60]

@@ -15,12 +15,12 @@ from edgewake.schemas.settings import Settings
 from edgewake.schemas.settings.input import InputSettings
 from edgewake.schemas.settings.model import ModelSettings
 from edgewake.worker.cli.options import with_settings
-from edgewake.worker.evaluation.edge_quality import evaluate_edges
+from edgewake.worker.evaluation.edge_quality import Options, evaluate_edges
 from edgewake.worker.evaluation.figures import Evaluation
 from edgewake.worker.evaluation.tables import print_fit, print_tables
 from edgewake.worker.evaluation.tensor_fit import evaluate_tensor
 from edgewake.worker.evaluation.timeline import QUERIES
-from edgewake.worker.input.files import read_events
+from edgewake.worker.input.files import read_file
 
 
 @click.command()
@@ -35,6 +35,18 @@ from edgewake.worker.input.files import read_events
     show_default=True,
     help="About how many events to rank; more take longer and lessen the sampling error.",
 )
+@click.option(
+    "--unseen", is_flag=True, help="Judge only by the dst that are new to the src of each query."
+)
+@click.option(
+    "--baseline",
+    "baselines",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Also compare with your own vectors (.npz or .parquet, as `export` writes them) or "
+    "recommendations (a table of src, dst, rank or score, and maybe ts). May be repeated.",
+)
+@click.option("--no-als", is_flag=True, help="Leave out ALS, the slowest baseline.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the tables.")
 @click.option(
     "--report",
@@ -47,15 +59,21 @@ def evaluate(
     file: Path,
     limit: int | None,
     queries: int,
+    unseen: bool,
+    baselines: tuple[Path, ...],
+    no_als: bool,
     as_json: bool,
     report: Path | None,
 ) -> None:
-    """Test the model on FILE beside simple baselines; needs no broker.
+    """Test the model on FILE beside counters, ALS and your own baselines; needs no broker.
 
     Events are taken in time order, and each sampled one is predicted before it is learned.
     """
-    render = _prepare_report(settings, file, report) if report else None
-    events = read_events(file, settings)[:limit]
+    if settings.model == "tensor" and (unseen or baselines):
+        raise EdgewakeError("--unseen and --baseline are for the edge model only")
+    render = _prepare_report(settings, file, baselines, report) if report else None
+    events, timed = read_file(file, settings)
+    events = events[:limit]
     if settings.model == "tensor":
         figures = evaluate_tensor(settings, events)
         if as_json:
@@ -63,10 +81,11 @@ def evaluate(
         else:
             print_fit(figures, Console(highlight=False))
         return
+    options = Options(queries, unseen, not no_als, baselines, sweep=report is not None)
     terminal = Console(stderr=True)
     with Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as progress:
         edges = cast(list[EdgeEvent], events)
-        evaluation = evaluate_edges(settings, edges, queries, report is not None, progress)
+        evaluation = evaluate_edges(settings, edges, timed, options, progress)
     if as_json:
         _print_json(evaluation)
     else:
@@ -76,7 +95,7 @@ def evaluate(
 
 
 def _prepare_report(
-    settings: Settings, file: Path, report: Path
+    settings: Settings, file: Path, baselines: tuple[Path, ...], report: Path
 ) -> Callable[[Evaluation, str], str]:
     """Return the page's renderer, having refused before the long run what would fail after it."""
     if settings.model == "tensor":
@@ -85,6 +104,8 @@ def _prepare_report(
         raise EdgewakeError(f"--report: there is no folder {report.parent}")
     if report.exists() and report.samefile(file):
         raise EdgewakeError("--report would overwrite the file of events; give it another name")
+    if report.exists() and any(map(report.samefile, baselines)):
+        raise EdgewakeError("--report would overwrite a baseline's file; give it another name")
     try:
         from edgewake.worker.evaluation.report import render_report
     except ModuleNotFoundError as error:
