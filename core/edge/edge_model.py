@@ -131,6 +131,13 @@ class EdgeModel:
         """Return a row for each id: zeros if it is unknown."""
         return vectors(self._graph, self._graph.ids.find(encode(ids), DST), self.dim)
 
+    def similarity_vectors(self, ids: Ids) -> NDArray[np.float32]:
+        """Return a row for each dst, whose cosine with another says how alike the two are.
+
+        It is the first quarter of the dst's vector, or with the preset `paper` all of it.
+        """
+        return np.ascontiguousarray(self.dst_vectors(ids)[:, : self._preset.embedding_dim])
+
     def ids(self, role: str) -> list[str]:
         """List the nodes of a role, "src" or "dst", the longest idle first."""
         orders = (SRC,) if _role(role) == SRC else (HOME, FOREIGN)

@@ -11,6 +11,7 @@ class Preset(NamedTuple):
 
     scorer: int
     dim: int  # of a published vector
+    embedding_dim: int  # its leading numbers that SGD learns
     width: int  # of a row
     pool: int
     steps: int
@@ -29,12 +30,19 @@ class Preset(NamedTuple):
 
 
 PAPER = Preset(
-    dispatch.PAPER, dim=paper.DIM, width=paper.DIM, pool=paper.POOL, steps=3, gap_steps=7
+    dispatch.PAPER,
+    dim=paper.DIM,
+    embedding_dim=paper.DIM,
+    width=paper.DIM,
+    pool=paper.POOL,
+    steps=3,
+    gap_steps=7,
 )
 
 DEFAULT = Preset(
     dispatch.DEFAULT,
     dim=layout.DIM,
+    embedding_dim=layout.EMBEDDING_DIM,
     width=layout.WIDTH,
     pool=layout.POOL,
     steps=2,
