@@ -37,7 +37,8 @@ def _about_als(als: AlsSummary, queries: int) -> Iterator[str]:
     if als.updates:
         yield (
             f"To save time, it was trained from scratch on {als.trainings:,} nights, and on "
-            f"{als.updates:,} others only the src and dst with new events were fitted again."
+            f"{als.updates:,} others only the src and dst with new events were fitted again, "
+            "which ranks slightly worse."
         )
 
 
