@@ -19,7 +19,7 @@ def sample_neighbours(model: EdgeModel, timeline: Timeline) -> list[Neighbourhoo
     erased = {number for _, number in timeline.dst_nodes.erased}
     kept = {name for number, name in enumerate(timeline.dst_nodes.ids) if number not in erased}
     ids = sorted(kept.intersection(model.ids("dst")), key=lambda name: (-events[name], name))
-    vectors = model.dst_vectors(ids)
+    vectors = model.similarity_vectors(ids)
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     units = vectors / np.maximum(lengths, np.finfo(np.float32).tiny)
 

@@ -184,7 +184,7 @@ def test_neighbours_are_the_nearest_by_cosine_and_none_was_erased(file):
     found = json.loads(run(file, "--json", "--queries", 2, "--no-als"))["neighbours"]
     model, ids = EdgeModel(), sorted(set(dst) - {"a7"})
     model.learn(src[:1_000], dst[:1_000], ts[:1_000])  # until the last query
-    units = model.dst_vectors(ids)
+    units = model.similarity_vectors(ids)
     units /= np.linalg.norm(units, axis=1, keepdims=True)
     assert len(found) == 4
     assert found[0]["events"] == max(map(dst.count, ids))

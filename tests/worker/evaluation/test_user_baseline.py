@@ -7,11 +7,11 @@ import pytest
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
-from edgewake.worker.cli.commands.export import _write_npz, _write_parquet
 from edgewake.worker.evaluation.figures import IdMatch
 from edgewake.worker.evaluation.ranking import rank_baselines
 from edgewake.worker.evaluation.timeline import Timeline
 from edgewake.worker.evaluation.user_baseline import UserBaseline
+from edgewake.worker.output.exporting import _write_npz, _write_parquet
 from edgewake.worker.output.published import Table
 from tests.worker.evaluation.small_streams import parse
 
