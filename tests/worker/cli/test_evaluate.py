@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import sys
 from html.parser import HTMLParser
 
@@ -174,7 +175,9 @@ def test_a_user_s_file_can_win_and_its_name_and_ids_stay_text(file):
         assert good.name in text
         assert r"[red]<script>\x1b" in text
     assert not {"i", "script"} & set(page.tags)
-    assert page.text.count(found["neighbours"][0]["id"]) > 1
+    shown = [one["id"] for dst in found["neighbours"] for one in (dst, *dst["nearest"])]
+    assert len(shown) == 12
+    assert re.findall(r"<i>\d", page.text) == shown
 
 
 def test_neighbours_are_the_nearest_by_cosine_and_none_was_erased(file):
