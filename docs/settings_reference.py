@@ -16,9 +16,9 @@ INTRODUCTION = """\
 <!-- Generated: python -m docs.settings_reference > docs/settings.md -->
 
 A setting can come from a TOML file (`--config FILE` or `EDGEWAKE_CONFIG`), an environment variable
-or a flag. A flag overrides a variable, and a variable overrides the file. `state_dir` in the file is
-the variable `EDGEWAKE_STATE_DIR` and the flag `--state-dir`. In a variable, write a list or a table
-as JSON. The [glossary](glossary.md) explains src, dst, floor, gap, drift and shard.
+or a flag. A flag overrides a variable, and a variable overrides the file. `state_dir` in the file
+is the variable `EDGEWAKE_STATE_DIR` and the flag `--state-dir`. In a variable, write a list or a
+table as JSON. The [glossary](glossary.md) explains src, dst, floor, gap, drift and shard.
 
 ```toml
 name = "news"

@@ -4,6 +4,7 @@ import ast
 import doctest
 import json
 import tomllib
+from multiprocessing import forkserver
 
 import pytest
 import yaml
@@ -57,6 +58,7 @@ def run_python(code, where, names):
     "page", dict.fromkeys(page for page, _ in blocks_of(RUN)), ids=lambda page: page.name
 )
 def test_a_pages_commands_and_python_run_in_order(page, broker, tmp_path, monkeypatch):
+    forkserver.ensure_running()  # it finds the modules to preload only from the checkout
     monkeypatch.chdir(tmp_path)
     with FaultyDeployment(broker.address, tmp_path, kafka=NO_EVICTION) as deployment:
         terminal, names = Terminal(deployment), {}
