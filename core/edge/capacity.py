@@ -9,6 +9,7 @@ from edgewake.core.edge.graph.node_table import DST, NODE, SRC
 from edgewake.core.edge.model_arrays import Graph
 from edgewake.core.edge.sampling.sampler import pack_log
 from edgewake.core.edge.sampling.segment_trees import repack
+from edgewake.core.edge.scorers.dispatch import rebuild_index
 from edgewake.core.native.byte_strings import ByteStrings
 from edgewake.core.native.structs import Array, resized
 
@@ -38,6 +39,7 @@ def reserve_nodes(g: Graph, count: int, text: int) -> None:
         size = kept + kept // 4 + count + 256
         _grow_nodes(g, size)
     g.ids.rebuild(size, 2 * (g.ids.text_size() + text) + size)
+    rebuild_index(g.scorer)
 
 
 def admit(g: Graph, src: ByteStrings, dst: ByteStrings) -> tuple[Array, Array]:

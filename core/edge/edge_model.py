@@ -12,7 +12,7 @@ from edgewake.core.edge.graph.node_table import DST, FOREIGN, HOME, ROLES, SRC
 from edgewake.core.edge.model_arrays import new_graph
 from edgewake.core.edge.node_vectors import vectors
 from edgewake.core.edge.sampling.segment_trees import items_of
-from edgewake.core.edge.scorers.presets import PRESETS, Preset
+from edgewake.core.edge.scorers.presets import Preset, find_preset
 from edgewake.core.edge.state.digest import digest, live_edges
 from edgewake.core.edge.training import ADD, ERASE_DST, ERASE_SRC, REMOVE, take_steps
 from edgewake.core.native.byte_strings import ByteStrings, Ids, encode
@@ -29,6 +29,7 @@ class EdgeModel:
     `steps` is the floor of SGD steps for each event, and `gap_steps` what each event adds to the
     budget of `train`; both default to the preset's. `edge_ttl` and `node_ttl` expire what has
     been idle for that many seconds of event time. Past a cap, the longest idle leave first.
+    `dim` is the length of a vector: a multiple of 32 from 64 to 1024, by default 128.
 
     >>> model = EdgeModel(seed=0)
     >>> model.learn(["u1", "u2"], ["a9", "a9"], [10.0, 11.5])
@@ -49,10 +50,9 @@ class EdgeModel:
         max_nodes: int = 2_000_000,
         max_edges: int = 10_000_000,
         max_degree: int = 10_000,
+        dim: int | None = None,
     ) -> None:
-        if isinstance(preset, str) and preset not in PRESETS:
-            raise ValueError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-        self._preset = PRESETS[preset] if isinstance(preset, str) else preset
+        self._preset = find_preset(preset, dim) if isinstance(preset, str) else preset
         self._undirected = undirected
         g = self._graph = new_graph(self._preset)
         owners = {"seed": g.scorer.scalars, "gap_steps": g.budget.scalars}

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from edgewake.core.edge.applying import apply, apply_to_dst
 from edgewake.core.edge.edge_model import EdgeModel
+from edgewake.core.edge.format_1 import upgrade_message, upgrade_records
 from edgewake.core.edge.graph.dirty_tracking import OPEN_CHUNK, dirty_slots, mark_nodes
 from edgewake.core.edge.graph.event_clock import SHARD
 from edgewake.core.edge.graph.node_ids import forget
@@ -50,7 +51,7 @@ class EdgeLedger:
         self._progress = self._read_progress()
 
     def load(self, shard: int, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
-        self._restore.load(shard, keys, values)
+        self._restore.load(shard, keys, upgrade_records(self.model._preset, keys, values))
 
     def finish_load(self) -> None:
         self._publisher.to_republish = self._restore.finish()
@@ -80,7 +81,7 @@ class EdgeLedger:
     def follow(self, shard: int, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
         if self._g.clock.shards["owned"][shard]:
             raise ValueError(f"shard {shard} is owned, and cannot be followed")
-        latest = dict(zip(keys, values, strict=True))
+        latest = dict(zip(keys, upgrade_records(self.model._preset, keys, values), strict=True))
         clock = latest.get(records.shard_key(records.CLOCK_KEY, shard))
         events = records.read_clock(self._g, shard, clock) if clock else 0
         self._hold_expiry()
@@ -98,7 +99,7 @@ class EdgeLedger:
 
     def receive(self, shard: int, mail: bytes) -> None:
         self._hold_expiry()
-        self._exchange.receive(shard, mail)
+        self._exchange.receive(shard, upgrade_message(self.model._preset, mail))
 
     def note_backlog(self, shards: Collection[int]) -> None:
         self._backlog = list(shards)
@@ -113,7 +114,7 @@ class EdgeLedger:
 
     def dirty_bytes(self) -> int:
         dirty, preset = self._g.dirty.scalars, self.model._preset
-        node, chunk = 4 * (preset.width + preset.dim) + 400, 400
+        node, chunk = 4 * (preset.src_width + preset.dim) + 400, 400
         return int(dirty["count"][0] * node + dirty["stale"][0] * chunk)
 
     def unsettled(self) -> bool:
@@ -148,9 +149,8 @@ class EdgeLedger:
         self._write_progress(len(dirty) > 0, private, shared)
         for _ in range(min(slices * SLICE, len(self._obsolete))):
             private.add(*self._obsolete.pop(), None)
-        g.nodes.info["dirty"][dirty] = g.nodes.info["due"][dirty] = g.dirty.scalars["count"] = (
-            self._applied
-        ) = 0
+        g.nodes.info["dirty"][dirty] = g.nodes.info["due"][dirty] = 0
+        g.dirty.scalars["count"] = self._applied = 0
         np.subtract.at(g.nodes.info["holds"], stale["slot"], np.int32(1))
         forget(g.ids, g.nodes, np.concatenate((dirty, stale["slot"])))
         return Changes(

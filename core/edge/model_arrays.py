@@ -17,7 +17,7 @@ from edgewake.core.edge.graph.node_table import NODE, Nodes
 from edgewake.core.edge.sampling.sampler import Sampler, new_sampler
 from edgewake.core.edge.sampling.segment_trees import Forest
 from edgewake.core.edge.scorers.presets import Preset
-from edgewake.core.edge.scorers.scorer_arrays import SCORER_SCALARS, Scorer
+from edgewake.core.edge.scorers.scorer_arrays import SCORER_SCALARS, Scorer, new_scratch
 from edgewake.core.native.rng import Rng
 from edgewake.core.native.string_table import StringTable
 from edgewake.core.native.structs import Array, Struct
@@ -64,21 +64,23 @@ def new_graph(preset: Preset) -> Graph:
     for name in ("eager", "uniform", "twins"):
         settings[name] = getattr(preset, name)
     settings["dst_charge"] = 1
-    nodes = Nodes(np.zeros(0, NODE), np.zeros((0, preset.width), np.float32))
+    widths = np.array([preset.src_width, preset.dst_width])
+    nodes = Nodes(np.zeros(0, NODE), np.zeros((0, widths.max()), np.float32), widths)
     edges, dirty = new_edge_log(), new_tracker(nodes)
     clock, rng, budget = new_clock(), Rng(np.zeros(1, np.uint64)), new_budget()
-    sampler = new_sampler(preset.tau, nodes, edges, dirty)
+    sampler = new_sampler(preset.tau, preset.mean_weight_cap, nodes, edges, dirty)
     outer, inner = sampler.outer, sampler.inner
     scorer = Scorer(
-        scalars=np.array([(preset.scorer, 0)], SCORER_SCALARS),
+        scalars=np.array([(preset.scorer, 0, preset.dim, preset.embedding_dim)], SCORER_SCALARS),
         constants=np.array(preset.constants, np.float64),
         state=np.array(preset.state, np.float64),
         pool=np.full(preset.pool, -1, np.int32),
-        scratch=np.zeros(1024, np.float32),
-        picks=np.zeros(64, np.int32),
+        index=np.zeros(1, np.int32),
+        scratch=new_scratch(preset.dim),
         nodes=nodes,
         dirty=dirty,
         rng=rng,
+        edges=edges,
         clock=clock,
         budget=budget,
         outer=outer,

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from edgewake.core.edge.gap_budget import refill
 from edgewake.core.edge.graph.dirty_tracking import mark
 from edgewake.core.edge.graph.edge_log import find_edge
@@ -61,13 +63,14 @@ def take_steps(g: Graph, steps: int) -> int:
 @routine
 def _add(g: Graph, src: int, dst: int, ts: float, weight: float) -> None:
     now = g.clock.scalars[0]
+    previous_ts = g.nodes.info[src].ts if g.nodes.info[src].alive else np.nan
     detach_or_create(g, src)
     detach_or_create(g, dst)
     edge = link(g.sampler, src, dst, weight, now.stamp, max(now.time, ts))
     touch(g, src, ts)
     touch(g, dst, ts)
     limit_degree(g, src)
-    dispatch.observe(g.scorer, src, dst, weight, g.edges.log[edge].count)
+    dispatch.observe(g.scorer, src, g.edges.log[edge], weight, ts, previous_ts)
     if g.settings[0].eager:
         diffuse(g.sampler, edge)
     refill(g.budget)
@@ -113,8 +116,9 @@ def apply_events(g: Graph, events: Events, start: int) -> int:
             return i
         if op <= REMOVE:
             shard = g.clock.shards[g.nodes.info[src].shard]
-            shard.events += op == ADD
-            now.events += op == ADD
+            if op == ADD and dispatch.passes_time(g.scorer, src, float(events.weight[i])):
+                shard.events += 1
+                now.events += 1
             advance_clock(g, ts)
             shard.time = max(shard.time, min(now.time, ts))
         if op == ADD:

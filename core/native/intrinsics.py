@@ -1,13 +1,14 @@
-"""Intrinsics for kernels: SIMD arithmetic, copying and prefetching.
+"""Intrinsics for kernels: SIMD arithmetic, records within arrays, copying and prefetching.
 
 numba vectorises a loop over 40 numbers too, but spends longer on its checks for overlap and on
-its remainder than on the arithmetic. Here `size` is a constant, and nothing is checked.
+its remainder than on the arithmetic. Here `size` is a multiple of 8, and nothing is checked.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -20,28 +21,39 @@ _ROW = numba.float32[::1]
 _LANES = 8
 
 
-def _blocks(context: Any, builder: Any, array: Any, size: int) -> list[Any]:
-    """Point at each eight of the first `size` numbers of an array."""
-    if size % _LANES:
-        raise ValueError(f"size must be a multiple of {_LANES}")
-    data = context.make_array(_ROW)(context, builder, array).data
-    first = builder.bitcast(data, ir.VectorType(_FLOAT, _LANES).as_pointer())
-    return [builder.gep(first, [cgutils.intp_t(block)]) for block in range(size // _LANES)]
+def _each_block(context: Any, builder: Any, arrays: Any, kind: Any, size: Any) -> Iterator[Any]:
+    """Emit the caller's code for each eight of the first `size` numbers of the arrays.
+
+    A constant size is unrolled, and any other makes a loop.
+    """
+    block = ir.VectorType(_FLOAT, _LANES).as_pointer()
+    firsts = [
+        builder.bitcast(context.make_array(_ROW)(context, builder, array).data, block)
+        for array in arrays
+    ]
+    if isinstance(kind, numba.types.IntegerLiteral):
+        if kind.literal_value % _LANES:
+            raise ValueError(f"size must be a multiple of {_LANES}")
+        for index in range(kind.literal_value // _LANES):
+            yield [builder.gep(first, [cgutils.intp_t(index)]) for first in firsts]
+    else:
+        with cgutils.for_range(builder, builder.udiv(size, size.type(_LANES))) as loop:
+            yield [builder.gep(first, [loop.index]) for first in firsts]
 
 
 def _dot(_typing: Any, one: Any, other: Any, size: Any) -> Any:
     """Return the dot product of `one[:size]` and `other[:size]`."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        left, right = (_blocks(context, builder, array, size.literal_value) for array in args[:2])
-        total = ir.Constant(ir.VectorType(_FLOAT, _LANES), None)
-        for a, b in zip(left, right, strict=True):
+        lanes = ir.VectorType(_FLOAT, _LANES)
+        total = cgutils.alloca_once_value(builder, lanes(None))
+        for a, b in _each_block(context, builder, args[:2], size, args[2]):
             product = builder.fmul(builder.load(a, align=4), builder.load(b, align=4), flags=_FLAGS)
-            total = builder.fadd(total, product, flags=_FLAGS)
-        kind = ir.FunctionType(_FLOAT, [_FLOAT, total.type])
+            builder.store(builder.fadd(builder.load(total), product, flags=_FLAGS), total)
         name = f"llvm.vector.reduce.fadd.v{_LANES}f32"
+        kind = ir.FunctionType(_FLOAT, [_FLOAT, lanes])
         reduce = cgutils.get_or_insert_function(builder.module, kind, name)
-        return builder.call(reduce, [_FLOAT(0), total], fastmath=_FLAGS)
+        return builder.call(reduce, [_FLOAT(0), builder.load(total)], fastmath=_FLAGS)
 
     return numba.float32(_ROW, _ROW, size), emit
 
@@ -50,13 +62,35 @@ def _add_scaled(_typing: Any, target: Any, source: Any, scale: Any, size: Any) -
     """Add `scale * source[:size]` to `target[:size]`."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        into, out_of = (_blocks(context, builder, array, size.literal_value) for array in args[:2])
         factor = _splat(builder, args[2])
-        for a, b in zip(into, out_of, strict=True):
+        for a, b in _each_block(context, builder, args[:2], size, args[3]):
             product = builder.fmul(factor, builder.load(b, align=4), flags=_FLAGS)
             builder.store(builder.fadd(builder.load(a, align=4), product, flags=_FLAGS), a, align=4)
 
     return numba.void(_ROW, _ROW, numba.float32, size), emit
+
+
+def _count_ones(_typing: Any, bits: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return numba.int64(numba.int64), emit
+
+
+def record_view(dtype: np.dtype[np.void]) -> Callable[[Array, int], Any]:
+    """Make an intrinsic that reads an array from an index on as one record, in place."""
+    record = numba.from_dtype(dtype)
+
+    def view(_typing: Any, array: Any, index: Any) -> Any:
+        def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            start = builder.gep(
+                context.make_array(array)(context, builder, args[0]).data, [args[1]]
+            )
+            return builder.bitcast(start, context.get_value_type(record))
+
+        return record(array, numba.intp), emit
+
+    return cast(Callable[[Array, int], Any], intrinsic(view))
 
 
 def _splat(builder: Any, value: Any) -> Any:
@@ -133,6 +167,7 @@ dot = cast(Callable[[Array, Array, int], float], intrinsic(prefer_literal=True)(
 add_scaled = cast(
     Callable[[Array, Array, float, int], None], intrinsic(prefer_literal=True)(_add_scaled)
 )
+count_ones = cast(Callable[[int], int], intrinsic(_count_ones))
 prefetch = cast(Callable[[Array, int], None], intrinsic(_prefetch))
 choose = cast(
     Callable[[Array, Array, int, tuple[int, int, int], int], tuple[int, int]], intrinsic(_choose)

@@ -37,7 +37,7 @@ def snapshot(dirty: DirtyTracker, slot: int) -> None:
     node, row = dirty.nodes.info[slot], dirty.nodes.rows[slot]
     entry, before = dirty.entries[node.dirty - 1], dirty.before[node.dirty - 1]
     entry.tick, entry.trained = node.tick, node.trained
-    for i in range(len(row)):
+    for i in range(dirty.nodes.widths[node.role]):
         before[i] = row[i]
 
 

@@ -13,7 +13,7 @@ SHARD = np.dtype([("events", "i8"), ("time", "f8"), ("owned", "?")], align=True)
 _RECENT = np.dtype([("ts", "f8"), ("stamp", "i8")])
 _SCALARS = np.dtype(
     [
-        ("events", "i8"),  # added edges, over all shards
+        ("events", "i8"),  # added edges over all shards, as far as the scorer counts them
         ("stamp", "i8"),  # the sequence number of the latest event
         ("time", "f8"),
         ("hold", "f8"),  # expiry does not run past this time

@@ -45,6 +45,7 @@ class Nodes(Struct):
 
     info: Array
     rows: Array
+    widths: Array  # by role, the numbers of a row that are in use
 
 
 @inline_routine

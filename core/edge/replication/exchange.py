@@ -75,7 +75,7 @@ class Exchange:
         return [*self._send_acks(), *self._send_removals(home), *self._send_deltas(copies)]
 
     def _entries(self, kind: int, count: int) -> Array:
-        return np.zeros(count, messages.entry_type(kind, self._preset.width))
+        return np.zeros(count, messages.entry_type(kind, self._preset.dst_width))
 
     def _send(self, kind: int, homes: Array, entries: Array, ids: ByteStrings) -> Outgoing:
         for home in np.unique(homes).tolist():
@@ -125,7 +125,7 @@ class Exchange:
         return self._send(messages.DELTAS, nodes["shard"], entries, g.ids.of(slots))
 
     def receive(self, shard: int, data: bytes) -> None:
-        message = messages.decode(data, self._preset.width)
+        message = messages.decode(data, self._preset.dst_width)
         if message.kind == messages.DELTAS:
             self._take_deltas(message)
         elif message.kind == messages.REMOVALS:
@@ -189,7 +189,7 @@ class Exchange:
     def follow_rows(self, ids: ByteStrings, values: ByteStrings) -> None:
         """Take newer rows from their homes, keeping the changes that are not yet sent."""
         g = self._g
-        headers, rows, _ = records.read_rows(values, records.DST_RECORD, self._preset.width)
+        headers, rows, _ = records.read_rows(values, records.DST_RECORD, self._preset.dst_width)
         slots = capacity.admit_role(g, DST, ids)
         self._follow_generations(slots, headers)
         twins = g.nodes.info["twin"][slots]
@@ -224,10 +224,7 @@ class Exchange:
         merge.store(g, slots, home)
         onto = home.take(dirty)
         places = g.nodes.info["dirty"][slots[dirty]] - 1
-        (
-            g.dirty.before[places],
-            g.dirty.entries["tick"][places],
-            g.dirty.entries["trained"][places],
-        ) = onto
+        g.dirty.before[places, : self._preset.dst_width], entries = onto.rows, g.dirty.entries
+        entries["tick"][places], entries["trained"][places] = onto.tick, onto.trained
         merged = merge.merge(g, self._preset, onto, start, end)
         merge.store(g, slots[dirty[unsent]], merged.take(unsent))

@@ -7,12 +7,15 @@ by this worker, and m by others that it had not seen:
     sum    = row + (after - before)
     mean   = (m row + n after) / (m + n)
     result = (1 - w) sum + w mean,    w = m / (m + memory_edits)
+
+That is for the embedding. Counts always add up, and a list is replaced by its last writer.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from edgewake.core.edge.graph.node_table import DST
 from edgewake.core.edge.model_arrays import Graph
 from edgewake.core.edge.scorers import dispatch
 from edgewake.core.edge.scorers.presets import Preset
@@ -32,21 +35,20 @@ class Versions(NamedTuple):
 
 
 def current(g: Graph, slots: Array) -> Versions:
-    return Versions(
-        g.nodes.rows[slots], g.nodes.info["tick"][slots], g.nodes.info["trained"][slots]
-    )
+    rows, nodes = g.nodes.rows[slots, : g.nodes.widths[DST]], g.nodes.info
+    return Versions(rows, nodes["tick"][slots], nodes["trained"][slots])
 
 
 def earlier(g: Graph, slots: Array) -> Versions:
     """Return the versions that the changes of dirty nodes are measured from."""
-    places = g.nodes.info["dirty"][slots] - 1
-    return Versions(
-        g.dirty.before[places], g.dirty.entries["tick"][places], g.dirty.entries["trained"][places]
-    )
+    places, entries = g.nodes.info["dirty"][slots] - 1, g.dirty.entries
+    rows = g.dirty.before[places, : g.nodes.widths[DST]]
+    return Versions(rows, entries["tick"][places], entries["trained"][places])
 
 
 def store(g: Graph, slots: Array, versions: Versions) -> None:
-    g.nodes.rows[slots], g.nodes.info["tick"][slots], g.nodes.info["trained"][slots] = versions
+    g.nodes.rows[slots, : g.nodes.widths[DST]], nodes = versions.rows, g.nodes.info
+    nodes["tick"][slots], nodes["trained"][slots] = versions.tick, versions.trained
 
 
 @lean_kernel
@@ -70,10 +72,11 @@ def merge(g: Graph, preset: Preset, onto: Versions, start: Versions, end: Versio
     others = np.maximum(onto.trained - start.trained, 0)
     hot = (others / (others + preset.memory_edits)).astype(np.float32)[:, None]
     share = (own / np.maximum(own + others, 1)).astype(np.float32)[:, None]
-    change = after - before
-    merged = row + (1 - hot) * change + hot * share * (after - row)
-    counts, latest = preset.counts, preset.latest
-    merged[:, counts] = np.maximum(row[:, counts] + change[:, counts], 0)
-    changed = change[:, latest].any(axis=1, keepdims=True)
-    merged[:, latest] = np.where(changed, after[:, latest], row[:, latest])
-    return Versions(merged, tick, onto.trained + own)
+    learned, counts = slice(preset.embedding_dim), preset.counts
+    change, ahead = (after[:, learned] - each[:, learned] for each in (before, row))
+    row[:, learned] = row[:, learned] + (1 - hot) * change + hot * share * ahead
+    row[:, counts] = np.maximum(row[:, counts] + (after[:, counts] - before[:, counts]), 0)
+    for columns in preset.latest:
+        changed = (after.view(np.int32)[:, columns] != before.view(np.int32)[:, columns]).any(1)
+        row[changed, columns] = after[changed, columns]
+    return Versions(row, tick, onto.trained + own)

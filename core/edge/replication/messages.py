@@ -1,14 +1,14 @@
 """The messages that the workers of a group send to each other's shards. See docs/state.md."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from edgewake.core.native.byte_strings import ByteStrings, join
 from edgewake.core.native.structs import Array
 
-DELTAS, REMOVALS, ACKS = range(3)
+REMOVALS, ACKS, DELTAS = 1, 2, 3
 
 MAX_BODY = 480 * 1024
 
@@ -27,7 +27,8 @@ def entry_type(kind: int, width: int) -> np.dtype[np.void]:
     ]
     removal = [("generation", "<u4"), ("erased", "?")]
     ack = [("key", "<i8"), ("shard", "<i4")]
-    return np.dtype([*(change, removal, ack)[kind], ("size", "<u2")])
+    fields: dict[int, list[Any]] = {DELTAS: change, REMOVALS: removal, ACKS: ack}
+    return np.dtype([*fields[kind], ("size", "<u2")])
 
 
 class Message(NamedTuple):
@@ -39,21 +40,26 @@ class Message(NamedTuple):
     ids: ByteStrings
 
 
-def encode(message: Message) -> Iterator[bytes]:
-    """Encode a message, in as many parts as its size needs."""
+def encode_whole(message: Message) -> bytes:
     kind, senders, entries, ids = message
     entries["size"] = ids.sizes
+    header = np.array((kind, len(senders), len(entries)), _HEADER)
+    pieces = header, np.array(senders, "<i4"), entries, join(ids).data
+    return b"".join(piece.tobytes() for piece in pieces)
+
+
+def encode(message: Message) -> Iterator[bytes]:
+    """Encode a message, in as many parts as its size needs."""
+    _, _, entries, ids = message
     parts = np.cumsum(ids.sizes + entries.itemsize) // MAX_BODY
     for part in np.unique(parts):
         which = np.flatnonzero(parts == part)
-        header = np.array((kind, len(senders), len(which)), _HEADER)
-        pieces = header, np.array(senders, "<i4"), entries.take(which), join(ids.take(which)).data
-        yield b"".join(piece.tobytes() for piece in pieces)
+        yield encode_whole(message._replace(entries=entries.take(which), ids=ids.take(which)))
 
 
 def decode(data: bytes, width: int) -> Message:
     kind, sender_count, count = np.frombuffer(data, _HEADER, 1)[0].tolist()
-    if kind > ACKS:
+    if kind not in (DELTAS, REMOVALS, ACKS):
         raise ValueError(f"the mailbox holds a message of the unknown kind {kind}")
     senders = np.frombuffer(data, "<i4", sender_count, _HEADER.itemsize)
     start = _HEADER.itemsize + senders.nbytes

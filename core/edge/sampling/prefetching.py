@@ -12,9 +12,8 @@ def _fetch_node(s: Sampler, slot: int) -> None:
     prefetch(s.inner.trees, slot + 1)  # a tree may straddle two cache lines
     prefetch(s.outer.places, slot)
     prefetch(s.nodes.info, slot)
-    width = s.nodes.rows.shape[1]
-    for column in range(0, width + 15, 16):
-        prefetch(s.nodes.rows, slot * width + min(column, width - 1))
+    for column in (0, 16, 32, 40):  # an embedding of the usual size
+        prefetch(s.nodes.rows, slot * s.nodes.rows.shape[1] + column)
 
 
 @routine

@@ -36,7 +36,7 @@ WALKS = 16  # draws that are prefetched together
 class Sampler(Struct):
     """The nested tree, and the edges and nodes that it indexes."""
 
-    scalars: Array  # tau
+    scalars: Array  # tau, and the preset's mean_weight_cap
     outer: Forest  # nodes, in the order of their latest event, weighing what their inner trees do
     inner: Forest  # for each node, its edges
     walks: Array  # scratch for prefetching
@@ -45,8 +45,10 @@ class Sampler(Struct):
     dirty: DirtyTracker
 
 
-def new_sampler(tau: float, nodes: Nodes, edges: EdgeLog, dirty: DirtyTracker) -> Sampler:
-    scalars, walks = np.array([(tau,)], [("tau", "f8")]), np.zeros(WALKS, WALK)
+def new_sampler(
+    tau: float, cap: float, nodes: Nodes, edges: EdgeLog, dirty: DirtyTracker
+) -> Sampler:
+    scalars, walks = np.array([(tau, cap)], [("tau", "f8"), ("cap", "f8")]), np.zeros(WALKS, WALK)
     return Sampler(scalars, new_forest(3, 0), new_forest(0, 0), walks, nodes, edges, dirty)
 
 
@@ -84,9 +86,12 @@ def link(s: Sampler, src: int, dst: int, weight: float, stamp: int, seen: float)
     """Make an edge the newest, with a sampling weight of one. The caller reweighs its ends."""
     used, node = s.edges.scalars[0], s.nodes.info[src]
     place = edge_cell(s.edges, src, dst)
-    earlier, count = s.edges.cells[place] - 1, 1
+    earlier, count, cap = s.edges.cells[place] - 1, 1, s.scalars[0].cap
     if earlier >= 0:
         count = min(s.edges.log[earlier].count + 1, 0xFFFFFFFF)
+        if cap:
+            mean = min(s.edges.log[earlier].weight, cap)
+            weight = mean + (min(weight, cap) - mean) / count
         unlink(s, earlier, True)
     if node.open == CHUNK_EDGES:
         node.chunk += 1

@@ -41,7 +41,7 @@ def step(s: Scorer, src: int, dst: int, weight: float, target: float) -> None:
 
     The error is clipped, so that no row can blow up.
     """
-    others, gradients, change = s.picks, s.scratch[DIM:], s.scratch
+    others, gradients, change = s.scratch.picks, s.scratch.by_pick[0], s.scratch.vectors[0]
     others[0], count = dst, 1
     for _ in range(NEGATIVES):
         others[count] = s.pool[random_below(s.rng, POOL)]

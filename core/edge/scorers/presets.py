@@ -1,9 +1,10 @@
 """The presets: which scorer runs, and what the engine must know of it."""
 
+from numbers import Integral
 from typing import NamedTuple
 
 from edgewake.core.edge.scorers import dispatch, paper
-from edgewake.core.edge.scorers.default import layout, mixing
+from edgewake.core.edge.scorers.default import layout, mixing, observing
 
 
 class Preset(NamedTuple):
@@ -11,8 +12,9 @@ class Preset(NamedTuple):
 
     scorer: int
     dim: int  # of a published vector
-    embedding_dim: int  # its leading numbers that SGD learns
-    width: int  # of a row
+    embedding_dim: int  # the leading numbers, of a vector and of a row, that SGD learns
+    src_width: int  # of a row
+    dst_width: int
     pool: int
     steps: int
     gap_steps: int
@@ -23,37 +25,63 @@ class Preset(NamedTuple):
     decays: bool = False  # dst vectors change with the count of events
     twins: bool = False  # a src's vector reads the row of the dst with its id
     uniform: bool = False  # for comparisons: draw edges uniformly, without the tree
+    mean_weight_cap: float = 0.0  # if set, an edge keeps its mean capped weight, not its latest
     # How a group merges changes to a dst's row: see `merge`.
-    memory_edits: float = 50.0  # about how many edits make a row forget where it started
+    memory_edits: float = 50.0  # about how many edits make an embedding forget where it started
     counts: slice = slice(0)  # columns whose changes always add up
-    latest: slice = slice(0)  # columns that the last writer sets
+    latest: tuple[slice, ...] = ()  # groups of columns, each of which its last writer sets
 
 
 PAPER = Preset(
     dispatch.PAPER,
     dim=paper.DIM,
     embedding_dim=paper.DIM,
-    width=paper.DIM,
+    src_width=paper.DIM,
+    dst_width=paper.DIM,
     pool=paper.POOL,
     steps=3,
     gap_steps=7,
 )
 
-DEFAULT = Preset(
-    dispatch.DEFAULT,
-    dim=layout.DIM,
-    embedding_dim=layout.EMBEDDING_DIM,
-    width=layout.WIDTH,
-    pool=layout.POOL,
-    steps=2,
-    gap_steps=3,
-    constants=layout.Tuning(),
-    state=mixing.first_state(),
-    eager=True,
-    decays=True,
-    twins=True,
-    counts=slice(layout.COUNT, layout.ID_HASH),
-    latest=slice(layout.ID_HASH, layout.DST_WIDTH),
-)
 
-PRESETS = {"default": DEFAULT, "paper": PAPER}
+def default_preset(dim: int = layout.DIM) -> Preset:
+    size = dim // 4
+    return Preset(
+        dispatch.DEFAULT,
+        dim=dim,
+        embedding_dim=size,
+        src_width=2 * size + layout.SRC_NUMBERS,
+        dst_width=size + layout.DST_NUMBERS,
+        pool=layout.POOL,
+        steps=2,
+        gap_steps=3,
+        constants=layout.Tuning(),
+        state=tuple(mixing.first_state().view("f8").tolist()),
+        eager=True,
+        decays=True,
+        twins=True,
+        mean_weight_cap=observing.MAX_WEIGHT,
+        counts=layout.dst_columns(size, "squares", "counts"),
+        latest=(
+            layout.dst_columns(size, "successors", "all_successions"),
+            layout.dst_columns(size, "serials", "senders"),
+        ),
+    )
+
+
+DEFAULT = default_preset()
+
+
+def find_preset(name: str, dim: int | None) -> Preset:
+    """Raises ValueError for an unknown name, or a `dim` that the preset cannot have."""
+    if name not in ("default", "paper"):
+        raise ValueError(f"preset must be one of default, paper, not {name!r}")
+    if name == "paper":
+        if dim not in (None, PAPER.dim):
+            raise ValueError(f"the preset paper has a dim of {PAPER.dim}, not {dim!r}")
+        return PAPER
+    if dim is None:
+        return DEFAULT
+    if not isinstance(dim, Integral) or dim not in layout.DIMS:
+        raise ValueError(f"dim must be a multiple of 32 from 64 to 1024, not {dim!r}")
+    return default_preset(int(dim))

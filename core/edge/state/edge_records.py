@@ -12,7 +12,8 @@ SRC_KEY, CHUNK_KEY, COPY_KEY, WORKER_KEY, ERASURE_KEY = b"s", b"c", b"f", b"w", 
 DST_KEY, CLOCK_KEY, SCORER_KEY = b"d", b"t", b"l"
 
 _SEEN = [("tag", "<i8"), ("stamp", "<i8"), ("seen", "<f8"), ("ts", "<f8"), ("tick", "<i8")]
-SRC_RECORD = np.dtype([*_SEEN, ("moved", "<f4"), ("chunk", "<i4"), ("paired", "?")])
+SRC_RECORD = np.dtype([*_SEEN, ("moved", "<f4"), ("chunk", "<i4"), ("flags", "u1")])
+PAIRED_FLAG, FORMAT_FLAG = 1, 2  # the src has a twin; always set
 DST_RECORD = np.dtype(
     [
         *_SEEN,

@@ -68,15 +68,15 @@ class Restore:
         for name in set(headers.dtype.names or ()) & set(nodes.dtype.names or ()):
             nodes[name][slots] = headers[name]
         nodes["alive"][slots] = True
-        self._g.nodes.rows[slots] = rows
+        self._g.nodes.rows[slots, : rows.shape[1]] = rows
 
     def _read_src(self, ids: ByteStrings, values: ByteStrings) -> None:
         g, slots = self._g, self._slots(SRC, ids)
-        headers, rows, chunks = records.read_rows(values, records.SRC_RECORD, g.nodes.rows.shape[1])
+        headers, rows, chunks = records.read_rows(values, records.SRC_RECORD, g.nodes.widths[SRC])
         self._read_nodes(slots, headers, rows)
         g.nodes.info["stored"][slots], g.inner.trees["tag"][slots] = True, headers["tag"]
         current = self._read_chunks(slots, headers["chunk"], chunks)
-        self._paired.append(slots[headers["paired"]])
+        self._paired.append(slots[headers["flags"] & records.PAIRED_FLAG > 0])
         self._old_src.append(slots[~current])
 
     def _read_closed_chunks(self, keys: ByteStrings, values: ByteStrings) -> None:
@@ -103,7 +103,7 @@ class Restore:
 
     def _read_dst(self, ids: ByteStrings, values: ByteStrings) -> None:
         g, slots = self._g, self._slots(DST, ids)
-        headers, rows, _ = records.read_rows(values, records.DST_RECORD, g.nodes.rows.shape[1])
+        headers, rows, _ = records.read_rows(values, records.DST_RECORD, g.nodes.widths[DST])
         home = g.nodes.info["order"][slots] == HOME
         headers["stamp"] = np.where(home, headers["stamp"], g.nodes.info["stamp"][slots])
         self._read_nodes(slots, headers, rows)
@@ -147,6 +147,7 @@ class Restore:
         """Build the trees. Return the src whose twins may have changed since publication."""
         g = self._g
         capacity.reserve_nodes(g, 1, 0)
+        dispatch.rebuild_index(g.scorer)
         g.nodes.info["holds"] = 0
         edges = np.concatenate([part.view(np.uint8) for part in self._edges]).view(_LOADED_EDGE)
         self._edges.clear()

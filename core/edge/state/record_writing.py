@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from edgewake.core.edge.graph.node_table import DST
 from edgewake.core.edge.model_arrays import Graph
 from edgewake.core.edge.sampling.sampler import CHUNK_EDGES
 from edgewake.core.edge.sampling.segment_trees import select
@@ -18,6 +19,8 @@ from edgewake.core.edge.state.edge_records import (
     DST_KEY,
     DST_RECORD,
     EDGE_RECORD,
+    FORMAT_FLAG,
+    PAIRED_FLAG,
     SCORER_RECORD,
     SRC_KEY,
     SRC_RECORD,
@@ -125,7 +128,8 @@ def write_src(g: Graph, slots: Array, records: Records) -> None:
     if len(gone):
         put(records, g.nodes.info["shard"][gone], _keys(g, SRC_KEY, gone), None)
     nodes = g.nodes.info.take(slots)
-    headers = filled(SRC_RECORD, nodes, tag=g.inner.trees["tag"][slots], paired=nodes["twin"] >= 0)
+    flags = FORMAT_FLAG | PAIRED_FLAG * (nodes["twin"] >= 0)
+    headers = filled(SRC_RECORD, nodes, tag=g.inner.trees["tag"][slots], flags=flags)
     chunks, _ = _chunk_parts(g, slots, nodes["chunk"].copy())
     values = join(ByteStrings.of_rows(headers), ByteStrings.of_table(g.nodes.rows, slots), *chunks)
     put(records, nodes["shard"], _keys(g, SRC_KEY, slots), values.to_bytes())
@@ -149,7 +153,8 @@ def write_dst(g: Graph, slots: Array, records: Records) -> None:
         put(records, g.nodes.info["shard"][gone], _keys(g, DST_KEY, gone), None)
     nodes = g.nodes.info.take(slots)
     headers = filled(DST_RECORD, nodes, tag=g.inner.trees["tag"][slots], epoch=g.settings["epoch"])
-    values = join(ByteStrings.of_rows(headers), ByteStrings.of_table(g.nodes.rows, slots))
+    rows, _ = ByteStrings.of_table(g.nodes.rows, slots).cut(4 * g.nodes.widths[DST])
+    values = join(ByteStrings.of_rows(headers), rows)
     put(records, nodes["shard"], _keys(g, DST_KEY, slots), values.to_bytes())
 
 

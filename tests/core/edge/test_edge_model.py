@@ -7,7 +7,7 @@ from confluent_kafka import murmur2
 from edgewake.core import EdgeLedger, EdgeModel
 from edgewake.core.edge.gap_budget import BUDGET_EVENTS
 from edgewake.core.edge.graph.node_table import DST, SRC
-from edgewake.core.edge.scorers.default.layout import COUNT
+from edgewake.core.edge.scorers.default.layout import dst_columns
 from edgewake.core.edge.scorers.presets import PAPER
 from edgewake.core.edge.training import apply_events
 from edgewake.core.native.byte_strings import encode
@@ -161,13 +161,14 @@ def test_a_dst_ages_alike_whether_it_is_chosen_or_its_twin_acts():
     slots = g.ids.find(encode(["chosen", "active"]), DST)
     assert g.nodes.info["tick"][slots].tolist() == [51, 52]
     # Both were first chosen 50 events before, which is the shortest half-life.
-    assert g.nodes.rows[slots, COUNT] == pytest.approx([1.5, 0.5])
+    # The second visit of one src counts half.
+    assert g.nodes.rows[slots, dst_columns(32, "counts", "counts").start] == pytest.approx([1.0, 0.5])
 
 
 def test_rows_of_another_width_need_no_compiling():
     EdgeModel(preset="paper").learn(["u"], ["a"], [0])
     compiled = len(apply_events.signatures)
-    wide = EdgeModel(preset=PAPER._replace(width=64, dim=64))
+    wide = EdgeModel(preset=PAPER._replace(src_width=64, dst_width=64, dim=64))
     wide.learn(["u"], ["a"], [0])
     assert wide.dst_vectors(["a"])[0, 63]
     assert len(apply_events.signatures) == compiled

@@ -1,11 +1,11 @@
-"""The default preset's scorer: diffused SGD, mixed with recent ids and trends.
+"""The default preset's scorer. For a src s and a dst d,
 
-A score is a weighted sum of parts, each a dot product of some of the 128 numbers:
+    score = (w_own u_s + w_context c_s) . e_d       embeddings, learned by SGD
+          + sum over n of w_n h_n . h_d             the dst n that s names, by their id hashes
+          + sum over k of w_k log(1 + 20 count_dk)  trends
+          + w_offset
 
-    embedding  rows learned by SGD on the edges that the nested tree draws
-    id hashes  those of a src's latest dst, and of those who last chose it, against a dst's own
-    trend      a dst's decayed counts
-
-The mixing weights are learned from the stream and multiplied into the src's side.
-Time is the count of events: no timestamp is ever read.
+The mixing weights w are learned from the stream, and multiplied into the src's vector.
+Time is the count of events. A timestamp is read only to tell a basket: one src's events with one
+timestamp. docs/model.md explains each part.
 """

@@ -1,83 +1,123 @@
-"""The SGD steps: softmax over an edge's dst and five negatives from the pool.
+"""The SGD steps. Each is a softmax over an edge's dst and negatives from the pool, with AdaGrad.
 
-Most negatives are the dst of recent events, so the rows learn what popularity does not explain.
+A dst has one embedding, both as a target and as context, as in word2vec with tied weights. So dst
+that occur in like company grow alike. It is trained only at an event, when the context is known.
+A src's own embedding needs no context, and is trained on any edge that the nested tree draws.
+
+The negatives are the dst of recent events, so embeddings learn what popularity does not explain.
 """
+
+from typing import Any
 
 import numpy as np
 
+from edgewake.core.edge.gap_budget import is_full
 from edgewake.core.edge.graph.dirty_tracking import edit
-from edgewake.core.edge.scorers.default.id_hashes import add_context, forget
-from edgewake.core.edge.scorers.default.layout import (
-    DST_RATE,
-    EMBEDDING_DIM,
-    ID_HASH,
-    MAX_SHARE,
-    PACE,
-    POOL,
-    REPLAY,
-    SRC_RATE,
-)
-from edgewake.core.edge.scorers.scorer_arrays import Scorer
+from edgewake.core.edge.scorers.default.id_hashes import find_dst
+from edgewake.core.edge.scorers.default.layout import CONTEXT_SIZE, POOL, tuning_fields
+from edgewake.core.edge.scorers.default.naming import heaviest_recent
+from edgewake.core.edge.scorers.scorer_arrays import Scorer, embedding_dim
 from edgewake.core.native.intrinsics import add_scaled, dot
-from edgewake.core.native.jit import routine
+from edgewake.core.native.jit import inline_routine, routine
 from edgewake.core.native.rng import random_below
 from edgewake.core.native.structs import Array
 
-NEGATIVES = 5
-MAX_WEIGHT = 4.0
-PACE_EVENTS = 3000  # a src's share of the traffic is taken over about this many events
-DAMPING = 0.05  # slows the steps of long rows, so that none can blow up
+SRC_NEGATIVES = 8
+LEAST_SQUARES = 3e-4
+MOST_SQUARES = 300.0  # keeps the rate of a busy row from falling to nothing
+
+# The weight of each place in the context.
+_BY_RECENCY = (1.35 * np.arange(1, CONTEXT_SIZE + 1) ** -0.8).astype(np.float32)
 
 
 @routine
-def influence_of(s: Scorer, row: Array) -> float:
-    """Return min(1, max_share / the src's share of events), its weight in shared numbers."""
-    return float(min(1.0, s.constants[MAX_SHARE] * PACE_EVENTS / row[PACE]))
+def write_context(s: Scorer, user: Any, out: Array) -> int:
+    """Write the weighted sum of the embeddings of a src's recent dst. Count those that exist.
 
-
-@routine
-def _softmax_gradients(
-    s: Scorer, query: Array, dst: int, weight: float, target: float, gradients: Array
-) -> int:
-    """Pick the dst and its negatives, and write each one's gradient. Return their count."""
-    picks, count = s.picks, 1
-    picks[0] = dst
-    for _ in range(NEGATIVES if target else 0):
-        picks[count] = s.pool[random_below(s.rng, POOL)]
-        count += picks[count] >= 0 and picks[count] != dst
-    total = np.float32(0 if target else 1)
+    Their slots and weights are left in the scratch arrays.
+    """
+    slots, weights, count = s.scratch.context, s.scratch.context_weights, 0
+    heaviest, size = heaviest_recent(user), embedding_dim(s)
+    for i in range(CONTEXT_SIZE):
+        slots[i] = -1
+        slots[count] = find_dst(s, user.recent[i]) if user.recent[i] else -1
+        weights[count] = _BY_RECENCY[i] * user.recent_weights[i] / heaviest
+        count += slots[count] >= 0
+    for i in range(size):
+        out[i] = 0
     for i in range(count):
-        score = dot(query, s.nodes.rows[picks[i]], EMBEDDING_DIM)
-        gradients[i] = np.exp(np.float32(min(max(score, -30), 30)))
-        total += gradients[i]
-    weight = min(weight, MAX_WEIGHT)
-    squares = dot(query, query, EMBEDDING_DIM) + dot(
-        s.nodes.rows[dst], s.nodes.rows[dst], EMBEDDING_DIM
-    )
-    size = weight / (1 + DAMPING * weight * squares)
-    for i in range(count):
-        gradients[i] = size * ((0.0 if i else target) - gradients[i] / total)
+        add_scaled(out, s.nodes.rows[slots[i]], weights[i], size)
     return count
 
 
 @routine
-def fit(s: Scorer, src: int, dst: int, weight: float, target: float, scale: float) -> None:
-    """Train both sides on an edge. The dst also learn from the src's recent context."""
-    row, query, gradients = edit(s.dirty, src), s.scratch[:EMBEDDING_DIM], s.scratch[EMBEDDING_DIM:]
-    for i in range(EMBEDDING_DIM):
-        query[i] = row[i]
-    add_context(query, row, 1.0)
-    src_rate = scale * s.constants[SRC_RATE]
-    dst_rate = scale * s.constants[DST_RATE] * influence_of(s, row)
-    for i in range(_softmax_gradients(s, query, dst, weight, target, gradients)):
-        other = edit(s.dirty, s.picks[i])
-        add_scaled(row, other, src_rate * gradients[i], EMBEDDING_DIM)
-        add_scaled(other, query, dst_rate * gradients[i], EMBEDDING_DIM)
+def _softmax(s: Scorer, query: Array, dst: int, negatives: int, context: int) -> int:
+    """Pick the dst and negatives that are not in the context, and count the picks.
+
+    Leaves in the scratch arrays the slope of log p(dst) by each pick's score, and by the query.
+    """
+    picks, slopes, by_query = s.scratch.picks, s.scratch.by_pick[0], s.scratch.vectors[1]
+    picks[0], count, size = dst, 1, embedding_dim(s)
+    for _ in range(negatives):
+        slot = s.pool[random_below(s.rng, POOL)]
+        unfit = slot < 0 or slot == dst
+        if context:
+            for i in range(CONTEXT_SIZE):
+                unfit |= s.scratch.context[i] == slot
+        picks[count] = slot
+        count += not unfit
+    for i in range(count):
+        slopes[i] = dot(query, s.nodes.rows[picks[i]], size)
+    total = np.float32(0)
+    for i in range(count):
+        slopes[i] = np.exp(min(max(slopes[i], np.float32(-30)), np.float32(30)))
+        total += slopes[i]
+    for i in range(size):
+        by_query[i] = 0
+    for i in range(count):
+        slopes[i] = np.float32(i == 0) - slopes[i] / total
+        add_scaled(by_query, s.nodes.rows[picks[i]], slopes[i], size)
+    return count
+
+
+@inline_routine
+def _ascend(
+    s: Scorer, slot: int, direction: Array, square: float, slope: float, rate: float
+) -> None:
+    """Move an embedding by one AdaGrad step, for the gradient slope * direction.
+
+    `square` is the direction's mean square, and both it and `rate` include the event's weight.
+    A row has one sum of squares, which is the number after its embedding.
+    """
+    row, size = edit(s.dirty, slot), embedding_dim(s)
+    slope32 = np.float32(slope)
+    row[size] = min(row[size] + slope32 * slope32 * np.float32(square), np.float32(MOST_SQUARES))
+    step = np.float32(rate) * slope32 / np.sqrt(row[size] + np.float32(LEAST_SQUARES))
+    add_scaled(row, direction, step, size)
 
 
 @routine
-def step(s: Scorer, src: int, dst: int, weight: float, target: float) -> None:
-    """Train gently on a drawn edge, lest old edges undo what is new, and fully on a removed one."""
-    if not target:
-        forget(edit(s.dirty, src), s.nodes.rows[dst][ID_HASH])
-    fit(s, src, dst, weight, target, s.constants[REPLAY] if target else 1.0)
+def train_dst(s: Scorer, user: Any, dst: int, weight: float) -> None:
+    """Draw an event's dst and its src's recent dst together, and away from the negatives."""
+    scratch, tuning, size = s.scratch, tuning_fields(s.constants, 0), embedding_dim(s)
+    query, by_query = scratch.vectors[0], scratch.vectors[1]
+    context = write_context(s, user, query)
+    if context == 0:
+        return
+    negatives = tuning.negatives if is_full(s.budget) else tuning.spare_negatives
+    count = _softmax(s, query, dst, int(negatives), context)
+    square, rate = weight * dot(query, query, size) / size, weight * tuning.dst_rate
+    for i in range(count):
+        _ascend(s, scratch.picks[i], query, square, scratch.by_pick[0, i], rate)
+    square, rate = weight * dot(by_query, by_query, size) / size, weight * tuning.context_rate
+    for i in range(context):
+        _ascend(s, scratch.context[i], by_query, square, scratch.context_weights[i], rate)
+
+
+@routine
+def train_src(s: Scorer, src: int, dst: int, weight: float, slope: float) -> None:
+    """Move a src's own embedding towards a dst, or with a `slope` of -1 away from it."""
+    by_query, size = s.scratch.vectors[1], embedding_dim(s)
+    _softmax(s, s.nodes.rows[src], dst, SRC_NEGATIVES, 0)
+    square = weight * dot(by_query, by_query, size) / size
+    _ascend(s, src, by_query, square, slope, weight * tuning_fields(s.constants, 0).src_rate)

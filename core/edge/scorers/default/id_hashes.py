@@ -1,132 +1,121 @@
-"""Id hashes, and what a node remembers of them.
+"""Id hashes: how a row names a dst.
 
-An id's hash is a 24-bit number that stands for a fixed vector of random signs. A row stores only
-the number, and two such vectors are compared by counting bits. A src that holds a dst's hash
-scores that dst high, and any other near zero.
+An id's hash has 54 bits, and stands for a fixed vector of random signs, which is part of the dst's
+vector. A src whose vector holds those signs scores that dst high, and any other near zero.
 """
 
 import numpy as np
 
-from edgewake.core.edge.scorers.default.layout import (
-    EARLIER,
-    EMBEDDING_DIM,
-    HASH_BITS,
-    HEARD,
-    ID_HASH,
-    LATEST,
-    OLD_REPLY,
-    OTHER_REPLY,
-    RECENT,
-    RECENTS,
-    REPLY,
-    SELF,
-    SENDER,
-    SENDERS,
-    SERIAL,
-    WRAP,
-)
-from edgewake.core.edge.scorers.scorer_arrays import Scorer
-from edgewake.core.native.jit import routine
+from edgewake.core.edge.graph.node_table import DST
+from edgewake.core.edge.scorers.default.layout import COUNTS, WRAP, dst_fields
+from edgewake.core.edge.scorers.scorer_arrays import Scorer, embedding_dim
+from edgewake.core.native.jit import inline_routine, lean_kernel, routine
 from edgewake.core.native.rng import scramble, scramble_pair
 from edgewake.core.native.structs import Array
 
-SOUGHT = RECENTS + 1 + SENDERS
-WORD = HASH_BITS // 2  # a hash's signs are the low bits of two words
-MATCH = 3.0  # the similarity of a hash to itself
-CONTEXT_DECAY = 0.7  # of each hash in the recent context, against the later one
+WORD = 43  # signs in one word of bits
+MATCH = 3.0  # the dot product of a dst's signs with themselves, as a src holds them
 
 
 @routine
 def id_hash_of(s: Scorer, key: int) -> int:
-    """Return the id hash for an id's 63-bit `key`, the same in both roles. It is never 0."""
-    return 1 + scramble_pair(s.scalars[0].seed, key) % (WRAP - 1)
+    """Return the id hash for an id's 63-bit `key`, the same in both roles. It is never 0.
+
+    24 bits lie in its lower half and 30 in its upper half, so each half is a finite float32.
+    """
+    bits = scramble_pair(s.scalars[0].seed, key)
+    return int(1 + bits % (WRAP - 1) | bits >> 33 << 32)
+
+
+@inline_routine
+def sign_count(s: Scorer) -> int:
+    return int(s.scalars[0].dim - embedding_dim(s) - COUNTS - 1)
+
+
+@inline_routine
+def sign_word(id_hash: int, word: int, signs: int) -> int:
+    """Return signs `WORD * word` and on, of `signs` in all, as bits."""
+    return scramble(id_hash + word * WRAP) & (1 << min(WORD, signs - WORD * word)) - 1
 
 
 @routine
-def words(id_hash: float) -> tuple[int, int]:
-    mask = (1 << WORD) - 1
-    return scramble(int(id_hash)) & mask, scramble(int(id_hash) + WRAP) & mask
+def add_signs(out: Array, id_hash: int, length: float) -> None:
+    """Add a hash's vector of signs, scaled to a length."""
+    step = np.float32(length / np.sqrt(len(out)))
+    for word in range((len(out) + WORD - 1) // WORD):
+        bits, part = sign_word(id_hash, word, len(out)), out[WORD * word : WORD * (word + 1)]
+        for i in range(len(part)):
+            part[i] += step if bits >> i & 1 else -step
+
+
+@inline_routine
+def _first_cell(s: Scorer, id_hash: int) -> int:
+    return (id_hash & WRAP - 1) * len(s.index) // WRAP
 
 
 @routine
-def add_signs(out: Array, word: int, size: float) -> None:
-    """Add `size` where the word has a 1, and subtract it elsewhere."""
-    step = np.float32(size)
-    for i in range(len(out)):
-        out[i] += step if word >> i & 1 else -step
+def index_dst(s: Scorer, slot: int) -> None:
+    """Enter a dst in the index, which is open addressing by id hash: slot + 1, or 0."""
+    cell = _first_cell(s, dst_fields(s.nodes.rows[slot], embedding_dim(s)).id_hash)
+    while s.index[cell] and s.index[cell] != slot + 1:
+        cell = cell + 1 if cell + 1 < len(s.index) else 0
+    s.index[cell] = slot + 1
 
 
 @routine
-def similarity(one: tuple[int, int], other: tuple[int, int]) -> float:
-    """Return the dot product of two hashes' signs, given their words."""
-    unlike = 0
-    for bits in (one[0] ^ other[0], one[1] ^ other[1]):
-        # LLVM turns this loop into one instruction.
-        while bits:
-            bits &= bits - 1
-            unlike += 1
-    return MATCH * (1 - 2 * unlike / HASH_BITS)
+def find_dst(s: Scorer, id_hash: int) -> int:
+    """Return the slot of the one dst with this hash, or -1.
+
+    A dst that leaves stays in the index, but its row is zeroed. If two dst share the hash, neither
+    is found, so that the order of the index has no bearing on what is learned.
+    """
+    cell, found = _first_cell(s, id_hash), -1
+    while s.index[cell]:
+        slot = s.index[cell] - 1
+        if dst_fields(s.nodes.rows[slot], embedding_dim(s)).id_hash == id_hash and slot != found:
+            if found >= 0:
+                return -1
+            found = slot
+        cell = cell + 1 if cell + 1 < len(s.index) else 0
+    return found
 
 
-@routine
-def sought_hash(row: Array, twin: Array, index: int) -> tuple[float, int, float]:
-    """Return a hash that a src looks for, its part, and its gain: 0 if there is none."""
-    if index < RECENTS:
-        id_hash = row[RECENT + index]
-        return id_hash, EARLIER if index else LATEST, (id_hash > 0) / max(index, 1)
-    if len(twin) == 0:
-        return np.float32(0), SELF, 0.0  # type: ignore[return-value]
-    if index == RECENTS:
-        return twin[ID_HASH], SELF, 1.0
-    rank = index - RECENTS - 1
-    id_hash = twin[SENDER + rank]
-    if not 0 < int(twin[SERIAL + rank] - row[HEARD]) % WRAP < WRAP // 2:
-        return id_hash, OLD_REPLY, (id_hash > 0) / (rank + 1)
-    return id_hash, OTHER_REPLY if rank else REPLY, (id_hash > 0) / max(rank, 1)
+@lean_kernel
+def _index_all(s: Scorer) -> None:
+    for slot in range(len(s.nodes.info)):
+        if s.nodes.info[slot].alive and s.nodes.info[slot].role == DST:
+            index_dst(s, slot)
 
 
-@routine
-def add_context(out: Array, row: Array, size: float) -> None:
-    """Add a src's latest hashes in the embedding's space, where dst learn which they follow."""
-    size /= np.sqrt(EMBEDDING_DIM)
-    for id_hash in row[RECENT : RECENT + RECENTS]:
-        if id_hash > 0:
-            add_signs(out, scramble(int(id_hash) + 2 * WRAP), size)
-        size *= CONTEXT_DECAY
+def rebuild_index(s: Scorer) -> None:
+    """Index the live dst, with a cell to spare for each slot."""
+    s.index = np.zeros(2 * len(s.nodes.info) + 1, np.int32)
+    _index_all(s)
 
 
-@routine
-def promote(items: Array, item: float, place: int) -> None:
-    """Put an item first, and move those before `place` back by one."""
-    for i in range(place, 0, -1):
-        items[i] = items[i - 1]
-    items[0] = item
+@inline_routine
+def place_of(hashes: Array, id_hash: int) -> int:
+    """Return where a hash is in a list, or -1."""
+    for place in range(len(hashes)):
+        if hashes[place] == id_hash:
+            return place
+    return -1
 
 
-@routine
-def place_of(hashes: Array, id_hash: float) -> int:
-    """Return where a hash is, or else the last place."""
-    place = 0
-    while place < len(hashes) - 1 and hashes[place] != id_hash:
-        place += 1
-    return place
+@inline_routine
+def put_first(hashes: Array, numbers: Array, id_hash: int, number: float) -> None:
+    """Move a hash to the front of a list. If it is new there, the last one drops out."""
+    place = place_of(hashes, id_hash)
+    for i in range(place if place >= 0 else len(hashes) - 1, 0, -1):
+        hashes[i], numbers[i] = hashes[i - 1], numbers[i - 1]
+    hashes[0], numbers[0] = id_hash, number
 
 
-@routine
-def note_sender(dst_row: Array, id_hash: float) -> None:
-    """Note in a dst's row who chose it."""
-    senders, serials = dst_row[SENDER : SENDER + SENDERS], dst_row[SERIAL : SERIAL + SENDERS]
-    place = place_of(senders, id_hash)
-    promote(senders, id_hash, place)
-    promote(serials, np.float32((int(serials[0]) + 1) % WRAP), place)  # type: ignore[arg-type]
-
-
-@routine
-def forget(row: Array, id_hash: float) -> None:
-    """Take a hash out of a src's latest."""
-    recent = row[RECENT : RECENT + RECENTS]
-    place = place_of(recent, id_hash)
-    if recent[place] == id_hash:
-        for i in range(place, RECENTS - 1):
-            recent[i] = recent[i + 1]
-        recent[RECENTS - 1] = 0
+@inline_routine
+def take_out(hashes: Array, numbers: Array, id_hash: int) -> None:
+    """Take a hash out of a list that is in order, and close the gap."""
+    place = place_of(hashes, id_hash)
+    if place >= 0:
+        for i in range(place, len(hashes) - 1):
+            hashes[i], numbers[i] = hashes[i + 1], numbers[i + 1]
+        hashes[-1], numbers[-1] = 0, 0

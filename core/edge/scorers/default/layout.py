@@ -1,70 +1,114 @@
-"""What each number of a row, of a published vector and of the scorer's state means."""
+"""What the numbers of a row, of a published vector and of the scorer's state mean.
 
-from typing import NamedTuple
+    vector   [embedding: dim / 4 | signs of id hashes | trends: 9 | offset: 1]
+    src row  [own embedding | SRC_FIELDS | context embedding]
+    dst row  [embedding | DST_FIELDS]
 
-EMBEDDING_DIM = 32
-HASH_BITS = 86
+A row is float32 throughout, and kernels read its middle as a record. An id hash takes two of its
+numbers, and has bits that make both of them finite.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edgewake.core.native.intrinsics import record_view
+
+DIM = 128
+DIMS = range(64, 1025, 32)  # so that an embedding is a whole number of SIMD registers
+
 HALF_LIVES = 7  # decayed counts of the events that chose a dst
 COUNTS = HALF_LIVES + 2  # and of those that its id caused as a src
-RECENTS = 6  # distinct dst that a src remembers
-SENDERS = 3  # distinct src that a dst remembers
+CONTEXT_SIZE = 12  # distinct dst in a src's recent context
+NAMED_RECENT = 6  # of them are named in its vector
+FAVOURITES = 6  # dst that a src returns to most
+SUCCESSORS = 8  # dst that most often come next to a dst
+NAMED_SUCCESSORS = 4  # of them are named in the vector of a src that chose it last
+SENDERS = 3  # distinct src that last chose a dst
+POOL = 512  # the latest events' dst, from which negatives are drawn
 
-# A published vector: embedding, id hash, trend, and a dst's 1 that meets the src's offset.
-OUT_HASH = EMBEDDING_DIM
-OUT_TREND = OUT_HASH + HASH_BITS
-OUT_OFFSET = OUT_TREND + COUNTS
-DIM = OUT_OFFSET + 1
-
-# The parts of a score, after the counts. SEEN is used in training alone.
-PARTS = COUNTS + 10
-OFFSET = PARTS - 1  # brings the scores of all src to one scale
-EMBEDDING, FOLLOWS, LATEST, EARLIER, SELF, REPLY, OTHER_REPLY, OLD_REPLY, SEEN = range(
-    COUNTS, OFFSET
-)
+# The parts of a score, after the trends. FAVOURITE and SUCCESSOR each have a second part after
+# them. SEEN is used in training alone.
+OWN, CONTEXT, LATEST, EARLIER, SELF, REPLY, OTHER_REPLY, OLD_REPLY, SEEN = range(COUNTS, COUNTS + 9)
+FAVOURITE, SUCCESSOR, OFFSET = SEEN + 1, SEEN + 3, SEEN + 5
+PARTS = OFFSET + 1
 
 # A src's user features as of its latest event. Its mixing weights are linear in them.
 ALWAYS, NEWNESS, STAYS, RETURNS, RETURNED, REPLIED, HEAT = range(7)
 FEATURES = HEAT + 1
 
-# A src's row, after its embedding.
-RECENT = EMBEDDING_DIM  # id hashes, the latest first
-FEATURE = RECENT + RECENTS
-MIXING = FEATURE + FEATURES
-EVENTS, PACE, STAMP, HEARD = range(MIXING + PARTS, MIXING + PARTS + 4)
-WIDTH = HEARD + 1
-
-# A dst's row, after its embedding.
-COUNT = EMBEDDING_DIM
-ID_HASH = COUNT + COUNTS
-SENDER = ID_HASH + 1  # id hashes, the latest first
-SERIAL = SENDER + SENDERS  # for each sender, the number of its message
-DST_WIDTH = SERIAL + SENDERS
-
-# The state: the mixing weights by part and feature, their squared gradients, and two counters.
-SQUARES = PARTS * FEATURES
-UPDATES, TURN = 2 * SQUARES, 2 * SQUARES + 1
-
-# The pool of negatives: a ring of the latest events' dst, and then some drawn uniformly.
-RING = 512
-POOL = RING + 128
-
 WRAP = 1 << 24  # float32 holds the integers below this exactly
+
+# A list is an array of id hashes, with 0 for an empty place, and arrays of numbers beside it.
+SRC_FIELDS = np.dtype(
+    [
+        ("squares", "<f4"),  # AdaGrad's sum for the own embedding
+        ("events", "<f4"),
+        ("recent", "<i8", CONTEXT_SIZE),  # the latest first
+        ("recent_weights", "<f4", CONTEXT_SIZE),
+        ("favourites", "<i8", FAVOURITES),
+        ("repeats", "<f4", FAVOURITES),  # the weight of each one's events after the first
+        ("shares", "<f4", FAVOURITES),  # each one's share of all traffic
+        ("successors", "<i8", NAMED_SUCCESSORS),
+        ("probabilities", "<f4", NAMED_SUCCESSORS),
+        ("features", "<f4", FEATURES),
+        ("mixing", "<f4", PARTS),
+        ("pace", "<f4"),  # a decayed count of its events, for the flood guard
+        ("paced_at", "<f4"),  # the stamp, modulo WRAP, to which `pace` is decayed
+        ("answered", "<f4"),  # the serial of its twin's latest sender at its own latest event
+    ],
+    align=True,
+)
+DST_FIELDS = np.dtype(
+    [
+        ("squares", "<f4"),
+        ("counts", "<f4", COUNTS),
+        ("id_hash", "<i8"),
+        ("successors", "<i8", SUCCESSORS),
+        ("successions", "<f4", SUCCESSORS),
+        ("all_successions", "<f4"),
+        ("serials", "<f4", SENDERS),  # for each sender, the number of its message modulo WRAP
+        ("senders", "<i8", SENDERS),  # the latest first
+    ]
+)
+SRC_NUMBERS, DST_NUMBERS = SRC_FIELDS.itemsize // 4, DST_FIELDS.itemsize // 4
+
+STATE = np.dtype(
+    [
+        ("weights", "<f8", (PARTS, FEATURES)),
+        ("squares", "<f8", (PARTS, FEATURES)),
+        ("updates", "<f8"),
+        ("turn", "<f8"),  # the next place in the pool
+        ("first_ts", "<f8"),  # as of the last event before any ranking update
+    ]
+)
 
 
 class Tuning(NamedTuple):
     """The scorer's constants. They serve every stream; only the ablation changes them."""
 
-    src_rate: float = 0.5
-    dst_rate: float = 0.2
-    replay: float = 0.2  # scales both rates on an edge drawn from the tree
-    max_share: float = 0.01  # of the traffic; a src's events count for less beyond it
+    src_rate: float = 0.1
+    dst_rate: float = 0.12
+    context_rate: float = 0.17
+    negatives: float = 24
+    spare_negatives: float = 48  # in place of `negatives` when there is time to spare
+    flood_events: float = 1000  # of one src, within about 20,000, count in full
     update_share: float = 0.25  # of events get a ranking update, when there is no time to spare
     mixing_rate: float = 0.055
     feature_rate: float = 0.02
-    focus: float = 0.3  # 0 fits the whole ranking; more fits its top
-    muted: int = 0  # a bit for each part that is left out
+    focus: float = 0.35  # 0 fits the whole ranking; more fits its top
+    baskets: float = 1  # 0 takes the lines of a basket for separate events
+    muted: float = 0  # a bit for each part that is left out
 
 
-SRC_RATE, DST_RATE, REPLAY, MAX_SHARE, UPDATE_SHARE, MIXING_RATE, FEATURE_RATE, FOCUS, MUTED = (
-    range(9)
-)
+# Each takes an array and an index, and gives the record that starts there.
+src_fields, dst_fields = record_view(SRC_FIELDS), record_view(DST_FIELDS)
+state_fields = record_view(STATE)
+tuning_fields = record_view(np.dtype([(name, "f8") for name in Tuning._fields]))
+
+
+def dst_columns(size: int, first: str, last: str) -> slice:
+    """Return the columns of a dst's row from one field to another, after `size` embedded ones."""
+    fields: Any = DST_FIELDS.fields
+    end = fields[last][1] + fields[last][0].itemsize
+    return slice(size + fields[first][1] // 4, size + end // 4)

@@ -1,176 +1,225 @@
 """Learns how much each part of the score counts, from events before they are learned.
 
-A ranking update ranks the event's dst among sampled negatives, by softmax with the log-Q
-correction, and takes one AdaGrad step. Its gradient is scaled by p ** focus, where p is the
-probability that the model gave the dst in the whole catalogue: that favours the top of the
-ranking over its long tail.
+A ranking update takes one AdaGrad step on the softmax of the event's dst over the catalogue. The
+dst that the src names are summed exactly, and the rest are sampled, with the log-Q correction.
+The gradient is scaled by p ** focus, where p is the probability that the model gave the dst: that
+favours the top of the ranking over its long tail.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
+from edgewake.core.edge.graph.edge_log import find_edge
 from edgewake.core.edge.sampling.uniform import dst_count, random_dst
 from edgewake.core.edge.scorers.default.id_hashes import (
     MATCH,
-    SOUGHT,
-    add_context,
-    similarity,
-    sought_hash,
-    words,
+    WORD,
+    find_dst,
+    sign_count,
+    sign_word,
 )
 from edgewake.core.edge.scorers.default.layout import (
     ALWAYS,
-    EMBEDDING,
-    EMBEDDING_DIM,
-    FEATURE,
-    FEATURE_RATE,
+    CONTEXT,
+    FAVOURITE,
     FEATURES,
-    FOCUS,
-    FOLLOWS,
     HALF_LIVES,
-    ID_HASH,
     LATEST,
-    MIXING_RATE,
-    MUTED,
     OFFSET,
+    OWN,
     PARTS,
-    RECENTS,
-    RING,
+    POOL,
     SEEN,
-    SQUARES,
+    SRC_NUMBERS,
+    STATE,
+    SUCCESSOR,
+    dst_fields,
+    src_fields,
+    state_fields,
+    tuning_fields,
 )
+from edgewake.core.edge.scorers.default.naming import list_named, named_weight
 from edgewake.core.edge.scorers.default.trend import write_trends
-from edgewake.core.edge.scorers.scorer_arrays import Scorer
-from edgewake.core.native.intrinsics import dot
+from edgewake.core.edge.scorers.scorer_arrays import Scorer, embedding_dim
+from edgewake.core.native.intrinsics import count_ones, dot
 from edgewake.core.native.jit import routine
 from edgewake.core.native.rng import random_below
 from edgewake.core.native.structs import Array
 
-UNIFORM_NEGATIVES = 4
+UNIFORM_NEGATIVES = 8
 RECENT_NEGATIVES = 12
-CANDIDATES = 1 + UNIFORM_NEGATIVES + RECENT_NEGATIVES
 KEEP = 0.9995  # of the squared gradients at each update, so that the weights never stop adapting
 OFFSET_RATE = 0.3
 
-# The scratch space: each candidate's parts, then its score; the weights; their gradient; a context.
-_SCORES = CANDIDATES * PARTS
-_WEIGHTS = _SCORES + CANDIDATES
-_GRADIENT = _WEIGHTS + PARTS
-_CONTEXT = _GRADIENT + PARTS
 
-
-def first_state() -> tuple[float, ...]:
-    """Return a state whose mixing weights rank sensibly before any update."""
-    weights = np.zeros((PARTS, FEATURES))
-    weights[:HALF_LIVES, ALWAYS] = 0.2
-    weights[[EMBEDDING, FOLLOWS, LATEST], ALWAYS] = 0.5
+def first_state() -> Array:
+    """Return a STATE whose mixing weights rank sensibly before any update."""
+    state = np.zeros(1, STATE)
+    weights = state["weights"][0]
+    weights[:HALF_LIVES, ALWAYS] = weights[[FAVOURITE, SUCCESSOR], ALWAYS] = 0.2
+    weights[[OWN, CONTEXT, LATEST], ALWAYS] = 0.5
     weights[OFFSET, ALWAYS] = -4.0
-    return (*weights.ravel().tolist(), *[0.01] * SQUARES, 0.0, 0.0)
+    state["squares"] = 0.01
+    return state
 
 
 @routine
-def write_mixing_weights(s: Scorer, row: Array, out: Array) -> None:
-    """Write the weight of each part for a src with this row's features."""
-    muted = int(s.constants[MUTED])
+def write_mixing_weights(s: Scorer, user: Any, out: Array) -> None:
+    """Write the weight of each part for a src with these features."""
+    weights, muted = state_fields(s.state, 0).weights, int(tuning_fields(s.constants, 0).muted)
     for part in range(PARTS):
         weight = 0.0
         for feature in range(FEATURES):
-            weight += s.state[part * FEATURES + feature] * row[FEATURE + feature]
+            weight += weights[part, feature] * user.features[feature]
         out[part] = 0.0 if muted >> part & 1 else weight
     out[SEEN] = min(out[SEEN], 0)
 
 
 @routine
-def _pick_candidates(s: Scorer, dst: int) -> int:
-    """Pick the dst, the uniform negatives and the recent ones. Return how many there are."""
-    s.picks[0], count = dst, 1
-    for i in range(CANDIDATES - 1):
-        s.picks[count] = (
-            random_dst(s.outer, s.rng)
-            if i < UNIFORM_NEGATIVES
-            else s.pool[random_below(s.rng, RING)]
-        )
-        count += s.picks[count] >= 0
-    return count
-
-
-@routine
 def _expected_picks(s: Scorer, dst: int) -> float:
-    """Return how often a dst is a negative, on average."""
+    """Return how often a dst is sampled, on average."""
     slot, copies = np.int32(dst), np.int32(0)
-    for i in range(RING):
+    for i in range(POOL):
         copies = np.int32(copies + (s.pool[i] == slot))
-    return float(UNIFORM_NEGATIVES / dst_count(s.outer) + RECENT_NEGATIVES * copies / RING)
+    return float(UNIFORM_NEGATIVES / dst_count(s.outer) + RECENT_NEGATIVES * copies / POOL)
 
 
 @routine
-def _measure(s: Scorer, row: Array, twin: Array, count: int) -> None:
-    """Write each part of each candidate's score.
+def _pick_candidates(s: Scorer, dst: int, named: int) -> tuple[int, int]:
+    """Pick the dst, the named dst, and a sample. Count the first two kinds, and all.
 
-    SEEN marks the src's own latest dst. Where edges seldom repeat it absorbs the evidence against
-    them, which would otherwise turn the other parts into a noisy filter.
+    Leaves in the scratch arrays how many dst of the catalogue each pick stands for.
     """
-    table, context = s.scratch, s.scratch[_CONTEXT : _CONTEXT + EMBEDDING_DIM]
-    for i in range(_CONTEXT + EMBEDDING_DIM):
-        table[i] = 0
-    add_context(context, row, 1.0)
-    for i in range(count):
-        other, parts = s.nodes.rows[s.picks[i]], table[i * PARTS :]
-        write_trends(
-            other, max(s.clock.scalars[0].events - s.nodes.info[s.picks[i]].tick, 0), parts
-        )
-        parts[EMBEDDING], parts[FOLLOWS] = (
-            dot(row, other, EMBEDDING_DIM),
-            dot(context, other, EMBEDDING_DIM),
-        )
-    for index in range(SOUGHT):
-        id_hash, part, gain = sought_hash(row, twin, index)
-        sought = words(id_hash)
-        for i in range(count if gain else 0):
-            offered = s.nodes.rows[s.picks[i], ID_HASH]
-            table[i * PARTS + part] += gain * similarity(sought, words(offered))
-            if offered == id_hash and index < RECENTS:
-                table[i * PARTS + SEEN] = MATCH
+    picks, stands_for, count = s.scratch.picks, s.scratch.by_pick[1], 1
+    picks[0], stands_for[0], exact = dst, 1 / _expected_picks(s, dst), 1
+    for i in range(named + UNIFORM_NEGATIVES + RECENT_NEGATIVES):
+        if i < named:
+            slot = find_dst(s, s.scratch.named[i].id_hash)
+        elif i < named + UNIFORM_NEGATIVES:
+            slot = random_dst(s.outer, s.rng)
+        else:
+            slot = s.pool[random_below(s.rng, POOL)]
+        if i < named and slot == dst:
+            stands_for[0] = 1
+        unfit = slot < 0
+        for other in range(exact):
+            unfit |= picks[other] == slot
+        if not unfit:
+            picks[count], stands_for[count] = slot, 1 if i < named else 1 / _expected_picks(s, slot)
+            count += 1
+            exact += i < named
+    return exact, count
 
 
 @routine
-def _write_gradient(s: Scorer, count: int) -> None:
-    table, picks = s.scratch, s.picks
-    scores, weights, gradient = table[_SCORES:], table[_WEIGHTS:], table[_GRADIENT:]
+def _write_cosines(s: Scorer, named: int, count: int) -> None:
+    """Write MATCH times the cosine of the signs of each named dst and each pick."""
+    scratch, signs = s.scratch, sign_count(s)
+    words, step = (signs + WORD - 1) // WORD, np.float32(2 * MATCH / signs)
     for i in range(count):
-        for part in range(OFFSET):
-            scores[i] += weights[part] * table[i * PARTS + part]
-    # The offset is fitted so that a score is the log-odds of the dst against a uniform one.
-    true, uniform = scores[0] + weights[OFFSET], scores[1] + weights[OFFSET]
-    gradient[OFFSET] = -(math.tanh(true / 2) + math.tanh(uniform / 2)) / 2
-    negatives = 0.0
-    for i in range(1, count):
-        odds = math.exp(min(max(scores[i] - scores[0], -40.0), 40.0))
-        scores[i] = odds / _expected_picks(s, picks[i]) if picks[i] != picks[0] else 0.0
-        negatives += scores[i]
-    scale = (1 + negatives) ** -s.constants[FOCUS] / (1 / _expected_picks(s, picks[0]) + negatives)
-    for i in range(1, count):
-        for part in range(OFFSET):
-            gradient[part] += scale * scores[i] * (table[part] - table[i * PARTS + part])
-    if weights[SEEN] == 0:
-        gradient[SEEN] = min(gradient[SEEN], 0)
+        id_hash = dst_fields(s.nodes.rows[scratch.picks[i]], embedding_dim(s)).id_hash
+        for word in range(words):
+            scratch.signs[word, i] = sign_word(id_hash, word, signs)
+    for n in range(named):
+        cosines = scratch.cosines[n]
+        for i in range(count):
+            cosines[i] = MATCH
+        for word in range(words):
+            own, others = sign_word(scratch.named[n].id_hash, word, signs), scratch.signs[word]
+            for i in range(count):
+                cosines[i] -= step * np.float32(np.int32(count_ones(own ^ others[i])))
 
 
 @routine
-def ranking_update(s: Scorer, row: Array, twin: Array, dst: int, influence: float) -> None:
-    """Learn from how the src, as its last event left it, ranks the dst of its next."""
-    count = _pick_candidates(s, dst)
-    _measure(s, row, twin, count)
-    write_mixing_weights(s, row, s.scratch[_WEIGHTS:])
-    _write_gradient(s, count)
-    state, constants = s.state, s.constants
+def write_scores(s: Scorer, row: Array, mixing: Array, named: int, count: int) -> None:
+    """Score the picks as the dot product of the published vectors would, but part by part."""
+    scratch, size = s.scratch, embedding_dim(s)
+    scores, context = scratch.by_pick[0], row[size + SRC_NUMBERS :]
+    _write_cosines(s, named, count)
+    for i in range(count):
+        slot, parts = scratch.picks[i], scratch.parts[i]
+        other, tick = s.nodes.rows[slot], s.nodes.info[slot].tick
+        write_trends(s, other, max(s.clock.scalars[0].events - tick, 0), parts)
+        parts[OWN], parts[CONTEXT] = dot(row, other, size), dot(context, other, size)
+        score = mixing[OFFSET]
+        for part in range(CONTEXT + 1):
+            score += mixing[part] * parts[part]
+        scores[i] = score
+    for n in range(named):
+        weight, cosines = np.float32(named_weight(scratch.named[n], mixing)), scratch.cosines[n]
+        for i in range(count):
+            scores[i] += weight * cosines[i]
+
+
+@routine
+def _scores_to_slopes(s: Scorer, count: int) -> None:
+    """Replace each pick's score with the slope of the objective by that score."""
+    scores, stands_for, others = s.scratch.by_pick[0], s.scratch.by_pick[1], 0.0
+    for i in range(1, count):
+        lead = min(max(scores[i] - scores[0], np.float32(-40)), np.float32(40))
+        scores[i] = stands_for[i] * np.exp(lead)
+        others += scores[i]
+    scale = (1 + others) ** -tuning_fields(s.constants, 0).focus / (stands_for[0] + others)
+    for i in range(1, count):
+        scores[i] *= -scale
+    scores[0] = scale * others
+
+
+@routine
+def _write_gradient(s: Scorer, named: int, count: int, gradient: Array) -> None:
+    scratch, slopes = s.scratch, s.scratch.by_pick[0]
+    for i in range(count):
+        for part in range(CONTEXT + 1):
+            gradient[part] += slopes[i] * scratch.parts[i, part]
+        gradient[SEEN] += slopes[i] * scratch.parts[i, SEEN]
+    for n in range(named):
+        entry, cosines, slope = scratch.named[n], scratch.cosines[n], np.float32(0)
+        for i in range(count):
+            slope += slopes[i] * cosines[i]
+        gradient[entry.part] += entry.gain * slope
+        gradient[entry.part + 1] += entry.next_gain * slope
+
+
+@routine
+def _ascend(s: Scorer, user: Any, gradient: Array, weight: float) -> None:
+    state, tuning = state_fields(s.state, 0), tuning_fields(s.constants, 0)
     for part in range(PARTS):
         for feature in range(FEATURES):
-            at = part * FEATURES + feature
-            slope = influence * s.scratch[_GRADIENT + part] * row[FEATURE + feature]
-            rate = constants[FEATURE_RATE if feature else MIXING_RATE]
-            state[SQUARES + at] = KEEP * state[SQUARES + at] + slope * slope + 1e-6
-            state[at] += (
-                (OFFSET_RATE if part == OFFSET else rate) * slope / math.sqrt(state[SQUARES + at])
-            )
+            slope = weight * gradient[part] * user.features[feature]
+            rate = tuning.feature_rate if feature else tuning.mixing_rate
+            squares = KEEP * state.squares[part, feature] + slope * slope + 1e-6
+            state.squares[part, feature] = squares
+            step = slope / math.sqrt(squares)
+            state.weights[part, feature] += (OFFSET_RATE if part == OFFSET else rate) * step
+
+
+@routine
+def ranking_update(s: Scorer, src: int, twin: Array, dst: int, weight: float, seen: bool) -> None:
+    """Learn from how the src, as its last event left it, ranks the dst of its next.
+
+    SEEN marks the dst that the src has an edge to. Where edges seldom repeat it absorbs the
+    evidence against them, which would otherwise turn the other parts into a noisy filter.
+    """
+    row, scratch = s.nodes.rows[src], s.scratch
+    user, scores = src_fields(row, embedding_dim(s)), scratch.by_pick[0]
+    mixing, gradient = scratch.vectors[0], scratch.vectors[1]
+    named = list_named(s, row, twin)
+    exact, count = _pick_candidates(s, dst, named)
+    write_mixing_weights(s, user, mixing)
+    write_scores(s, row, mixing, named, count)
+    for i in range(count):
+        has_edge = find_edge(s.edges, src, scratch.picks[i]) >= 0 if i else seen
+        scratch.parts[i, SEEN] = MATCH * has_edge
+        scores[i] += mixing[SEEN] * scratch.parts[i, SEEN]
+    for part in range(PARTS):
+        gradient[part] = 0
+    if exact < count:
+        # The offset is fitted so that a score is the log-odds of the dst against a random one.
+        gradient[OFFSET] = -(math.tanh(scores[0] / 2) + math.tanh(scores[exact] / 2)) / 2
+    _scores_to_slopes(s, count)
+    _write_gradient(s, named, count, gradient)
+    if mixing[SEEN] == 0:
+        gradient[SEEN] = min(gradient[SEEN], 0)
+    _ascend(s, user, gradient, weight)

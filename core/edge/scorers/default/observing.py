@@ -1,141 +1,183 @@
-"""What a new node starts with, and what each added edge changes."""
+"""What a new node starts with, and what an added or a removed edge changes."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from edgewake.core.edge.gap_budget import is_full
 from edgewake.core.edge.graph.dirty_tracking import edit
 from edgewake.core.edge.graph.node_table import DST
-from edgewake.core.edge.sampling.uniform import random_dst
-from edgewake.core.edge.scorers.default.embeddings import PACE_EVENTS, fit, influence_of
-from edgewake.core.edge.scorers.default.id_hashes import id_hash_of, note_sender, place_of, promote
+from edgewake.core.edge.scorers.default.embeddings import train_dst, train_src, write_context
+from edgewake.core.edge.scorers.default.floods import count_pace, influence_of
+from edgewake.core.edge.scorers.default.id_hashes import (
+    id_hash_of,
+    index_dst,
+    place_of,
+    put_first,
+    take_out,
+)
 from edgewake.core.edge.scorers.default.layout import (
     ALWAYS,
-    COUNT,
     COUNTS,
-    EMBEDDING_DIM,
-    EVENTS,
-    FEATURE,
     HALF_LIVES,
-    HEARD,
     HEAT,
-    ID_HASH,
-    MIXING,
     NEWNESS,
-    PACE,
     POOL,
-    RECENT,
-    RECENTS,
     REPLIED,
     RETURNED,
     RETURNS,
-    RING,
-    SENDER,
-    SENDERS,
-    SERIAL,
-    STAMP,
+    SRC_NUMBERS,
     STAYS,
-    TURN,
-    UPDATE_SHARE,
-    UPDATES,
-    WRAP,
+    dst_fields,
+    src_fields,
+    state_fields,
+    tuning_fields,
 )
 from edgewake.core.edge.scorers.default.mixing import ranking_update, write_mixing_weights
+from edgewake.core.edge.scorers.default.naming import (
+    choose_successors,
+    count_repeat,
+    count_succession,
+    note_sender,
+)
 from edgewake.core.edge.scorers.default.trend import age_node
-from edgewake.core.edge.scorers.scorer_arrays import Scorer
-from edgewake.core.native.jit import routine
+from edgewake.core.edge.scorers.scorer_arrays import Scorer, embedding_dim
+from edgewake.core.native.jit import inline_routine, routine
 from edgewake.core.native.rng import hashed_unit, random_unit
 from edgewake.core.native.structs import Array
 
-FIRST_SCALE = 0.15
+MAX_WEIGHT = 4.0
+SLIGHT_WEIGHT = 0.1  # a lighter event becomes its src's latest only with probability weight / this
+FIRST_LENGTH = 0.2
 EAGER_UPDATES = 5000  # every event gets a ranking update until there have been this many
 HABIT_EVENTS = 10  # a src's habits are means over about this many of its events
 HEAT_HALF_LIFE = 2
 
 
+@inline_routine
+def _happens(s: Scorer, probability: float) -> bool:
+    return probability >= 1 or random_unit(s.rng) < probability
+
+
 @routine
 def first_row(s: Scorer, slot: int, key: int) -> None:
-    node, row = s.nodes.info[slot], s.nodes.rows[slot]
-    if node.role == DST:
-        row[ID_HASH] = id_hash_of(s, key)
-        for i in range(EMBEDDING_DIM):
-            row[i] = FIRST_SCALE * hashed_unit(key, s.scalars[0].seed, i)
+    row, size = s.nodes.rows[slot], embedding_dim(s)
+    if s.nodes.info[slot].role == DST:
+        for i in range(size):
+            row[i] = FIRST_LENGTH * math.sqrt(3 / size) * hashed_unit(key, s.scalars[0].seed, i)
+        dst_fields(row, size).id_hash = id_hash_of(s, key)
+        index_dst(s, slot)
 
 
 @routine
-def _count_pace(s: Scorer, row: Array) -> None:
-    now = s.clock.scalars[0].events % WRAP
-    row[PACE] = 1 + row[PACE] * math.exp(-((now - int(row[STAMP])) % WRAP) / PACE_EVENTS)
-    row[STAMP] = now
+def passes_time(s: Scorer, src: int, weight: float) -> bool:
+    """Say whether an event ages the trends. Light events and floods do so only now and then."""
+    return _happens(s, min(weight, 1) * influence_of(s, src))
 
 
 @routine
-def _count_activity(s: Scorer, twin: int, influence: float) -> None:
-    row = edit(s.dirty, twin)
-    age_node(s, twin)
-    for i in range(HALF_LIVES, COUNTS):
-        row[COUNT + i] += np.float32(influence)
+def _continues_basket(s: Scorer, ts: float, previous_ts: float) -> bool:
+    """A stream whose timestamps are all the same has no baskets."""
+    state = state_fields(s.state, 0)
+    if state.updates == 0:
+        state.first_ts = ts
+    return bool(
+        ts == previous_ts and ts != state.first_ts and tuning_fields(s.constants, 0).baskets
+    )
 
 
 @routine
 def _wants_update(s: Scorer) -> bool:
     """A worker that gets to spend its gap's budget has the time for an update at every event."""
-    if s.state[UPDATES] < EAGER_UPDATES or not is_full(s.budget):
-        return True
-    return bool(random_unit(s.rng) < s.constants[UPDATE_SHARE])
+    spare = state_fields(s.state, 0).updates < EAGER_UPDATES or not is_full(s.budget)
+    return spare or _happens(s, tuning_fields(s.constants, 0).update_share)
 
 
 @routine
-def _turn_pool(s: Scorer, dst: int) -> None:
-    """Put a dst in the ring. The uniform negatives turn slowly, as each is a row to store."""
-    turn = int(s.state[TURN])
-    s.state[TURN] = (turn + 1) % RING
-    s.pool[turn] = dst
-    if turn % (RING // (POOL - RING)) == 0:
-        s.pool[RING + turn * (POOL - RING) // RING] = random_dst(s.outer, s.rng)
+def _count(s: Scorer, slot: int, first: int, end: int, amount: float) -> None:
+    counts = dst_fields(edit(s.dirty, slot), embedding_dim(s)).counts
+    age_node(s, slot)
+    for i in range(first, end):
+        counts[i] += np.float32(amount)
 
 
 @routine
-def _remember(row: Array, twin: Array, dst_row: Array, repeat: bool) -> None:
-    """Bring a src's features and latest id hashes up to this event."""
-    id_hash, recent, features = dst_row[ID_HASH], row[RECENT : RECENT + RECENTS], row[FEATURE:]
-    row[EVENTS] += 1
-    rate = 1 / min(row[EVENTS], HABIT_EVENTS)
-    features[ALWAYS] = 1
-    features[NEWNESS] = 2 / math.sqrt(row[EVENTS]) - 1
-    features[STAYS] += rate * (2 * (recent[0] == id_hash) - features[STAYS])
-    features[RETURNS] += rate * (2 * repeat - features[RETURNS])
-    features[RETURNED] = repeat
-    features[HEAT] = math.log(1 + dst_row[COUNT + HEAT_HALF_LIFE]) / 2 - 1
-    features[REPLIED] = 0
+def _update_habits(user: Any, item: Any, weight: float, earlier: float) -> None:
+    user.events += weight
+    rate, features = weight / min(max(user.events, 1), HABIT_EVENTS), user.features
+    features[ALWAYS], features[NEWNESS] = 1, 2 / math.sqrt(max(user.events, 1)) - 1
+    features[STAYS] += rate * (2 * (user.recent[0] == item.id_hash) - features[STAYS])
+    features[RETURNS] += rate * (2 * min(earlier, 1) - features[RETURNS])
+
+
+@routine
+def _make_latest(
+    s: Scorer, user: Any, twin: Array, item: Any, weight: float, earlier: float
+) -> None:
+    """Bring all that hangs on a src's latest dst up to this event."""
+    features = user.features
+    features[RETURNED], features[REPLIED] = min(earlier, 1), 0
+    features[HEAT] = math.log(1 + item.counts[HEAT_HALF_LIFE]) / 2 - 1
     if len(twin):
-        senders = twin[SENDER : SENDER + SENDERS]
-        features[REPLIED] = senders[place_of(senders, id_hash)] == id_hash
-        row[HEARD] = twin[SERIAL]
-    promote(recent, id_hash, place_of(recent, id_hash))
+        own = dst_fields(twin, embedding_dim(s))
+        features[REPLIED], user.answered = place_of(own.senders, item.id_hash) >= 0, own.serials[0]
+        if own.id_hash != item.id_hash:
+            note_sender(item, own.id_hash)
+    put_first(user.recent, user.recent_weights, item.id_hash, weight)
+    choose_successors(user, item)
 
 
 @routine
-def observe(s: Scorer, src: int, dst: int, weight: float, count: int) -> None:
-    """Update the mixing weights on an event, and then learn the event."""
-    age_node(s, dst)
-    row, dst_row, twin_slot = edit(s.dirty, src), edit(s.dirty, dst), s.nodes.info[src].twin
+def observe(s: Scorer, src: int, edge: Any, weight: float, ts: float, previous_ts: float) -> None:
+    """Update the mixing weights on an event, and then learn the event.
+
+    In what all src share, an event counts influence * weight / (1 + its edge's earlier weight):
+    the n-th visit of a src to a dst counts 1 / n.
+    """
+    size, dst, weight = embedding_dim(s), edge.dst, min(weight, MAX_WEIGHT)
+    row, twin_slot, state = edit(s.dirty, src), s.nodes.info[src].twin, state_fields(s.state, 0)
+    user, item = src_fields(row, size), dst_fields(edit(s.dirty, dst), size)
     twin = s.nodes.rows[twin_slot] if twin_slot >= 0 else row[:0]
-    _count_pace(s, row)
-    influence = influence_of(s, row)
-    rankable = row[EVENTS] > 0 and dst_row[COUNT + HALF_LIVES - 1] > 0
-    if rankable and _wants_update(s):
-        s.state[UPDATES] += 1
-        ranking_update(s, row, twin, dst, influence)
-    fit(s, src, dst, weight, 1.0, 1.0)
-    for half_life in range(HALF_LIVES):
-        dst_row[COUNT + half_life] += np.float32(influence)
+    earlier = max(edge.count * float(edge.weight) - weight, 0.0) if edge.count > 1 else 0.0
+    shared, in_basket = influence_of(s, src) * weight, _continues_basket(s, ts, previous_ts)
+    amount = shared / (1 + earlier)
+
+    # No live system sees half a basket, so only its first line shows how well the model ranks.
+    if user.events and item.counts[HALF_LIVES - 1] and not in_basket and _wants_update(s):
+        state.updates += 1
+        ranking_update(s, src, twin, dst, shared, edge.count > 1)
+    train_src(s, src, dst, weight, 1.0)
+    train_dst(s, user, dst, amount)
+    count_succession(s, user, dst, amount)
+    _count(s, dst, 0, HALF_LIVES, amount)
     if twin_slot >= 0:
-        _count_activity(s, twin_slot, influence)
-    if random_unit(s.rng) < influence:
-        _turn_pool(s, dst)
-    _remember(row, twin, dst_row, count > 1)
-    if twin_slot >= 0 and twin_slot != dst:
-        note_sender(dst_row, twin[ID_HASH])
-    write_mixing_weights(s, row, row[MIXING:])
+        _count(s, twin_slot, HALF_LIVES, COUNTS, shared)
+    if _happens(s, amount):
+        s.pool[int(state.turn)], state.turn = dst, (state.turn + 1) % POOL
+
+    count_pace(s, user, weight)
+    count_repeat(s, user, dst, weight, earlier)
+    _update_habits(user, item, min(weight, 1), earlier)
+    if _happens(s, weight / SLIGHT_WEIGHT):
+        _make_latest(s, user, twin, item, weight, earlier)
+    write_context(s, user, row[size + SRC_NUMBERS :])
+    write_mixing_weights(s, user, user.mixing)
+
+
+@routine
+def step(s: Scorer, src: int, dst: int, weight: float, target: float) -> None:
+    """Train a src on a drawn edge, or with a `target` of 0 make it forget a removed one."""
+    train_src(s, src, dst, min(weight, MAX_WEIGHT), 1.0 if target else -1.0)
+    if not target:
+        row, size = edit(s.dirty, src), embedding_dim(s)
+        user, id_hash = src_fields(row, size), dst_fields(s.nodes.rows[dst], size).id_hash
+        if user.recent[0] == id_hash:
+            for i in range(len(user.successors)):
+                user.successors[i], user.probabilities[i] = 0, 0
+        take_out(user.recent, user.recent_weights, id_hash)
+        take_out(user.successors, user.probabilities, id_hash)
+        place = place_of(user.favourites, id_hash)
+        if place >= 0:
+            user.favourites[place], user.repeats[place] = 0, 0
+        write_context(s, user, row[size + SRC_NUMBERS :])

@@ -9,37 +9,34 @@ import math
 import numpy as np
 
 from edgewake.core.edge.graph.node_table import advance_tick
-from edgewake.core.edge.scorers.default.layout import COUNT, HALF_LIVES
-from edgewake.core.edge.scorers.scorer_arrays import Scorer
-from edgewake.core.native.jit import routine
+from edgewake.core.edge.scorers.default.layout import COUNTS, HALF_LIVES, dst_fields
+from edgewake.core.edge.scorers.scorer_arrays import Scorer, embedding_dim
+from edgewake.core.native.jit import inline_routine, routine
 from edgewake.core.native.structs import Array
 
 SLOWEST = math.log(2) / (50 * 5 ** (HALF_LIVES - 1))
 ACTIVITY_HALF_LIVES = (0, 2)
+SHARE_HALF_LIFE = 4  # 31,250 events
 FAINT = 0.05  # a count well below this adds little to a score
 NEGLIGIBLE = 1e-9  # smaller factors are taken as 0, since subnormal numbers are slow
 
 
-@routine
-def _faster(kept: float) -> float:
-    """Turn the share kept at one half-life into that at a fifth of it: kept ** 5."""
-    kept *= (kept * kept) * (kept * kept)
-    return kept if kept > NEGLIGIBLE else 0.0
-
-
-@routine
-def _level(count: float) -> float:
-    return float(np.log(np.float32(1 + count / FAINT)))
-
-
-@routine
-def age(row: Array, elapsed: int) -> None:
+@inline_routine
+def _write_decayed(counts: Array, elapsed: int, out: Array) -> None:
+    """Each half-life is a fifth of the next, so the share that it keeps is that one's ** 5."""
     kept = math.exp(-SLOWEST * elapsed)
     for half_life in range(HALF_LIVES - 1, -1, -1):
-        row[COUNT + half_life] *= kept
+        out[half_life] = counts[half_life] * kept
         if half_life in ACTIVITY_HALF_LIVES:
-            row[COUNT + HALF_LIVES + half_life // 2] *= kept
-        kept = _faster(kept)
+            out[HALF_LIVES + half_life // 2] = counts[HALF_LIVES + half_life // 2] * kept
+        kept *= (kept * kept) * (kept * kept)
+        kept = kept if kept > NEGLIGIBLE else 0.0
+
+
+@routine
+def age(s: Scorer, row: Array, elapsed: int) -> None:
+    counts = dst_fields(row, embedding_dim(s)).counts
+    _write_decayed(counts, elapsed, counts)
 
 
 @routine
@@ -47,17 +44,21 @@ def age_node(s: Scorer, slot: int) -> None:
     """Decay a dirty dst's counts up to the present event."""
     elapsed = advance_tick(s.nodes, slot, s.clock.scalars[0].events)
     if elapsed:
-        age(s.nodes.rows[slot], elapsed)
+        age(s, s.nodes.rows[slot], elapsed)
 
 
 @routine
-def write_trends(row: Array, elapsed: int, out: Array) -> None:
-    """Write the logarithms of the counts, which come to rest at 0 as a dst falls idle."""
-    kept = math.exp(-SLOWEST * elapsed)
-    for half_life in range(HALF_LIVES - 1, -1, -1):
-        out[half_life] = _level(row[COUNT + half_life] * kept)
-        if half_life in ACTIVITY_HALF_LIVES:
-            out[HALF_LIVES + half_life // 2] = _level(
-                row[COUNT + HALF_LIVES + half_life // 2] * kept
-            )
-        kept = _faster(kept)
+def write_trends(s: Scorer, row: Array, elapsed: int, out: Array) -> None:
+    """Write log(1 + count / FAINT) for each count, which comes to rest at 0 as a dst falls idle."""
+    _write_decayed(dst_fields(row, embedding_dim(s)).counts, elapsed, out)
+    for i in range(COUNTS):
+        if out[i]:
+            out[i] = np.log(np.float32(1 + out[i] * (1 / FAINT)))
+
+
+@routine
+def traffic_share(s: Scorer, slot: int) -> float:
+    """Estimate the share of recent events that chose a dst, whose counts are up to date."""
+    rate = SLOWEST * 5 ** (HALF_LIVES - 1 - SHARE_HALF_LIFE)
+    count = dst_fields(s.nodes.rows[slot], embedding_dim(s)).counts[SHARE_HALF_LIFE]
+    return float((count + 1) * rate / (1 - math.exp(-rate * (s.clock.scalars[0].events + 1))))
