@@ -42,6 +42,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has been restoring for 15 minutes."
+      - alert: EdgewakeUpgradeStuck
+        expr: edgewake_awaiting_upgrade == 1
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} learns nothing while an earlier release still runs."
       - alert: EdgewakeDeadLetters
         expr: |
           sum by (namespace, job) (rate(edgewake_dead_letters_total[5m]))

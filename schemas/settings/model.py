@@ -2,9 +2,11 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, ValidationInfo, field_validator
 
 MAX_MODES = 8  # the tensor model's limit
+DIMS = range(64, 1025, 32)
+PRESET_DIMS = {"default": 128, "paper": 40}
 
 
 class ModelSettings(BaseModel):
@@ -21,6 +23,11 @@ class ModelSettings(BaseModel):
 
     preset: Literal["default", "paper"] = Field(
         "default", description="Edge model: `paper` is diffused SGD as published."
+    )
+    dim: int | None = Field(
+        None,
+        description="Edge model: the numbers in a vector, a multiple of 32 from 64 to 1024. "
+        "Default: 128. The preset `paper` always has 40.",
     )
     undirected: bool = Field(False, description="Edge model: apply each edge both ways.")
     steps: int | None = Field(
@@ -47,7 +54,7 @@ class ModelSettings(BaseModel):
 
     modes: list[str] = Field(
         default_factory=list,
-        description="Tensor model: the fields that make a tuple, three or more.",
+        description="Tensor model: the fields that make a tuple, 3 to 8.",
     )
     text: str | None = Field(
         None, description="Tensor model: a text field to split into word triplets."
@@ -66,6 +73,26 @@ class ModelSettings(BaseModel):
     l2: float = Field(
         1e-12, gt=0, le=1, description="Tensor model: the weight of the L2 penalty on the factors."
     )
+
+    def edge_dim(self) -> int | None:
+        """Return `dim` with its default filled in, or None for a tensor."""
+        return (self.dim or PRESET_DIMS[self.preset]) if self.model == "edge" else None
+
+    @field_validator("dim")
+    @classmethod
+    def _limit_dim(cls, dim: int | None, others: ValidationInfo) -> int | None:
+        if dim is None:
+            return None
+        if others.data.get("model") == "tensor":
+            raise ValueError("a tensor's vectors have `rank` numbers; leave `dim` out")
+        if others.data.get("preset") == "paper":
+            if dim != PRESET_DIMS["paper"]:
+                raise ValueError(f"the preset `paper` has {PRESET_DIMS['paper']}, not {dim}")
+        elif dim not in DIMS:
+            raise ValueError(
+                f"give a multiple of {DIMS.step} from {DIMS[0]} to {DIMS[-1]}, not {dim}"
+            )
+        return dim
 
     @field_validator("modes")
     @classmethod

@@ -1,5 +1,6 @@
 """A shard's manifest: where it stands in its topics, and the settings that made its state."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgpack
@@ -15,7 +16,7 @@ MANIFEST_KEY = b"\0head"
 
 # Settings under which stored state, or what was published from it, would mean something else.
 FIXED_SETTINGS = (
-    *("topic", "model", "seed", "preset", "undirected", "modes", "rank"),
+    *("topic", "model", "seed", "preset", "dim", "undirected", "modes", "rank"),
     *OutputSettings.model_fields,
 )
 
@@ -47,6 +48,7 @@ class RecordCounts(msgspec.Struct, frozen=True):
 class ShardManifest(msgspec.Struct, frozen=True, kw_only=True):
     """Where a shard stands. Every commit writes one for each shard that its worker owns.
 
+    `format` is the one that it was stored in; its other fields are always read as today's.
     A worker adds its `record_counts` to its lowest shard, so only their sum has meaning.
     """
 
@@ -79,9 +81,15 @@ def decode_manifest(value: bytes) -> ShardManifest:
         ) from None
 
 
+def is_upgrade(manifests: Iterable[ShardManifest]) -> bool:
+    """Say whether there is state, and the next commit would be its first in today's format."""
+    return max((manifest.format for manifest in manifests), default=FORMAT) < FORMAT
+
+
 def stored_settings(settings: Settings) -> dict[str, Any]:
     """The settings that a manifest records: enough to load the model without any others."""
-    return settings.model_dump(mode="json", include={*FIXED_SETTINGS, *ModelSettings.model_fields})
+    names = {*FIXED_SETTINGS, *ModelSettings.model_fields}
+    return settings.model_dump(mode="json", include=names) | {"dim": settings.edge_dim()}
 
 
 def check_settings(manifest: ShardManifest, settings: Settings) -> None:

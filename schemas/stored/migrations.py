@@ -1,25 +1,30 @@
-"""Reads what earlier releases stored. No other module knows of an older format."""
+"""Reads the manifests of earlier releases. The model reads its own older records."""
 
 from collections.abc import Callable
 from typing import Any
 
 from edgewake.schemas.errors import EdgewakeError
 
-FORMAT = 1  # the one that this release writes
+FORMAT = 2  # the one that this release writes
 
 Fields = dict[str, Any]
 
 # Each stored setting that the first release lacked. Given an older manifest's settings, its
-# function returns the value that the release behaved by, which need not be today's default:
-#     "width": lambda stored: 64 if stored["preset"] == "paper" else 32
-ADDED_SETTINGS: dict[str, Callable[[Fields], Any]] = {}
+# function returns the value that the release behaved by, which need not be today's default.
+ADDED_SETTINGS: dict[str, Callable[[Fields], Any]] = {
+    "dim": lambda stored: (
+        {"default": 128, "paper": 40}[stored["preset"]] if stored["model"] == "edge" else None
+    ),
+}
 
 # For each older format, the function that turns its manifest's fields into the next format's.
-MANIFEST_UPGRADES: dict[int, Callable[[Fields], Fields]] = {}
+MANIFEST_UPGRADES: dict[int, Callable[[Fields], Fields]] = {
+    1: lambda fields: fields,  # only the model's rows changed, and each shows its own format
+}
 
 
 def upgrade_manifest(fields: Fields) -> Fields:
-    """Return a stored manifest's fields as this release would have written them.
+    """Return a stored manifest's fields, all but `format`, as this release would write them.
 
     Raises EdgewakeError for a later format, and LookupError or TypeError for a foreign record.
     """
@@ -29,7 +34,7 @@ def upgrade_manifest(fields: Fields) -> Fields:
             "run the release that wrote it, or a later one"
         )
     for older in range(version, FORMAT):
-        fields = MANIFEST_UPGRADES[older](fields) | {"format": older + 1}
+        fields = MANIFEST_UPGRADES[older](fields)
     stored = fields["settings"]
     added = {name: value(stored) for name, value in ADDED_SETTINGS.items() if name not in stored}
     return fields | {"settings": stored | added}

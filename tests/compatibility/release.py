@@ -1,4 +1,4 @@
-"""The first release, installed, for the scripts that freeze what it does."""
+"""The first release, installed, for the scripts and tests that run it."""
 
 import argparse
 import contextlib
@@ -22,9 +22,17 @@ def release_python(description: str) -> Iterator[Path]:
     """Yield the Python of the environment named on the command line, or of one built for now."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("venv", nargs="?", type=Path, help=f"where commit {COMMIT} is installed")
-    if venv := parser.parse_args().venv:
-        if not (venv / "bin/edgewake").exists():
-            parser.error(f"edgewake is not installed in {venv}")
+    venv = parser.parse_args().venv
+    if venv and not (venv / "bin/edgewake").exists():
+        parser.error(f"edgewake is not installed in {venv}")
+    with installed_release(venv) as python:
+        yield python
+
+
+@contextlib.contextmanager
+def installed_release(venv: Path | None) -> Iterator[Path]:
+    """Yield the Python of that environment, or of one built for now."""
+    if venv:
         yield venv.absolute() / "bin/python"
         return
     with tempfile.TemporaryDirectory() as folder:

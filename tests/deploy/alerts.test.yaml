@@ -95,6 +95,18 @@ tests:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations: {summary: a has been restoring for 15 minutes.}
 
+  - name: a rollout halts with one worker replaced
+    interval: 1m
+    input_series:
+      - {series: 'edgewake_awaiting_upgrade{instance="b"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: EdgewakeUpgradeStuck, eval_time: 14m, exp_alerts: []}
+      - alertname: EdgewakeUpgradeStuck
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: b, severity: critical}
+            exp_annotations: {summary: b learns nothing while an earlier release still runs.}
+
   - name: a quarter of the input is bad, and the model trails trending
     interval: 1m
     input_series:

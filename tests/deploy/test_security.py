@@ -10,6 +10,7 @@ import trustme
 from confluent_kafka import admin
 from cryptography.hazmat.primitives import serialization
 
+from tests.compatibility.frozen_state import FrozenState
 from tests.support.click_stream import clicks
 from tests.support.deployments import Deployment
 from tests.support.manual import table
@@ -143,6 +144,13 @@ def test_a_group_works_over_tls_and_scram_with_only_the_documented_acls(tenant):
         worker.stop()
     assert len(tenant.records(tenant.topics.dead_letters)) == 1
     assert "SCRAM-SHA-512" in workers[0].stderr  # so the debug lines were searched for the secret
+
+
+def test_an_upgrade_needs_no_other_acl(tenant):
+    state = FrozenState("group")
+    state.lay_out(lambda **_: tenant)
+    tenant.allow([grant for grant in GRANTS if grant != CREATE])
+    tenant.start(**state.settings).wait_for_log("upgrading the state")
 
 
 def test_a_replay_that_may_create_makes_its_own_topics_and_inspect_reads_them(tenant):

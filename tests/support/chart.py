@@ -29,9 +29,9 @@ EVERYTHING_ON = {
 }
 
 
-def render(release: str, values: Mapping) -> dict[str, dict]:
+def render(release: str, values: Mapping, chart: Path = CHART) -> dict[str, dict]:
     """Return the manifests by kind."""
-    text = output("helm", "template", release, CHART, "--values", "-", stdin=yaml.dump(values))
+    text = output("helm", "template", release, chart, "--values", "-", stdin=yaml.dump(values))
     return {manifest["kind"]: manifest for manifest in yaml.safe_load_all(text) if manifest}
 
 

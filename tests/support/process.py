@@ -14,8 +14,14 @@ from tests.support.waiting import PATIENCE, wait_until
 class Process:
     """Runs `python -m edgewake.worker ARGUMENTS` in `folder`, with extra variables `env`."""
 
-    def __init__(self, arguments: Sequence[str], folder: Path, env: Mapping[str, str]) -> None:
-        self.folder = folder
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        folder: Path,
+        env: Mapping[str, str],
+        python: Path | str = sys.executable,
+    ) -> None:
+        self.folder, self._python = folder, python
         self.ended_on_purpose = False
         folder.mkdir(parents=True)
         (folder / "stdout").touch()
@@ -80,7 +86,7 @@ class Process:
     def _launch(self, arguments: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen:
         with (self.folder / "stdout").open("a") as out, (self.folder / "stderr").open("a") as err:
             return subprocess.Popen(
-                [sys.executable, "-m", "edgewake.worker", *arguments],
+                [self._python, "-m", "edgewake.worker", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=err,

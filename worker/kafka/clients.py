@@ -19,6 +19,10 @@ Client = TypeVar("Client")
 CONNECT_TIMEOUT = 10.0
 FAILURES_EVERY = 5.0  # seconds between lines on lost connections, which come by the hundred
 
+# A group uses the first assignor that all its members offer, and the first release offers only
+# the second. So the group's choice says whether it has a member that cannot read today's format.
+ASSIGNOR, OLD_ASSIGNOR = "roundrobin", "range"
+
 COMMON_DEFAULTS = {"log_level": 4, "reconnect.backoff.max.ms": 1_000}
 PRODUCER_DEFAULTS = {
     "compression.type": "none",  # vectors do not compress
@@ -95,6 +99,11 @@ def make_admin(settings: Settings) -> AdminClient:
     return admin
 
 
+def make_lazy_admin(settings: Settings) -> AdminClient:
+    """Make an admin client without waiting for a broker."""
+    return _make(AdminClient, settings, {}, {"log_level": 0})
+
+
 def make_producer(
     settings: Settings, fixed: dict[str, Any] | None = None, defaults: dict[str, Any] | None = None
 ) -> Producer:
@@ -114,7 +123,7 @@ def make_consumer(settings: Settings, fixed: dict[str, Any] | None = None) -> Co
     promised = {
         "group.id": settings.name,
         "group.protocol": "classic",
-        "partition.assignment.strategy": "range",
+        "partition.assignment.strategy": f"{ASSIGNOR},{OLD_ASSIGNOR}",
         "isolation.level": "read_committed",
         "enable.auto.commit": False,
         "enable.auto.offset.store": False,

@@ -2,15 +2,16 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from concurrent.futures import wait
 from typing import Any, NamedTuple
 
 import structlog
-from confluent_kafka import Consumer, KafkaError, TopicPartition
+from confluent_kafka import Consumer, ConsumerGroupState, KafkaError, TopicPartition
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
-from edgewake.worker.kafka.clients import make_consumer
+from edgewake.worker.kafka.clients import ASSIGNOR, CONNECT_TIMEOUT, make_consumer, make_lazy_admin
 from edgewake.worker.kafka.offsets import is_end
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.observability import metrics
@@ -18,6 +19,7 @@ from edgewake.worker.observability import metrics
 log = structlog.get_logger()
 
 FENCING_WINDOW = 120.0  # seconds; a static member that is fenced twice within them shares its id
+YIELD_EVERY = 0.1
 
 
 class Assignment(NamedTuple):
@@ -55,6 +57,24 @@ class Membership:
             self._join_again(error.str())
         else:
             is_end(message)
+
+    def has_old_member(self) -> Generator[None, None, bool]:
+        """Ask whether a worker of the first release is a member. Yields while it waits.
+
+        The answer holds for the present assignment: the group changes its assignor only in a
+        rebalance, and starts one for that even when a static member is replaced.
+        Raises KafkaException.
+        """
+        name = self._settings.name
+        admin = make_lazy_admin(self._settings)  # an old one may have lost the group's coordinator
+        while True:
+            answer = admin.describe_consumer_groups([name], request_timeout=CONNECT_TIMEOUT)[name]
+            while wait([answer], YIELD_EVERY).not_done:
+                yield
+            if (group := answer.result()).state == ConsumerGroupState.STABLE:
+                return bool(group.partition_assignor != ASSIGNOR)
+            time.sleep(YIELD_EVERY)
+            yield
 
     def close(self) -> None:
         self._set(None)

@@ -13,6 +13,7 @@ from edgewake.worker.models.tensor_learner import TensorLearner, tensor_options
 EDGE_OPTIONS = {
     "seed",
     "preset",
+    "dim",
     "steps",
     "gap_steps",
     "edge_ttl",

@@ -26,6 +26,9 @@ RESTORING = Gauge("edgewake_restoring", "1 during a restore.")
 RESTORE_REMAINING = Gauge(
     "edgewake_restore_remaining_records", "Offsets of state that a restore has yet to read."
 )
+AWAITING_UPGRADE = Gauge(
+    "edgewake_awaiting_upgrade", "1 while the shards wait for the earlier release's workers to go."
+)
 QUALITY = Gauge(
     "edgewake_quality_mrr",
     "Recent MRR on events before they are learned, by ranker: model or trending.",

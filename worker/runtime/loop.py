@@ -9,7 +9,8 @@ from confluent_kafka.admin import AdminClient
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
-from edgewake.schemas.stored.manifest import Replay
+from edgewake.schemas.stored.manifest import Replay, is_upgrade
+from edgewake.schemas.stored.migrations import FORMAT
 from edgewake.worker.kafka.clients import is_refusal
 from edgewake.worker.kafka.maintenance import TopicMaintenance
 from edgewake.worker.kafka.membership import Membership
@@ -20,6 +21,7 @@ from edgewake.worker.observability import metrics
 from edgewake.worker.observability.health import Health
 from edgewake.worker.runtime.gauges import report_task
 from edgewake.worker.runtime.states import (
+    AwaitingUpgrade,
     Lifecycle,
     RestoreSteps,
     Restoring,
@@ -135,7 +137,12 @@ class Worker:
             return suspended
         if suspended:
             suspended.close()
-        learner, start = yield from restore.load()
+        learner, start = yield from restore.load()  # first, so that a rollout halts if it fails
+        if is_upgrade(start.manifests.values()):
+            if (yield from self._group.has_old_member()):
+                log.info("waiting until no worker of the earlier release remains")
+                return None
+            log.info("upgrading the state", format=FORMAT)
         return Task(settings, layout, disk, learner, start, time)
 
     def _commit(self, state: Running, hurry: bool = False) -> None:
@@ -159,8 +166,9 @@ class Worker:
     def _on_change(self, state: State) -> None:
         if isinstance(state, StandingBy):
             self._disk.drop(self._disk.stored_offsets)
-        self._health.ready = isinstance(state, Running | StandingBy)
+        self._health.ready = isinstance(state, Running | StandingBy | AwaitingUpgrade)
         metrics.RESTORING.set(isinstance(state, Restoring))
+        metrics.AWAITING_UPGRADE.set(isinstance(state, AwaitingUpgrade))
 
     def _recover(self, error: Exception) -> None:
         """Drop memory, so that the next step restores. Raises a refusal again."""

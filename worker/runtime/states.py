@@ -1,4 +1,4 @@
-"""The worker's four states, and the changes between them.
+"""The worker's five states, and the changes between them.
 
 | from | on | to |
 |---|---|---|
@@ -6,6 +6,7 @@
 | any | an assignment of none | standing by |
 | any | a rebalance, a lost session or a failure | waiting |
 | restoring | the restore's end | running |
+| restoring | its end, while an earlier release still works on the state | awaiting the upgrade |
 | running | no commit for so long that memory may have missed tombstones | restoring |
 """
 
@@ -20,7 +21,7 @@ from edgewake.worker.runtime.task import Task
 
 log = structlog.get_logger()
 
-RestoreSteps = Generator[None, None, Task]
+RestoreSteps = Generator[None, None, Task | None]
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,10 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Restoring:
-    """`steps` ends in a task, which is `suspended` if nobody has touched its shards."""
+    """`steps` ends in a task, which is `suspended` if nobody has touched its shards.
+
+    It ends in None if the worker must await the upgrade.
+    """
 
     assignment: Assignment
     steps: RestoreSteps
@@ -58,7 +62,17 @@ class StandingBy:
     assignment: Assignment
 
 
-State = Waiting | Restoring | Running | StandingBy
+@dataclass(frozen=True)
+class AwaitingUpgrade:
+    """Holds shards and writes nothing, as a member of an earlier release could not read it.
+
+    The group rebalances when the last such member has gone.
+    """
+
+    assignment: Assignment
+
+
+State = Waiting | Restoring | Running | StandingBy | AwaitingUpgrade
 
 
 class Lifecycle:
@@ -107,7 +121,8 @@ class Lifecycle:
         try:
             next(state.steps)
         except StopIteration as done:
-            self._enter(Running(state.assignment, done.value))
+            task, assignment = done.value, state.assignment
+            self._enter(Running(assignment, task) if task else AwaitingUpgrade(assignment))
 
     def suspend(self, state: Running) -> None:
         """Keep a task that has just committed, in case its shards come back."""

@@ -31,6 +31,7 @@ def summarise(settings: Settings, snapshot: Snapshot) -> Summary:
         "topic": first.settings["topic"],
         "model": first.settings["model"],
         "shards": first.shards,
+        "format": max(manifest.format for manifest in manifests.values()),
         "replay": first.replay and ("finished" if first.replay.finished else "unfinished"),
         **msgspec.structs.asdict(records),
         "digest": learner and learner.state.digest(),

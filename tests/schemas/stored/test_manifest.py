@@ -10,8 +10,10 @@ from edgewake.schemas.stored.manifest import (
     check_settings,
     decode_manifest,
     encode_manifest,
+    is_upgrade,
     stored_settings,
 )
+from edgewake.schemas.stored.migrations import FORMAT
 
 MANIFEST = ShardManifest(
     settings=stored_settings(Settings()),
@@ -33,14 +35,30 @@ def test_a_manifest_reads_back_as_it_was_written():
 
 
 def test_a_later_format_is_refused_by_name():
-    with pytest.raises(EdgewakeError, match="has format 2"):
-        decode_manifest(encode_manifest(msgspec.structs.replace(MANIFEST, format=2)))
+    with pytest.raises(EdgewakeError, match=f"has format {FORMAT + 1}"):
+        decode_manifest(encode_manifest(msgspec.structs.replace(MANIFEST, format=FORMAT + 1)))
 
 
 @pytest.mark.parametrize("value", [b"not a manifest", b"\x01", b"\x80", b"\x81\xa6format\x01"])
 def test_a_foreign_record_is_refused(value):
     with pytest.raises(EdgewakeError, match="edgewake did not write"):
         decode_manifest(value)
+
+
+def test_a_state_awaits_its_upgrade_until_any_shard_has_todays_format():
+    old = msgspec.structs.replace(MANIFEST, format=1)
+    assert is_upgrade([old, old])
+    assert not is_upgrade([old, MANIFEST])
+    assert not is_upgrade([])
+
+
+def test_dim_is_fixed_and_leaving_it_out_is_giving_128():
+    check_settings(MANIFEST, Settings(dim=128))
+    with pytest.raises(EdgewakeError, match="made with dim=128, not 256"):
+        check_settings(MANIFEST, Settings(dim=256))
+    wide = msgspec.structs.replace(MANIFEST, settings=stored_settings(Settings(dim=256)))
+    with pytest.raises(EdgewakeError, match="made with dim=256, not 128"):
+        check_settings(wide, Settings())
 
 
 def test_only_fixed_settings_must_stay():

@@ -75,7 +75,17 @@ def with_a_fixed_width(monkeypatch):
 def test_a_manifest_of_the_first_release_keeps_its_meaning_and_its_bytes():
     manifest = decode_manifest(stored())
     assert (manifest.mailbox_position, manifest.record_counts) == (3, RecordCounts(5, 1, 2))
-    assert encode_manifest(manifest) == stored()
+    assert encode_manifest(manifest) == stored(dim=128)
+
+
+@pytest.mark.parametrize(
+    ("settings", "dim"), [({}, 128), ({"preset": "paper"}, 40), ({"model": "tensor"}, None)]
+)
+def test_the_first_releases_dim_is_todays_default(settings, dim):
+    manifest = decode_manifest(stored(**settings))
+    assert manifest.settings["dim"] == dim
+    check_settings(manifest, Settings(**settings))
+    check_settings(manifest, Settings(**settings, dim=dim))
 
 
 def test_every_setting_stored_since_the_first_release_has_a_value_for_older_manifests():
@@ -101,6 +111,6 @@ def test_a_later_release_reads_this_format_through_its_upgrade(monkeypatch):
     monkeypatch.setattr(migrations, "FORMAT", now + 1)
     monkeypatch.setitem(migrations.MANIFEST_UPGRADES, now, lambda old: old | {"epoch": 9})
     manifest = decode_manifest(stored())
-    assert (manifest.format, manifest.epoch) == (now + 1, 9)
+    assert (manifest.format, manifest.epoch) == (1, 9)
     with pytest.raises(EdgewakeError, match=f"has format {now + 2}"):
         decode_manifest(msgpack.packb({"format": now + 2}))

@@ -1,3 +1,4 @@
+import contextlib
 import inspect
 from pathlib import Path
 
@@ -51,6 +52,11 @@ def test_a_file_saved_on_windows_reads_like_any_other(tmp_path):
         ('name = "../up"', "setting `name`"),
         ("commit_interval = nan", "setting `commit_interval`"),
         ('kafka = {"isolation.level" = "read_uncommitted"}', "sets isolation.level itself"),
+        ("dim = 100", "setting `dim`: give a multiple of 32 from 64 to 1024, not 100"),
+        ("dim = 32", "from 64 to 1024, not 32"),
+        ("dim = 1056", "from 64 to 1024, not 1056"),
+        ('dim = 128\npreset = "paper"', "setting `dim`: the preset `paper` has 40, not 128"),
+        ('dim = 128\nmodel = "tensor"', "setting `dim`: a tensor's vectors have `rank` numbers"),
         ("name = ", "not valid TOML.*line 1|not valid TOML.*end of document"),
     ],
 )
@@ -80,6 +86,17 @@ def test_the_worker_and_the_library_have_the_same_defaults():
     parameters = inspect.signature(EdgeModel).parameters
     options = edge_options(load_settings(None, {}))
     assert options == {name: parameters[name].default for name in options}
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_the_worker_and_the_library_take_the_same_dims(preset):
+    def length(make, dim):
+        with contextlib.suppress(ValueError):
+            return make(dim)
+
+    for dim in (None, 0, 32, 40, 64, 80, 96, 128, 1024, 1056):
+        in_settings = length(lambda dim: Settings(preset=preset, dim=dim).edge_dim(), dim)
+        assert in_settings == length(lambda dim: EdgeModel(preset=preset, dim=dim).dim, dim)
 
 
 def test_the_settings_reference_is_current():

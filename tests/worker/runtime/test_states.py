@@ -5,7 +5,14 @@ from dataclasses import dataclass
 import pytest
 
 from edgewake.worker.kafka.membership import Assignment
-from edgewake.worker.runtime.states import Lifecycle, Restoring, Running, StandingBy, Waiting
+from edgewake.worker.runtime.states import (
+    AwaitingUpgrade,
+    Lifecycle,
+    Restoring,
+    Running,
+    StandingBy,
+    Waiting,
+)
 from tests.support.manual_clock import ManualClock
 
 MAX_AGE = 100.0
@@ -26,6 +33,7 @@ class Member:
 
     def __init__(self, needs=0):
         self.clock, self.history, self.open_restores = ManualClock(), [], 0
+        self.must_await_upgrade = False
         self.lifecycle = Lifecycle(self._restore, self.history.append, needs, MAX_AGE, self.clock)
 
     @property
@@ -52,6 +60,8 @@ class Member:
         self.open_restores += 1
         try:
             yield
+            if self.must_await_upgrade:
+                return None
             return suspended or IdleTask(shards, self.clock.time())
         finally:
             self.open_restores -= 1
@@ -80,6 +90,17 @@ def test_a_worker_with_no_shard_stands_by_until_it_gets_one(member):
     member.assign()
     assert isinstance(member.state, StandingBy)
     assert member.run(1).owned == (1,)
+
+
+def test_a_worker_awaits_the_upgrade_until_the_next_assignment(member):
+    member.must_await_upgrade = True
+    member.assign(0)
+    while isinstance(member.state, Restoring):
+        member.lifecycle.continue_restore(member.state)
+    member.must_await_upgrade = False
+    member.lifecycle.follow(member.state.assignment)
+    assert isinstance(member.state, AwaitingUpgrade)
+    assert member.run(0).owned == (0,)
 
 
 def test_a_revoked_task_runs_on_under_the_new_generation_if_its_shards_return(member):
