@@ -8,3 +8,6 @@ CREATE TABLE src_vectors (
     ts double precision NOT NULL
 );
 CREATE TABLE dst_vectors (LIKE src_vectors INCLUDING ALL);
+-- For similar items. 32 is a quarter of the setting `dim`.
+CREATE INDEX dst_similarity ON dst_vectors
+    USING hnsw ((subvector(vector, 1, 32)::vector(32)) vector_cosine_ops);

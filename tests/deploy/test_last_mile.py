@@ -22,10 +22,16 @@ def documented_connector():
     return dict(line.split("=", 1) for line in lines if line and not line.startswith("#"))
 
 
-def check_sql_equals_recommend(database, deployment):
+def documented_query(operator):
+    queries = re.findall(r"```sql\n(.*?)```", (DOCS / "serving.md").read_text(), re.DOTALL)
+    [query] = [query for query in queries if operator in query]
+    return query
+
+
+def check_sql_equals_recommend(database, deployment, query=None, asked=("u1",)):
     """Return the best dst. Eventually, as the sink trails the worker."""
-    query = re.search(r"```sql\n(.*?)```", (DOCS / "serving.md").read_text(), re.DOTALL)[1]
-    expected = json.loads(deployment.command("recommend", "u1", "--json", "--top", 10).stdout)
+    query = query or documented_query("<#>")
+    expected = json.loads(deployment.command("recommend", *asked, "--json", "--top", 10).stdout)
     assert len(expected) == 10
 
     def check():
@@ -64,6 +70,11 @@ def test_sql_returns_what_recommend_does_and_an_erased_node_loses_its_row(deploy
         with connect(tmp_path / "connect", deployment.settings.brokers, connector):
             best = check_sql_equals_recommend(database, deployment)
             eventually(lambda: check_rows(set()))
+
+            similar = documented_query("<=>")
+            check_sql_equals_recommend(database, deployment, similar, ("a9", "--similar", "dst"))
+            plan = database.query(f"SET enable_sort = off; EXPLAIN {similar}")
+            assert "Index Scan using dst_similarity" in str(plan)
 
             ts = deployment.sent[-1]["ts"]
             erasures = [

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.worker.output.published import Table
+from edgewake.worker.output.similarity import similarity_tables
 
 
 def best_matches(
@@ -22,5 +23,5 @@ def best_matches(
         hint = f"; for the {others[0]} of that id, use --similar {others[0]}" if others else ""
         raise EdgewakeError(f"no vector is published for the {role} {node!r}{hint}")
     if similar:
-        return table.similar(node, top)
+        return similarity_tables(tables)[role].similar(node, top)
     return tables["dst"].top(table.rows[table.ids.index(node)], top)
