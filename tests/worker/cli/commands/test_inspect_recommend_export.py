@@ -16,7 +16,7 @@ ODD_ID = "[bold]\x1b[2Jé"
 
 @pytest.mark.parametrize("output", [{}, {"output_format": "json", "topic_per_role": True}])
 def test_the_commands_show_what_the_running_worker_has_published(deploy, tmp_path, output):
-    deployment = deploy(partitions=2, **output)
+    deployment = deploy(partitions=2, gap_steps=0, **output)  # so that the model stands still
     deployment.send([*islice(clicks(), 1000), {"src": "u1", "dst": ODD_ID, "ts": 1_700_000_200}])
     worker = deployment.start()
     snapshot = check_promises(deployment)
