@@ -23,7 +23,7 @@ from edgewake.core.native.structs import Array
 
 Value = TypeVar("Value", bytes, bytes | None)
 
-_EMBEDDING, _WIDTH, _RECENT, _PARTS, _POOL = 32, 68, 6, 19, 640
+_EMBEDDING, _WIDTH, _RECENT, _PARTS, _FEATURES, _POOL = 32, 68, 6, 19, 7, 640
 _DELTAS = 0  # the kind of a message
 _SQUARES_PER_EVENT = 0.3  # about what an event adds to AdaGrad's sum, which format 1 lacks
 
@@ -31,7 +31,7 @@ _SRC_ROW = np.dtype(
     [
         ("embedding", "<f4", _EMBEDDING),
         ("recent", "<f4", _RECENT),
-        ("features", "<f4", layout.FEATURES),
+        ("features", "<f4", _FEATURES),
         ("mixing", "<f4", _PARTS),
         *((name, "<f4") for name in ("events", "pace", "paced_at", "answered")),
     ]
@@ -51,7 +51,7 @@ _FLAGS = records.SRC_RECORD.itemsize - 1
 _OLD_SIZES = {
     records.DST_KEY: records.DST_RECORD.itemsize + 4 * _WIDTH,
     records.WORKER_KEY: records.WORKER_RECORD.itemsize + 8 * _POOL,
-    records.SCORER_KEY: records.SCORER_RECORD.itemsize + 8 * (2 * _PARTS * layout.FEATURES + 2),
+    records.SCORER_KEY: records.SCORER_RECORD.itemsize + 8 * (2 * _PARTS * _FEATURES + 2),
 }
 
 
@@ -126,8 +126,9 @@ def _context(recent: Array) -> Array:
 
 def _src_rows(rows: Array) -> Array:
     old, new = rows.view(_SRC_ROW)[:, 0], np.zeros(len(rows), layout.SRC_FIELDS)
-    for name in ("features", "events", "pace", "paced_at", "answered"):
+    for name in ("events", "pace", "paced_at", "answered"):
         new[name] = old[name]
+    new["features"][:, :_FEATURES] = old["features"]
     new["recent"][:, :_RECENT] = old["recent"]
     new["recent_weights"] = new["recent"] > 0
     new["mixing"][:, _NEW_PARTS] = old["mixing"]
@@ -164,8 +165,9 @@ def _scorer_values(values: ByteStrings) -> ByteStrings:
     headers, rest = values.cut(records.SCORER_RECORD.itemsize)
     old = rest.to_array("<f8").reshape(len(rest.sizes), -1)
     new = np.repeat(mixing.first_state(), len(old))
-    weights, squares = old[:, :-2].reshape(len(old), 2, _PARTS, layout.FEATURES).swapaxes(0, 1)
-    new["weights"][:, _NEW_PARTS], new["squares"][:, _NEW_PARTS] = weights, squares
+    weights, squares = old[:, :-2].reshape(len(old), 2, _PARTS, _FEATURES).swapaxes(0, 1)
+    new["weights"][:, _NEW_PARTS, :_FEATURES] = weights
+    new["squares"][:, _NEW_PARTS, :_FEATURES] = squares
     new["turn"] = old[:, -1]
     return join(headers, ByteStrings.of_rows(new))
 

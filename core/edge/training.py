@@ -17,7 +17,7 @@ from edgewake.core.edge.lifetime import (
     touch,
 )
 from edgewake.core.edge.model_arrays import Graph
-from edgewake.core.edge.sampling.prefetching import prefetch_draws
+from edgewake.core.edge.sampling.prefetching import prefetch_draws, prefetch_event
 from edgewake.core.edge.sampling.sampler import ONE, WALKS, diffuse, draw_edge, drop_edge, link
 from edgewake.core.edge.sampling.segment_trees import has_capacity, set_weight
 from edgewake.core.edge.sampling.uniform import random_edge
@@ -114,6 +114,8 @@ def apply_events(g: Graph, events: Events, start: int) -> int:
         src, dst, ts, op = events.src[i], events.dst[i], events.ts[i], events.op[i]
         if not _has_capacity(g, src, dst):
             return i
+        ahead = min(i + 2, len(events.op) - 1)
+        prefetch_event(g.sampler, events.src[ahead], events.dst[ahead])
         if op <= REMOVE:
             shard = g.clock.shards[g.nodes.info[src].shard]
             if op == ADD and dispatch.passes_time(g.scorer, src, float(events.weight[i])):

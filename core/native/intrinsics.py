@@ -4,6 +4,7 @@ numba vectorises a loop over 40 numbers too, but spends longer on its checks for
 its remainder than on the arithmetic. Here `size` is a multiple of 8, and nothing is checked.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
@@ -19,6 +20,7 @@ _READ, _KEEP, _DATA = map(cgutils.int32_t, (0, 3, 1))
 _FLOAT, _FLAGS = ir.FloatType(), ("reassoc", "contract", "nsz")
 _ROW = numba.float32[::1]
 _LANES = 8
+_BITS_OF_ROOT_HALF = int(np.float32(0.5**0.5).view(np.int32))
 
 
 def _each_block(context: Any, builder: Any, arrays: Any, kind: Any, size: Any) -> Iterator[Any]:
@@ -68,6 +70,31 @@ def _add_scaled(_typing: Any, target: Any, source: Any, scale: Any, size: Any) -
             builder.store(builder.fadd(builder.load(a, align=4), product, flags=_FLAGS), a, align=4)
 
     return numba.void(_ROW, _ROW, numba.float32, size), emit
+
+
+def _log1p_of_eight(_typing: Any, values: Any, scale: Any) -> Any:
+    """Replace each of the first eight numbers, none negative, with log(1 + scale * number).
+
+    With 1 + scale * number = m * 2 ** e, m near 1, and t = (m - 1) / (m + 1), that is
+    e log 2 + 2 (t + t^3 / 3 + t^5 / 5 + t^7 / 7), to float32's precision.
+    """
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        floats, ints = (ir.VectorType(kind, _LANES) for kind in (_FLOAT, cgutils.int32_t))
+        data = context.make_array(_ROW)(context, builder, args[0]).data
+        block, one = builder.bitcast(data, floats.as_pointer()), floats([1.0] * _LANES)
+        x = builder.fadd(one, builder.fmul(builder.load(block, align=4), _splat(builder, args[1])))
+        bits, shift = builder.bitcast(x, ints), ints([23] * _LANES)
+        e = builder.ashr(builder.sub(bits, ints([_BITS_OF_ROOT_HALF] * _LANES)), shift)
+        m = builder.bitcast(builder.sub(bits, builder.shl(e, shift)), floats)
+        t = builder.fdiv(builder.fsub(m, one), builder.fadd(m, one))
+        series, square = floats([2 / 7] * _LANES), builder.fmul(t, t)
+        for power in (5, 3, 1):
+            series = builder.fadd(builder.fmul(series, square), floats([2 / power] * _LANES))
+        whole = builder.fmul(builder.sitofp(e, floats), floats([math.log(2)] * _LANES))
+        builder.store(builder.fadd(whole, builder.fmul(t, series)), block, align=4)
+
+    return numba.void(_ROW, numba.float32), emit
 
 
 def _count_ones(_typing: Any, bits: Any) -> Any:
@@ -167,6 +194,7 @@ dot = cast(Callable[[Array, Array, int], float], intrinsic(prefer_literal=True)(
 add_scaled = cast(
     Callable[[Array, Array, float, int], None], intrinsic(prefer_literal=True)(_add_scaled)
 )
+log1p_of_eight = cast(Callable[[Array, float], None], intrinsic(_log1p_of_eight))
 count_ones = cast(Callable[[int], int], intrinsic(_count_ones))
 prefetch = cast(Callable[[Array, int], None], intrinsic(_prefetch))
 choose = cast(

@@ -1,4 +1,4 @@
-"""Hides the cache misses of the next draws."""
+"""Hides the cache misses of the next events and draws."""
 
 from edgewake.core.edge.sampling.sampler import Sampler, draw_order, draw_target
 from edgewake.core.edge.sampling.segment_trees import draw_together, tree_weight
@@ -14,6 +14,15 @@ def _fetch_node(s: Sampler, slot: int) -> None:
     prefetch(s.nodes.info, slot)
     for column in (0, 16, 32, 40):  # an embedding of the usual size
         prefetch(s.nodes.rows, slot * s.nodes.rows.shape[1] + column)
+
+
+@inline_routine
+def prefetch_event(s: Sampler, src: int, dst: int) -> None:
+    """Load into the cache the ends of an event that is soon to be applied."""
+    for slot in (src, dst):
+        _fetch_node(s, slot)
+        for column in range(48, s.nodes.widths[int(slot != src)] + 15, 16):
+            prefetch(s.nodes.rows, slot * s.nodes.rows.shape[1] + column)
 
 
 @routine

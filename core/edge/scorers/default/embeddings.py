@@ -23,8 +23,8 @@ from edgewake.core.native.rng import random_below
 from edgewake.core.native.structs import Array
 
 SRC_NEGATIVES = 8
-LEAST_SQUARES = 3e-4
-MOST_SQUARES = 300.0  # keeps the rate of a busy row from falling to nothing
+LEAST_SQUARES = 0.06
+MOST_SQUARES = 1000.0  # keeps the rate of a busy row from falling to nothing
 
 # The weight of each place in the context.
 _BY_RECENCY = (1.35 * np.arange(1, CONTEXT_SIZE + 1) ** -0.8).astype(np.float32)

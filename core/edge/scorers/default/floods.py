@@ -11,9 +11,14 @@ PACE_EVENTS = 20_000  # a src's pace is its events among about this many of the 
 
 
 @routine
+def events_since(s: Scorer, user: Any) -> int:
+    """Count the events since a src's previous one."""
+    return int((s.clock.scalars[0].stamp - int(user.paced_at)) % WRAP)
+
+
+@routine
 def _pace(s: Scorer, user: Any) -> float:
-    elapsed = (s.clock.scalars[0].stamp - int(user.paced_at)) % WRAP
-    return float(user.pace * math.exp(-elapsed / PACE_EVENTS))
+    return float(user.pace * math.exp(-events_since(s, user) / PACE_EVENTS))
 
 
 @routine

@@ -34,8 +34,8 @@ FAVOURITE, SUCCESSOR, OFFSET = SEEN + 1, SEEN + 3, SEEN + 5
 PARTS = OFFSET + 1
 
 # A src's user features as of its latest event. Its mixing weights are linear in them.
-ALWAYS, NEWNESS, STAYS, RETURNS, RETURNED, REPLIED, HEAT = range(7)
-FEATURES = HEAT + 1
+ALWAYS, NEWNESS, STAYS, RETURNS, RETURNED, REPLIED, HEAT, PAUSE = range(8)
+FEATURES = PAUSE + 1
 
 WRAP = 1 << 24  # float32 holds the integers below this exactly
 
@@ -56,8 +56,7 @@ SRC_FIELDS = np.dtype(
         ("pace", "<f4"),  # a decayed count of its events, for the flood guard
         ("paced_at", "<f4"),  # the stamp, modulo WRAP, to which `pace` is decayed
         ("answered", "<f4"),  # the serial of its twin's latest sender at its own latest event
-    ],
-    align=True,
+    ]
 )
 DST_FIELDS = np.dtype(
     [
@@ -87,16 +86,16 @@ STATE = np.dtype(
 class Tuning(NamedTuple):
     """The scorer's constants. They serve every stream; only the ablation changes them."""
 
-    src_rate: float = 0.1
+    src_rate: float = 0.3
     dst_rate: float = 0.12
-    context_rate: float = 0.17
-    negatives: float = 24
-    spare_negatives: float = 48  # in place of `negatives` when there is time to spare
+    context_rate: float = 0.15
+    negatives: float = 32
+    spare_negatives: float = 96  # in place of `negatives` when there is time to spare
     flood_events: float = 1000  # of one src, within about 20,000, count in full
     update_share: float = 0.25  # of events get a ranking update, when there is no time to spare
     mixing_rate: float = 0.055
     feature_rate: float = 0.02
-    focus: float = 0.35  # 0 fits the whole ranking; more fits its top
+    focus: float = 0.4  # 0 fits the whole ranking; more fits its top
     baskets: float = 1  # 0 takes the lines of a basket for separate events
     muted: float = 0  # a bit for each part that is left out
 

@@ -17,6 +17,7 @@ from edgewake.core.edge.scorers.default.id_hashes import (
     MATCH,
     WORD,
     find_dst,
+    place_of,
     sign_count,
     sign_word,
 )
@@ -43,7 +44,7 @@ from edgewake.core.edge.scorers.default.layout import (
 from edgewake.core.edge.scorers.default.naming import list_named, named_weight
 from edgewake.core.edge.scorers.default.trend import write_trends
 from edgewake.core.edge.scorers.scorer_arrays import Scorer, embedding_dim
-from edgewake.core.native.intrinsics import count_ones, dot
+from edgewake.core.native.intrinsics import count_ones, dot, prefetch
 from edgewake.core.native.jit import routine
 from edgewake.core.native.rng import random_below
 from edgewake.core.native.structs import Array
@@ -107,6 +108,9 @@ def _pick_candidates(s: Scorer, dst: int, named: int) -> tuple[int, int]:
         for other in range(exact):
             unfit |= picks[other] == slot
         if not unfit:
+            prefetch(s.nodes.info, slot)
+            for column in (0, 16, 32, 48):
+                prefetch(s.nodes.rows, slot * s.nodes.rows.shape[1] + column)
             picks[count], stands_for[count] = slot, 1 if i < named else 1 / _expected_picks(s, slot)
             count += 1
             exact += i < named
@@ -186,13 +190,23 @@ def _write_gradient(s: Scorer, named: int, count: int, gradient: Array) -> None:
 def _ascend(s: Scorer, user: Any, gradient: Array, weight: float) -> None:
     state, tuning = state_fields(s.state, 0), tuning_fields(s.constants, 0)
     for part in range(PARTS):
+        if gradient[part] == 0:
+            continue
         for feature in range(FEATURES):
             slope = weight * gradient[part] * user.features[feature]
             rate = tuning.feature_rate if feature else tuning.mixing_rate
             squares = KEEP * state.squares[part, feature] + slope * slope + 1e-6
             state.squares[part, feature] = squares
-            step = slope / math.sqrt(squares)
+            step = np.float32(slope) / np.sqrt(np.float32(squares))
             state.weights[part, feature] += (OFFSET_RATE if part == OFFSET else rate) * step
+
+
+@routine
+def _has_seen(s: Scorer, src: int, user: Any, dst: int) -> bool:
+    """A recent context that is not full answers without the edges' cache misses."""
+    if user.recent[-1]:
+        return find_edge(s.edges, src, dst) >= 0
+    return place_of(user.recent, dst_fields(s.nodes.rows[dst], embedding_dim(s)).id_hash) >= 0
 
 
 @routine
@@ -210,8 +224,7 @@ def ranking_update(s: Scorer, src: int, twin: Array, dst: int, weight: float, se
     write_mixing_weights(s, user, mixing)
     write_scores(s, row, mixing, named, count)
     for i in range(count):
-        has_edge = find_edge(s.edges, src, scratch.picks[i]) >= 0 if i else seen
-        scratch.parts[i, SEEN] = MATCH * has_edge
+        scratch.parts[i, SEEN] = MATCH * (_has_seen(s, src, user, scratch.picks[i]) if i else seen)
         scores[i] += mixing[SEEN] * scratch.parts[i, SEEN]
     for part in range(PARTS):
         gradient[part] = 0

@@ -35,7 +35,7 @@ from edgewake.core.native.structs import Array
 
 FAVOURITE_EVENTS = 1000  # a src's repeats fade over about this many of its events
 SUCCESSION_EVENTS = 200  # a dst's successions fade over about this many of them
-REVERSE = 0.5  # A then B also counts this much for B then A
+REVERSE = 0.25  # A then B also counts this much for B then A
 
 
 @routine

@@ -9,7 +9,7 @@ from edgewake.core.edge.gap_budget import is_full
 from edgewake.core.edge.graph.dirty_tracking import edit
 from edgewake.core.edge.graph.node_table import DST
 from edgewake.core.edge.scorers.default.embeddings import train_dst, train_src, write_context
-from edgewake.core.edge.scorers.default.floods import count_pace, influence_of
+from edgewake.core.edge.scorers.default.floods import count_pace, events_since, influence_of
 from edgewake.core.edge.scorers.default.id_hashes import (
     id_hash_of,
     index_dst,
@@ -23,6 +23,7 @@ from edgewake.core.edge.scorers.default.layout import (
     HALF_LIVES,
     HEAT,
     NEWNESS,
+    PAUSE,
     POOL,
     REPLIED,
     RETURNED,
@@ -119,6 +120,7 @@ def _make_latest(
     features = user.features
     features[RETURNED], features[REPLIED] = min(earlier, 1), 0
     features[HEAT] = math.log(1 + item.counts[HEAT_HALF_LIFE]) / 2 - 1
+    features[PAUSE] = math.log(1 + events_since(s, user)) / 4 - 1.5 if user.recent[0] else 0
     if len(twin):
         own = dst_fields(twin, embedding_dim(s))
         features[REPLIED], user.answered = place_of(own.senders, item.id_hash) >= 0, own.serials[0]
@@ -156,11 +158,11 @@ def observe(s: Scorer, src: int, edge: Any, weight: float, ts: float, previous_t
     if _happens(s, amount):
         s.pool[int(state.turn)], state.turn = dst, (state.turn + 1) % POOL
 
-    count_pace(s, user, weight)
     count_repeat(s, user, dst, weight, earlier)
     _update_habits(user, item, min(weight, 1), earlier)
     if _happens(s, weight / SLIGHT_WEIGHT):
         _make_latest(s, user, twin, item, weight, earlier)
+    count_pace(s, user, weight)
     write_context(s, user, row[size + SRC_NUMBERS :])
     write_mixing_weights(s, user, user.mixing)
 

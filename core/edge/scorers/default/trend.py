@@ -11,6 +11,7 @@ import numpy as np
 from edgewake.core.edge.graph.node_table import advance_tick
 from edgewake.core.edge.scorers.default.layout import COUNTS, HALF_LIVES, dst_fields
 from edgewake.core.edge.scorers.scorer_arrays import Scorer, embedding_dim
+from edgewake.core.native.intrinsics import log1p_of_eight
 from edgewake.core.native.jit import inline_routine, routine
 from edgewake.core.native.structs import Array
 
@@ -51,9 +52,9 @@ def age_node(s: Scorer, slot: int) -> None:
 def write_trends(s: Scorer, row: Array, elapsed: int, out: Array) -> None:
     """Write log(1 + count / FAINT) for each count, which comes to rest at 0 as a dst falls idle."""
     _write_decayed(dst_fields(row, embedding_dim(s)).counts, elapsed, out)
-    for i in range(COUNTS):
-        if out[i]:
-            out[i] = np.log(np.float32(1 + out[i] * (1 / FAINT)))
+    log1p_of_eight(out, 1 / FAINT)
+    for i in range(8, COUNTS):
+        out[i] = np.log(np.float32(1 + out[i] / FAINT)) if out[i] else 0
 
 
 @routine
