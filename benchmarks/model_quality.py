@@ -14,9 +14,9 @@ from benchmarks import streams
 from benchmarks.markdown import print_table
 from edgewake.core import EdgeModel
 from edgewake.core.edge.scorers.default import layout
-from edgewake.core.edge.scorers.presets import DEFAULT, PAPER, Preset
+from edgewake.core.edge.scorers.presets import DEFAULT, Preset, default_preset
 from edgewake.schemas.events import EdgeEvent
-from edgewake.worker.evaluation.ranking import rank_model
+from edgewake.worker.evaluation.ranking import Ranks, rank_model
 from edgewake.worker.evaluation.timeline import Timeline
 
 EVENTS = 400_000
@@ -38,37 +38,41 @@ def without(*parts: int) -> Variant:
 ABLATION = {
     "no popularity": without(*range(layout.HALF_LIVES)),
     "no activity": without(*range(layout.HALF_LIVES, layout.COUNTS)),
-    "no learned embedding": without(layout.EMBEDDING),
-    "no follows": without(layout.FOLLOWS),
-    "no own dst": without(layout.LATEST, layout.EARLIER),
+    "no context embedding": without(layout.CONTEXT),
+    "no own embedding": without(layout.OWN),
+    "no recent dst": without(layout.LATEST, layout.EARLIER),
+    "no favourites": without(layout.FAVOURITE, layout.FAVOURITE + 1),
+    "no successors": without(layout.SUCCESSOR, layout.SUCCESSOR + 1),
     "no replies": without(layout.REPLY, layout.OTHER_REPLY, layout.OLD_REPLY),
     "no self": without(layout.SELF),
     "no seen": without(layout.SEEN),
-    "one set of mixing weights for all src": tuned(feature_rate=0),
-    "fixed mixing weights": tuned(feature_rate=0, mixing_rate=0),
+    "no user features": tuned(feature_rate=0),
     "no focus on the top": tuned(focus=0),
-    "no cap on a src's share": tuned(max_share=1),
-    "no diffusion: one step an event": Variant(DEFAULT._replace(steps=1)),
-    "three steps an event": Variant(DEFAULT._replace(steps=3)),
+    "no baskets": tuned(baskets=0),
+    "no flood guard": tuned(flood_events=np.inf),
+    "no drawn edges": Variant(DEFAULT._replace(steps=1)),
     "no tree: uniform draws": Variant(DEFAULT._replace(uniform=True)),
-    "preset `paper`": Variant(PAPER),
 }
-GAPS = {
-    "no gap steps, a ranking update at every event": tuned(update_share=1),
-    **{f"{steps} gap steps": Variant(gap_steps=steps) for steps in (3, 8, 28)},
+STUDIES = {
+    "ablation": ABLATION,
+    "gaps": {"with gaps": Variant(gap_steps=DEFAULT.gap_steps)},
+    "dims": {f"`dim = {dim}`": Variant(default_preset(dim)) for dim in (64, 512)},
 }
+
+
+def rank(timeline: Timeline, variant: Variant, seed: int) -> Ranks:
+    model = EdgeModel(seed, preset=variant.preset, gap_steps=variant.gap_steps)
+    return rank_model(model, timeline, gap_steps=variant.gap_steps)
 
 
 def score(data: Path, variants: list[Variant], seeds: int, name: str) -> list[np.ndarray]:
     """Return each variant's reciprocal ranks on a stream, as the mean over the seeds."""
     stream = streams.load(data, name, EVENTS)
     timeline = Timeline([EdgeEvent(*event) for event in zip(*stream, strict=True)])
-
-    def ranks(variant: Variant, seed: int) -> np.ndarray:
-        model = EdgeModel(seed, preset=variant.preset, gap_steps=variant.gap_steps)
-        return rank_model(model, timeline, gap_steps=variant.gap_steps).rank
-
-    return [np.mean([1 / ranks(one, seed) for seed in range(seeds)], axis=0) for one in variants]
+    return [
+        np.mean([1 / rank(timeline, variant, seed).rank for seed in range(seeds)], axis=0)
+        for variant in variants
+    ]
 
 
 def row(label: str, scores: Iterable[np.ndarray], defaults: Iterable[np.ndarray]) -> list[str]:
@@ -82,10 +86,10 @@ def row(label: str, scores: Iterable[np.ndarray], defaults: Iterable[np.ndarray]
 
 @click.command(help=__doc__)
 @streams.data_option
-@click.argument("study", type=click.Choice(["ablation", "gaps"]))
+@click.argument("study", type=click.Choice(list(STUDIES)))
 @click.option("--seeds", default=1, show_default=True, help="Models to average over.")
 def main(data: Path, study: str, seeds: int) -> None:
-    variants = ABLATION if study == "ablation" else GAPS
+    variants = STUDIES[study]
     with ProcessPoolExecutor() as pool:
         run = partial(score, data, [Variant(), *variants.values()], seeds)
         defaults, *scores = zip(*pool.map(run, streams.SOURCES), strict=True)

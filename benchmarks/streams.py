@@ -19,13 +19,16 @@ class Source(NamedTuple):
 
 
 SOURCES = {
-    "collegemsg": Source("collegemsg.csv.gz", "Panzarasa, Opsahl and Carley 2009, through SNAP"),
-    "wikipedia": Source("wikipedia.csv.gz", "Kumar, Zhang and Leskovec 2019"),
     "globo": Source("globo.csv.gz", "Globo.com; Moreira et al. 2018"),
+    "wikipedia": Source("wikipedia.csv.gz", "Kumar, Zhang and Leskovec 2019"),
+    "movietweetings": Source("movietweetings100k.csv.gz", "Dooms, De Pessemier and Martens 2013"),
+    "yoochoose": Source("yoochoose.csv.gz", "YOOCHOOSE; RecSys Challenge 2015"),
+    "ml100k": Source("ml100k.csv.gz", "GroupLens; Harper and Konstan 2015"),
+    "dunnhumby": Source("dunnhumby.csv.gz", "84.51°, The Complete Journey"),
+    "collegemsg": Source("collegemsg.csv.gz", "Panzarasa, Opsahl and Carley 2009, through SNAP"),
     "mathoverflow": Source(
         "mathoverflow.csv.gz", "Paranjape, Benson and Leskovec 2017, through SNAP"
     ),
-    "movietweetings": Source("movietweetings100k.csv.gz", "Dooms, De Pessemier and Martens 2013"),
     "bitcoin": Source("bitcoin_otc.csv.gz", "Kumar et al. 2016, through SNAP"),
 }
 

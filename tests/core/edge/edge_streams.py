@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgewake.core.edge.scorers.default.layout import DST_FIELDS, SRC_FIELDS
+from edgewake.core.native.byte_strings import encode
+
 ADD, REMOVE, ERASE_SRC, ERASE_DST = range(4)
 
 
@@ -81,3 +84,11 @@ def vectors_of(model):
         for role, read in (("src", model.src_vectors), ("dst", model.dst_vectors))
         for name, row in zip(model.ids(role), read(model.ids(role)), strict=True)
     }
+
+
+def fields(model, role, ids):
+    """Return the middle of some nodes' rows in the default preset, as records."""
+    g, size = model._graph, model.dim // 4
+    dtype = (SRC_FIELDS, DST_FIELDS)[role]
+    rows = g.nodes.rows[g.ids.find(encode(ids), role), size : size + dtype.itemsize // 4]
+    return rows.view(dtype)[:, 0]

@@ -162,7 +162,9 @@ def test_a_dst_ages_alike_whether_it_is_chosen_or_its_twin_acts():
     assert g.nodes.info["tick"][slots].tolist() == [51, 52]
     # Both were first chosen 50 events before, which is the shortest half-life.
     # The second visit of one src counts half.
-    assert g.nodes.rows[slots, dst_columns(32, "counts", "counts").start] == pytest.approx([1.0, 0.5])
+    assert g.nodes.rows[slots, dst_columns(32, "counts", "counts").start] == pytest.approx(
+        [1.0, 0.5]
+    )
 
 
 def test_rows_of_another_width_need_no_compiling():

@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
 
+from edgewake.core.edge.graph.node_table import DST
+from edgewake.core.edge.scorers.default.layout import HALF_LIVES
 from tests.core.edge.edge_streams import (
     ERASE_DST,
     club_auc,
     clubs,
     expected_edges,
+    fields,
     mixed,
     stream_of,
     vectors_of,
@@ -144,3 +147,16 @@ def test_row_deltas_are_split_to_fit_a_record():
     assert len(group.commit(B).mail) > 1
     group.settle()
     assert group.ledgers[A].counts()["dst"] == len(dst)
+
+
+def test_a_dst_s_counts_add_up_and_its_successors_reach_every_worker():
+    group = Group(A, B, C)
+    first, then = group.id_in(2, "first"), group.id_in(2, "then")
+    for shard in (0, 1):
+        src = group.id_in(shard, "u")
+        group.apply(stream_of([src, src], [first, then], np.arange(2)))
+    group.settle()
+    for ledger in group.ledgers.values():
+        item, successor = fields(ledger.model, DST, [first, then])
+        assert item["counts"][HALF_LIVES - 1] == pytest.approx(2, rel=1e-4)
+        assert successor["id_hash"] in item["successors"]
