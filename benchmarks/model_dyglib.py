@@ -25,13 +25,15 @@ SEEDS = range(3)
 def pair_scores(stream: Stream, cuts: Iterable[int], seed: int) -> np.ndarray:
     """Score the true and the random dst of the events between two cuts, and then learn them."""
     cuts = list(cuts)
-    rivals = np.random.default_rng(seed).choice(sorted(set(stream.dst)), len(stream.dst)).tolist()
+    negatives = (
+        np.random.default_rng(seed).choice(sorted(set(stream.dst)), len(stream.dst)).tolist()
+    )
     model, scores = EdgeModel(seed), []
     model.learn(*stream.part(0, cuts[0]))
     for start, stop in itertools.pairwise([*cuts, len(stream.ts)]):
         part = stream.part(start, stop)
         src = model.src_vectors(part.src)
-        sides = part.dst, rivals[start:stop]
+        sides = part.dst, negatives[start:stop]
         scores.append([(src * model.dst_vectors(ids)).sum(axis=1) for ids in sides])
         model.learn(*part)
     return np.concatenate(scores, axis=1)

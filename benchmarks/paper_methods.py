@@ -174,8 +174,8 @@ def _step(g, slots, moments, edges, decay):
     if decay == 1:
         edge = random_below(g.rng, edges)
     else:
-        chance = random_unit(g.rng)  # the newest edge has 1 - decay of it, and needs no logarithm
-        back = 0 if chance >= decay else int(np.log(chance + 1e-300) / np.log(decay)) % edges
+        unit = random_unit(g.rng)  # the newest edge has 1 - decay of it, and needs no logarithm
+        back = 0 if unit >= decay else int(np.log(unit + 1e-300) / np.log(decay)) % edges
         edge = edges - 1 - back
     if len(moments):
         _adam_step(g, moments, slots.src[edge], slots.dst[edge])

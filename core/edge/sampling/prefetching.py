@@ -1,5 +1,6 @@
 """Hides the cache misses of the next events and draws."""
 
+from edgewake.core.edge.graph.node_table import DST, SRC
 from edgewake.core.edge.sampling.sampler import Sampler, draw_order, draw_target
 from edgewake.core.edge.sampling.segment_trees import draw_together, tree_weight
 from edgewake.core.native.intrinsics import prefetch
@@ -19,9 +20,10 @@ def _fetch_node(s: Sampler, slot: int) -> None:
 @inline_routine
 def prefetch_event(s: Sampler, src: int, dst: int) -> None:
     """Load into the cache the ends of an event that is soon to be applied."""
-    for slot in (src, dst):
+    for role in (SRC, DST):
+        slot = src if role == SRC else dst
         _fetch_node(s, slot)
-        for column in range(48, s.nodes.widths[int(slot != src)] + 15, 16):
+        for column in range(48, s.nodes.widths[role] + 15, 16):
             prefetch(s.nodes.rows, slot * s.nodes.rows.shape[1] + column)
 
 

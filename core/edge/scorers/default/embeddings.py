@@ -87,11 +87,12 @@ def _ascend(
     """Move an embedding by one AdaGrad step, for the gradient slope * direction.
 
     `square` is the direction's mean square, and both it and `rate` include the event's weight.
-    A row has one sum of squares, which is the number after its embedding.
+    A row has one sum of squares, which is the number after its embedding. The sum always holds
+    this step's own square, which bounds the step, so no row can overflow.
     """
     row, size = edit(s.dirty, slot), embedding_dim(s)
     slope32 = np.float32(slope)
-    row[size] = min(row[size] + slope32 * slope32 * np.float32(square), np.float32(MOST_SQUARES))
+    row[size] = min(row[size], np.float32(MOST_SQUARES)) + slope32 * slope32 * np.float32(square)
     step = np.float32(rate) * slope32 / np.sqrt(row[size] + np.float32(LEAST_SQUARES))
     add_scaled(row, direction, step, size)
 

@@ -145,7 +145,8 @@ def list_named(s: Scorer, row: Array, twin: Array) -> int:
             count = _name(named, count, user.favourites[i], FAVOURITE, gain, next_gain)
     for i in range(NAMED_SUCCESSORS):
         gain = 0.5 * np.log(np.float32(1 + 100 * user.probabilities[i]))
-        count = _name(named, count, user.successors[i], SUCCESSOR, gain, 0.5)
+        next_gain = min(0.5, 500 * user.probabilities[i])  # constant, but for the lightest events
+        count = _name(named, count, user.successors[i], SUCCESSOR, gain, next_gain)
     if len(twin):
         item = dst_fields(twin, embedding_dim(s))
         count = _name(named, count, item.id_hash, SELF, 1.0, 0.0)
