@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from edgewake.core.edge.gap_budget import is_full
 from edgewake.core.edge.graph.dirty_tracking import edit
 from edgewake.core.edge.scorers.default.id_hashes import find_dst
 from edgewake.core.edge.scorers.default.layout import CONTEXT_SIZE, POOL, tuning_fields
@@ -22,7 +21,7 @@ from edgewake.core.native.jit import inline_routine, routine
 from edgewake.core.native.rng import random_below
 from edgewake.core.native.structs import Array
 
-SRC_NEGATIVES = 8
+DST_NEGATIVES, SRC_NEGATIVES = 32, 8
 LEAST_SQUARES = 0.06
 MOST_SQUARES = 1000.0  # keeps the rate of a busy row from falling to nothing
 
@@ -105,8 +104,7 @@ def train_dst(s: Scorer, user: Any, dst: int, weight: float) -> None:
     context = write_context(s, user, query)
     if context == 0:
         return
-    negatives = tuning.negatives if is_full(s.budget) else tuning.spare_negatives
-    count = _softmax(s, query, dst, int(negatives), context)
+    count = _softmax(s, query, dst, DST_NEGATIVES, context)
     square, rate = weight * dot(query, query, size) / size, weight * tuning.dst_rate
     for i in range(count):
         _ascend(s, scratch.picks[i], query, square, scratch.by_pick[0, i], rate)

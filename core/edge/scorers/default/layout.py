@@ -89,8 +89,6 @@ class Tuning(NamedTuple):
     src_rate: float = 0.3
     dst_rate: float = 0.12
     context_rate: float = 0.15
-    negatives: float = 32
-    spare_negatives: float = 96  # in place of `negatives` when there is time to spare
     flood_events: float = 1000  # of one src, within about 20,000, count in full
     update_share: float = 0.25  # of events get a ranking update, when there is no time to spare
     mixing_rate: float = 0.055
