@@ -19,7 +19,7 @@ from edgewake.schemas.events import EdgeEvent
 from edgewake.worker.evaluation.ranking import Ranks, rank_model
 from edgewake.worker.evaluation.timeline import Timeline
 
-EVENTS = 400_000
+EVENTS, QUERIES = 200_000, 2_000
 
 
 class Variant(NamedTuple):
@@ -68,7 +68,7 @@ def rank(timeline: Timeline, variant: Variant, seed: int) -> Ranks:
 def score(data: Path, variants: list[Variant], seeds: int, name: str) -> list[np.ndarray]:
     """Return each variant's reciprocal ranks on a stream, as the mean over the seeds."""
     stream = streams.load(data, name, EVENTS)
-    timeline = Timeline([EdgeEvent(*event) for event in zip(*stream, strict=True)])
+    timeline = Timeline([EdgeEvent(*event) for event in zip(*stream, strict=True)], queries=QUERIES)
     return [
         np.mean([1 / rank(timeline, variant, seed).rank for seed in range(seeds)], axis=0)
         for variant in variants
