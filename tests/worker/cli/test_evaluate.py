@@ -17,19 +17,22 @@ from edgewake.worker.cli.commands.evaluate import evaluate
 EVENTS = 2_000
 
 
-def habits():
-    """Each src mostly keeps to three dst of its own, which a frozen model meets too rarely."""
+def habits(sources=100):
+    """Each src mostly keeps to three dst of its own."""
     random = np.random.default_rng(0)
-    src = random.integers(100, size=EVENTS)
+    src = random.integers(sources, size=EVENTS)
     dst = (7 * src + random.integers(3, size=EVENTS)) % 60
     return [f"u{n}" for n in src], [f"a{n}" for n in dst], list(range(EVENTS))
 
 
+def write_habits(path, sources=100):
+    path.write_text("src,dst,ts\n" + "".join(map("{},{},{}\n".format, *habits(sources))))
+    return path
+
+
 @pytest.fixture
 def file(tmp_path):
-    path = tmp_path / "clicks.csv"
-    path.write_text("src,dst,ts\n" + "".join(map("{},{},{}\n".format, *habits())))
-    return path
+    return write_habits(tmp_path / "clicks.csv")
 
 
 def run(*arguments):
@@ -67,7 +70,8 @@ def test_the_mrr_is_that_of_the_library_s_model_with_the_same_settings(file):
     assert found["overall"]["methods"]["model"]["mrr"] == pytest.approx(np.mean(earned))
 
 
-def test_a_live_model_beats_its_frozen_self_and_trending_where_src_have_habits(file):
+def test_a_live_model_beats_its_frozen_self_and_trending_where_src_have_habits(tmp_path):
+    file = write_habits(tmp_path / "clicks.csv", 200)  # a frozen model meets each src about once
     methods = json.loads(run(file, "--json", "--queries", 200))["overall"]["methods"]
     assert methods["model"]["mrr"] > 1.5 * max(methods["frozen"]["mrr"], methods["trending"]["mrr"])
 
