@@ -31,12 +31,15 @@ TREND_SCALE = 0.25
 def src_vector(s: Scorer, row: Array, twin: Array, out: Array) -> None:
     """Write a src's vector into zeros."""
     size, trends = embedding_dim(s), len(out) - COUNTS - 1
-    mixing = src_fields(row, size).mixing
+    user = src_fields(row, size)
+    mixing = user.mixing
     add_scaled(out, row, mixing[OWN], size)
     add_scaled(out, row[size + SRC_NUMBERS :], mixing[CONTEXT], size)
     for i in range(list_named(s, row, twin)):
         entry = s.scratch.named[i]
         add_signs(out[size:trends], entry.id_hash, named_weight(entry, mixing))
+    if user.removed:
+        add_signs(out[size:trends], user.removed, -1.0)
     for i in range(COUNTS):
         out[trends + i] = mixing[i] / TREND_SCALE
     out[-1] = mixing[OFFSET]

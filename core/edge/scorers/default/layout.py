@@ -51,6 +51,7 @@ SRC_FIELDS = np.dtype(
         ("shares", "<f4", FAVOURITES),  # each one's share of all traffic
         ("successors", "<i8", NAMED_SUCCESSORS),
         ("probabilities", "<f4", NAMED_SUCCESSORS),
+        ("removed", "<i8"),  # the dst of its latest event, if that was a removal
         ("features", "<f4", FEATURES),
         ("mixing", "<f4", PARTS),
         ("pace", "<f4"),  # a decayed count of its events, for the flood guard

@@ -143,7 +143,7 @@ def observe(s: Scorer, src: int, edge: Any, weight: float, ts: float, previous_t
     twin = s.nodes.rows[twin_slot] if twin_slot >= 0 else row[:0]
     earlier = max(edge.count * float(edge.weight) - weight, 0.0) if edge.count > 1 else 0.0
     shared, in_basket = influence_of(s, src) * weight, _continues_basket(s, ts, previous_ts)
-    amount = shared / (1 + earlier)
+    amount, user.removed = shared / (1 + earlier), 0
 
     # No live system sees half a basket, so only its first line shows how well the model ranks.
     if user.events and item.counts[HALF_LIVES - 1] and not in_basket and _wants_update(s):
@@ -174,6 +174,7 @@ def step(s: Scorer, src: int, dst: int, weight: float, target: float) -> None:
     if not target:
         row, size = edit(s.dirty, src), embedding_dim(s)
         user, id_hash = src_fields(row, size), dst_fields(s.nodes.rows[dst], size).id_hash
+        user.removed = id_hash
         if user.recent[0] == id_hash:
             for i in range(len(user.successors)):
                 user.successors[i], user.probabilities[i] = 0, 0

@@ -101,9 +101,13 @@ def test_a_removed_edge_is_named_no_more():
     model = learn(EdgeModel(), [*shoppers(10_000), ("u0", "a0")])
     [staple] = fields(model, DST, ["a0"])["id_hash"]
     assert top(model, "u0") == ["a0"]
+    before = model.src_vectors(["u0"])[0] @ model.dst_vectors(["a0"])[0]
     model.remove(["u0"], ["a0"], [10_001])
     [user] = fields(model, SRC, ["u0"])
     assert all(staple not in user[name] for name in ("recent", "favourites", "successors"))
+    assert model.src_vectors(["u0"])[0] @ model.dst_vectors(["a0"])[0] < before - 3
+    learn(model, [("u0", "a0")])
+    assert not fields(model, SRC, ["u0"])["removed"]
 
 
 def test_an_erased_node_returns_with_no_memory_and_a_dead_favourite_gives_up_its_place():
