@@ -8,7 +8,8 @@ from typing import NamedTuple
 import pytest
 
 from tests.support.broker import Broker
-from tests.support.broker_hosts import why_no_broker
+from tests.support.broker_cluster import Cluster
+from tests.support.broker_hosts import has_java, why_no_broker
 
 RUNNING_BROKER = "TEST_KAFKA_BROKERS"
 
@@ -34,6 +35,15 @@ def start_broker() -> Iterator:
     _skip_without_kafka()
     with contextlib.ExitStack() as stack:
         yield lambda *args, **kwargs: stack.enter_context(Broker(*args, **kwargs))
+
+
+@pytest.fixture(scope="module")
+def start_cluster() -> Iterator:
+    """Starts private clusters of three nodes. Takes the arguments of `Cluster`."""
+    if not has_java():
+        pytest.skip("a cluster of several nodes needs Java 17+ and Maven")
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **kwargs: stack.enter_context(Cluster(*args, **kwargs))
 
 
 @pytest.fixture

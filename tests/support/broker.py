@@ -1,9 +1,10 @@
-"""A real, one-node Apache Kafka on loopback, for tests and benchmarks."""
+"""A real Apache Kafka node on loopback, for tests and benchmarks."""
 
 import contextlib
 import random
 import signal
 import socket
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
@@ -21,7 +22,6 @@ FULL_SPEED = ("-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20")
 
 ONE_NODE = {
     "process.roles": "broker,controller",
-    "node.id": 1,
     "controller.listener.names": "CONTROLLER",
     "log.dirs": "kafka-data",
     "auto.create.topics.enable": "false",
@@ -58,7 +58,8 @@ class Broker:
 
     `with Broker() as broker` starts it, and at the end removes it and its data. `properties` are
     extra server properties; they can name any of `files` by its bare name. `address` speaks
-    plaintext, and `secure_address` speaks `secure_protocol`, such as SASL_SSL.
+    plaintext, and `secure_address` speaks `secure_protocol`, such as SASL_SSL. It is a cluster by
+    itself, unless it is one `node` of the `voters`, which give each node's controller address.
     """
 
     def __init__(
@@ -68,12 +69,17 @@ class Broker:
         files: Mapping[str, bytes] | None = None,
         secure_protocol: str | None = None,
         java_options: Sequence[str] = QUICK_START,
+        node: int = 1,
+        voters: Mapping[int, str] | None = None,
     ) -> None:
-        host = ContainerHost if docker_answers() else JavaHost
+        self.node = node
+        # Nodes that advertise loopback could not reach each other from containers.
+        host = ContainerHost if docker_answers() and not voters else JavaHost
         ports = {name: free_port() for name in filter(None, ["PLAINTEXT", secure_protocol])}
         self.address = f"127.0.0.1:{ports['PLAINTEXT']}"
         self.secure_address = secure_protocol and f"127.0.0.1:{ports[secure_protocol]}"
-        merged = {**ONE_NODE, **SHORT_WAITS, **_listeners(host.bind, ports), **(properties or {})}
+        network = _network(host.bind, ports, node, voters or {node: f"127.0.0.1:{free_port()}"})
+        merged = {**ONE_NODE, **SHORT_WAITS, **network, **(properties or {})}
         text = "".join(f"{key}={value}\n" for key, value in merged.items())
         self._host = host(
             {"server.properties": text.encode(), **(files or {})}, [*ports.values()], java_options
@@ -96,7 +102,14 @@ class Broker:
 
     def start(self) -> None:
         """Start, or start again with the same ports and data. Returns once Kafka answers."""
+        self.launch()
+        self.wait_until_up()
+
+    def launch(self) -> None:
+        """Start, and return at once."""
         self._host.start()
+
+    def wait_until_up(self) -> None:
         deadline = time.monotonic() + START_TIMEOUT
         while not self._answers():
             if not self._host.running() or time.monotonic() > deadline:
@@ -119,6 +132,24 @@ class Broker:
         finally:
             self._host.send(signal.SIGCONT)
 
+    @contextlib.contextmanager
+    def slowed(self, pause: float = 0.4) -> Iterator[None]:
+        """Stand still for four fifths of the time, `pause` seconds at a stretch."""
+        done = threading.Event()
+
+        def stutter() -> None:
+            while not done.wait(pause / 4):
+                with self.frozen():
+                    done.wait(pause)
+
+        thread = threading.Thread(target=stutter)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
     def close(self) -> None:
         """End the broker and remove its data."""
         if self._host.running():
@@ -132,15 +163,18 @@ class Broker:
         except KafkaException:
             return False
         partitions = [p for topic in cluster.topics.values() for p in topic.partitions.values()]
-        return bool(cluster.brokers) and all(partition.leader >= 0 for partition in partitions)
+        own = [partition for partition in partitions if self.node in partition.replicas]
+        return self.node in cluster.brokers and all(partition.leader >= 0 for partition in own)
 
 
-def _listeners(bind: str, ports: Mapping[str, int]) -> dict[str, str]:
-    controller = f"127.0.0.1:{free_port()}"
+def _network(
+    bind: str, ports: Mapping[str, int], node: int, voters: Mapping[int, str]
+) -> dict[str, object]:
     bound = [f"{name}://{bind}:{port}" for name, port in ports.items()]
     return {
-        "controller.quorum.voters": f"1@{controller}",
-        "listeners": ",".join([*bound, f"CONTROLLER://{controller}"]),
+        "node.id": node,
+        "controller.quorum.voters": ",".join(f"{one}@{at}" for one, at in voters.items()),
+        "listeners": ",".join([*bound, f"CONTROLLER://{voters[node]}"]),
         "advertised.listeners": ",".join(f"{n}://127.0.0.1:{port}" for n, port in ports.items()),
         "listener.security.protocol.map": ",".join(
             ["CONTROLLER:PLAINTEXT", *(f"{name}:{name}" for name in ports)]

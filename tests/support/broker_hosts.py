@@ -40,11 +40,13 @@ def docker_answers() -> bool:
         return False
 
 
+def has_java() -> bool:
+    return bool(shutil.which("java") and (_jar_cache().exists() or shutil.which("mvn")))
+
+
 def why_no_broker() -> str | None:
     """Say why this machine cannot run Apache Kafka, or None if it can."""
-    if docker_answers() or (
-        shutil.which("java") and (_jar_cache().exists() or shutil.which("mvn"))
-    ):
+    if docker_answers() or has_java():
         return None
     return "Apache Kafka needs a Docker engine, or else Java 17+ and Maven; neither was found"
 
