@@ -36,3 +36,10 @@ class TextEvent(msgspec.Struct, gc=False):
 
 
 Event = EdgeEvent | TupleEvent | TextEvent
+
+
+def text_length(event: Event) -> int:
+    """Count the characters of its ids or its text."""
+    if isinstance(event, EdgeEvent):
+        return len(event.src) + len(event.dst)
+    return len(event.text) if isinstance(event, TextEvent) else sum(map(len, event.ids))

@@ -10,36 +10,41 @@ from edgewake.schemas.events import Event
 from edgewake.schemas.mapping import Mapper, flat_settings
 from edgewake.schemas.settings import Settings
 
-MessageDecoder = Callable[[Message], Event | None]
+Decode = Callable[[Message, float], Event | None]
 
 FLAT_HEADER = ("edgewake-event", b"flat")  # the record is mapped already, as those of `send` are
 
 
-def open_decoder(settings: Settings) -> MessageDecoder:
-    """Make the function that the loop calls for each message. Raises EdgewakeError.
+class MessageDecoder:
+    """Gives a message's event, or None for a filtered or null value. Raises BadRecord.
 
-    The function returns an event, or None for a filtered or null value. It raises BadRecord.
     For Avro it may also block for seconds on the registry, and raise RegistryUnavailable.
+    `decode` does the same for a caller that has the message's timestamp in seconds.
     """
+
+    def __init__(self, decode: Decode) -> None:
+        self.decode = decode
+
+    def __call__(self, message: Message) -> Event | None:
+        return self.decode(message, message.timestamp()[1] / 1000)
+
+
+def open_decoder(settings: Settings) -> MessageDecoder:
+    """Raises EdgewakeError for a wrong setting."""
     if settings.input_format == "avro":
-        return _open_avro(settings)
-    mapped, unmapped = _open_plain(settings), flat_settings(settings)
+        return MessageDecoder(_open_avro(settings))
+    mapped, unmapped = make_decoder(settings), flat_settings(settings)
     if dict(unmapped) == dict(settings):
-        return mapped
-    flat = _open_plain(unmapped)
+        return MessageDecoder(lambda message, stamp: mapped(message.value(), stamp))
+    flat = make_decoder(unmapped)
 
-    def decode(message: Message) -> Event | None:
-        return flat(message) if FLAT_HEADER in _headers(message) else mapped(message)
+    def decode(message: Message, stamp: float) -> Event | None:
+        return (flat if FLAT_HEADER in _headers(message) else mapped)(message.value(), stamp)
 
-    return decode
-
-
-def _open_plain(settings: Settings) -> MessageDecoder:
-    decode = make_decoder(settings)
-    return lambda message: decode(message.value(), message.timestamp()[1] / 1000)
+    return MessageDecoder(decode)
 
 
-def _open_avro(settings: Settings) -> MessageDecoder:
+def _open_avro(settings: Settings) -> Decode:
     try:
         from edgewake.worker.input.avro import AvroParser
     except ImportError as error:
@@ -48,10 +53,10 @@ def _open_avro(settings: Settings) -> MessageDecoder:
         ) from None
     mapper, parse = Mapper(settings), AvroParser(settings).parse
 
-    def decode(message: Message) -> Event | None:
+    def decode(message: Message, stamp: float) -> Event | None:
         if (value := message.value()) is None:
             return None
-        return mapper.to_event(parse(value, _headers(message)), message.timestamp()[1] / 1000)
+        return mapper.to_event(parse(value, _headers(message)), stamp)
 
     return decode
 

@@ -1,28 +1,43 @@
 """Reads all that a task is fed: input, its mailboxes, and the shared rows of other shards."""
 
-from collections.abc import Mapping
+import math
+import time
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import structlog
-from confluent_kafka import Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from edgewake.schemas.errors import BadRecord, RegistryUnavailable
-from edgewake.schemas.events import Event
+from edgewake.schemas.events import EdgeEvent, Event, text_length
 from edgewake.schemas.settings import Settings
 from edgewake.worker.clock import Clock
 from edgewake.worker.input.decoders import open_decoder
 from edgewake.worker.input.lag import Lag, measure_lag
 from edgewake.worker.input.partition_buffers import PartitionBuffer, merge
-from edgewake.worker.kafka.clients import make_consumer
+from edgewake.worker.input.stuck_partitions import Leaders, StuckPartitions
+from edgewake.worker.kafka.clients import make_consumer, make_lazy_admin
 from edgewake.worker.kafka.dead_letters import DeadLetter
 from edgewake.worker.kafka.offsets import Partition, Span, consume_waiting, is_end
+from edgewake.worker.observability import metrics
 
 log = structlog.get_logger()
 
 BATCH = 4_000
-BUFFER_CAPACITY = 60_000
+BATCH_BYTES = 16 << 20
+SLICE = 200  # records in hand at once: 100 MiB of the largest, and too few to start Python's GC
+GATHER = 0.025  # seconds between batches when caught up, as a batch costs more than its few events
+BUFFER_BYTES = 16 << 20
+ALL_BUFFERS_BYTES = 192 << 20
+SHORT_IDS = 128  # characters, of src and dst together
 BACKLOG = 1_000  # new unread records at which a live partition holds the others back
 REGISTRY_RETRY = 1.0
+REVIEW_EVERY = 1.0
+
+# librdkafka unpacks a whole fetch at once, and zstd can shrink records 5,000 times. A larger
+# batch still comes, alone.
+SMALL_FETCHES = {"fetch.max.bytes": 65_536}
+NO_PRODUCING = {"message.max.bytes": 1_000}  # a producer's limit, which no fetch may be under
 
 
 class Taken(NamedTuple):
@@ -37,7 +52,8 @@ class Feed:
     """One consumer for it all, so that an idle worker blocks in one place.
 
     `inputs` gives each input partition's position and present end. If `bounded`, as in a replay,
-    the feed stops at those ends and its order is the same on every run.
+    the feed stops at those ends and its order is the same on every run. `leaderless` names further
+    partitions, whose positions could not be checked: they are reported, and not read.
     """
 
     def __init__(
@@ -47,46 +63,61 @@ class Feed:
         others: Mapping[Partition, int],
         bounded: bool,
         clock: Clock,
+        leaderless: Collection[int] = (),
     ) -> None:
-        self.timestamp = 0.0  # of the last batch's first record, in seconds
+        self.timestamp = 0.0  # of the oldest record that was last taken, in seconds
         self._topic = settings.topic
-        self._decode = open_decoder(settings)
+        self._decoder = open_decoder(settings)
         self._bounded = bounded
         self._clock = clock
         self._buffers = {number: PartitionBuffer(*inputs[number]) for number in sorted(inputs)}
+        self._unopened = {number: PartitionBuffer(0) for number in leaderless}
         self._first_ends = {number: span.end for number, span in inputs.items()}
-        self._fetching: set[int] = set()
-        self._retry_at = 0.0
-        self._consumer = make_consumer(settings)
+        self._capacity = min(BUFFER_BYTES, ALL_BUFFERS_BYTES // max(len(inputs), 1))
+        self._fetching: dict[int, PartitionBuffer] = {}
+        self._retry_at = self._gather_until = self._review_at = -math.inf
+        self._leaders = Leaders(make_lazy_admin(settings), self._topic, leaderless)
+        self._stuck = StuckPartitions(self._topic, clock)
+        self._consumer = make_consumer(settings, NO_PRODUCING, SMALL_FETCHES)
         self._consumer.incremental_assign([TopicPartition(*key, at) for key, at in others.items()])
-        self._review_buffers()
+        self._steer_fetching()
 
     def read(self, timeout: float) -> list[Message]:
         """Decode arriving input into its buffers, and return the messages of other topics.
 
-        Blocks for up to `timeout` if nothing has arrived. Raises KafkaException.
+        Blocks for up to `timeout`: if nothing has arrived, or to let a few more records gather.
+        Raises KafkaException.
         """
-        messages = consume_waiting(self._consumer, BATCH, timeout)
-        topic = self._topic
-        inputs = [message for message in messages if message.topic() == topic]
-        others = []
-        if len(inputs) < len(messages):
-            others = [message for message in messages if message.topic() != topic]
+        if (early := self._gather_until - self._clock.monotonic()) > 0:
+            if timeout <= 0:
+                return []
+            time.sleep(min(early, timeout))
+            timeout -= early
+        others: list[Message] = []
         try:
-            self._decode_all(inputs)
+            self._read_batch(timeout, others)
         except RegistryUnavailable as outage:  # each buffer is fetched again from where it stands
             log.warning("the schema registry does not answer; retrying", cause=str(outage))
             self._retry_at = self._clock.monotonic() + REGISTRY_RETRY
-        self._review_buffers()
+            for number in list(self._fetching):
+                self._stop_fetching(number)
+        if self._clock.monotonic() >= self._review_at:
+            self._review()
+        self._steer_fetching()
         return others
 
     def take(self) -> Taken:
         """Take the next events in time order, and the other records that lay among them."""
-        buffers = list(self._buffers.values())
+        buffers = [one for one in self._buffers.values() if one.more or one.events or one.rejects]
         events = merge(buffers, 2 * BATCH)
-        rejects = [
-            reject for buffer in buffers if buffer.rejects for reject in buffer.take_rejects()
-        ]
+        rejects: list[DeadLetter | None] = []
+        timestamps: list[float] = []
+        for buffer in buffers:
+            passed, stamps = buffer.release()
+            rejects += passed
+            timestamps += stamps
+        if timestamps:
+            self.timestamp = max(min(timestamps), 0)
         letters = [reject for reject in rejects if reject is not None]
         return Taken(events, letters, len(rejects) - len(letters))
 
@@ -100,77 +131,120 @@ class Feed:
         }
 
     def lag(self) -> Lag:
-        self._refresh_ends()
-        return measure_lag(self._buffers.values(), self.timestamp, self._clock)
+        records, seconds = measure_lag(self._buffers.values(), self.timestamp, self._clock)
+        return Lag(records, max(seconds, self._stuck.longest_wait()))
 
     def is_behind(self) -> bool:
-        """Say whether more than one batch waits."""
-        return self.lag().records > BATCH
+        """Say whether more than one batch waits, and can be read."""
+        return sum(buffer.waiting + buffer.readable for buffer in self._buffers.values()) > BATCH
 
     def close(self) -> None:
+        metrics.STUCK_PARTITIONS.set(0)
         self._consumer.close()
 
-    def _decode_all(self, messages: list[Any]) -> None:
-        buffers, decode, bounded = self._buffers, self._decode, self._bounded
-        if messages and messages[0].error() is None:
-            self.timestamp = messages[0].timestamp()[1] / 1000
+    def _read_batch(self, timeout: float, others: list[Message]) -> None:
+        count = size = 0
+        while count < BATCH and size < BATCH_BYTES:
+            most = min(SLICE, BATCH - count)
+            messages = consume_waiting(self._consumer, most, 0 if count else timeout)
+            count += len(messages)
+            size += sum(map(len, messages))
+            inputs = [message for message in messages if message.topic() == self._topic]
+            if len(inputs) < len(messages):
+                others += [message for message in messages if message.topic() != self._topic]
+            self._buffer_all(inputs)
+            if len(messages) < most:
+                if count:
+                    self._gather_until = self._clock.monotonic() + GATHER
+                return
+
+    def _buffer_all(self, messages: list[Any]) -> None:
+        """One flat loop, as a call for each record would cost a tenth of its time."""
+        fetching, decode, bounded = self._fetching, self._decoder.decode, self._bounded
         for message in messages:
-            if message.error() is not None:
-                if is_end(message):
-                    self._reach_end(message.partition(), message.offset())
-                continue
             number, offset = message.partition(), message.offset()
-            buffer = buffers[number]
+            buffer = fetching.get(number)
+            if message.error() is not None:
+                if is_end(message) and buffer:
+                    self._reach_end(buffer, offset)
+                continue
+            if buffer is None:
+                continue
             if bounded and offset >= buffer.end:
                 buffer.read_to = buffer.end
                 continue
+            timestamp = message.timestamp()[1] / 1000
             try:
-                event = decode(message)
+                event = decode(message, timestamp)
             except BadRecord as bad:
-                buffer.rejects.append((offset, DeadLetter(message, bad.reason, bad.setting)))
+                letter = DeadLetter(message, bad.reason, bad.setting)
+                buffer.rejects.append((offset, timestamp, letter))
+                self._note_large(number, offset, letter.size())
             else:
                 if event is None:
-                    buffer.rejects.append((offset, None))
+                    buffer.rejects.append((offset, timestamp, None))
                 else:
                     buffer.events.append(event)
                     buffer.offsets.append(offset)
+                    buffer.timestamps.append(timestamp)
+                    if type(event) is not EdgeEvent or len(event.src) + len(event.dst) > SHORT_IDS:
+                        self._note_large(number, offset, text_length(event))
             buffer.read_to = offset + 1
-            buffer.at_end = False
 
-    def _reach_end(self, number: int, offset: int) -> None:
-        """Step over the transaction markers and aborted records at a partition's end."""
+    def _note_large(self, number: int, offset: int, size: int) -> None:
+        """Stop at once when the buffer is full: its further records will be fetched again."""
         buffer = self._buffers[number]
+        buffer.note_large(offset, size)
+        if buffer.size >= self._capacity:
+            self._stop_fetching(number)
+
+    def _reach_end(self, buffer: PartitionBuffer, offset: int) -> None:
+        """Step over the transaction markers and aborted records at a partition's end."""
         buffer.read_to = max(buffer.read_to, min(offset, buffer.end) if self._bounded else offset)
-        buffer.at_end = not self._bounded
+        buffer.stable_end = buffer.read_to
 
-    def _refresh_ends(self) -> None:
-        """Take the ends that the last fetches reported, which asks no broker."""
-        for number, buffer in self._buffers.items():
-            if not (self._bounded or buffer.at_end):
-                partition = TopicPartition(self._topic, number)
-                _, end = self._consumer.get_watermark_offsets(partition, cached=True) or (0, 0)
-                buffer.end = max(buffer.end, end)
+    def _refresh_end(self, number: int) -> None:
+        """Take the end that the last fetch reported, which asks no broker."""
+        if not self._bounded:
+            buffer, partition = self._buffers[number], TopicPartition(self._topic, number)
+            _, end = self._consumer.get_watermark_offsets(partition, cached=True) or (0, 0)
+            buffer.end = max(buffer.end, end)
 
-    def _review_buffers(self) -> None:
+    def _review(self) -> None:
+        """Look for stuck partitions. Raises KafkaException, for a restore, to open a new one."""
+        self._review_at = self._clock.monotonic() + REVIEW_EVERY
+        self._leaders.refresh()
+        if returned := sorted(self._unopened.keys() - self._leaders.missing):
+            cause = f"partitions {returned} of {self._topic} have a leader again"
+            raise KafkaException(KafkaError(KafkaError._STATE, cause))
+        for number in self._buffers:
+            self._refresh_end(number)
+        self._stuck.review(self._fetching | self._unopened, self._leaders.missing)
+
+    def _steer_fetching(self) -> None:
         """Note which buffers have more to come, and fetch for those that are not full."""
         backing_off = self._clock.monotonic() < self._retry_at
-        self._refresh_ends()
         for number, buffer in self._buffers.items():
-            inherited = buffer.read_to < self._first_ends[number]
-            buffer.more = buffer.unread > (0 if inherited else BACKLOG)
-            capacity = BUFFER_CAPACITY if number in self._fetching else BUFFER_CAPACITY // 4
-            wanted = buffer.waiting < capacity and (buffer.more or not self._bounded)
-            self._set_fetching(number, wanted and not backing_off)
+            if self._bounded:
+                buffer.more = buffer.unread > 0
+            elif buffer.at_end:
+                buffer.more = False
+            else:
+                self._refresh_end(number)
+                inherited = buffer.read_to < self._first_ends[number]
+                buffer.more = buffer.readable > (0 if inherited else BACKLOG)
+            done = self._bounded and not buffer.more
+            if number in self._fetching:
+                if done or buffer.size >= self._capacity:
+                    self._stop_fetching(number)
+            elif buffer.size < self._capacity // 4 and not (done or backing_off):
+                self._start_fetching(number)
 
-    def _set_fetching(self, number: int, wanted: bool) -> None:
-        if wanted == (number in self._fetching):
-            return
-        # Unlike pause and resume, this names the offset to go on from.
-        partition = TopicPartition(self._topic, number, self._buffers[number].read_to)
-        if wanted:
-            self._consumer.incremental_assign([partition])
-            self._fetching.add(number)
-        else:
-            self._consumer.incremental_unassign([partition])
-            self._fetching.remove(number)
-            self._buffers[number].at_end = False
+    def _start_fetching(self, number: int) -> None:
+        """Unlike `resume`, an assignment names the offset to go on from."""
+        self._fetching[number] = buffer = self._buffers[number]
+        self._consumer.incremental_assign([TopicPartition(self._topic, number, buffer.read_to)])
+
+    def _stop_fetching(self, number: int) -> None:
+        self._consumer.incremental_unassign([TopicPartition(self._topic, number)])
+        self._fetching.pop(number).stable_end = -1

@@ -10,24 +10,31 @@ from edgewake.schemas.events import Event
 from edgewake.worker.kafka.dead_letters import DeadLetter
 
 LEAST_WINDOW = 256
+ENTRY_BYTES = 256  # what a buffered record takes, if it is filtered or an event with short ids
+
+Reject = tuple[int, float, DeadLetter | None]  # offset, timestamp, and None if it was filtered
 
 
 @dataclass(slots=True)
 class PartitionBuffer:
     """The decoded records of one input partition that wait for their turn.
 
-    `end` is the partition's end as last known; `at_end` says that a live read has reached it.
+    `end` is the partition's end as last known, open transactions included.
     `more` says that records known to exist are still to be read, so later events must wait.
-    A reject is an offset with its dead letter, or with None if the record was filtered.
+    `offsets` and `timestamps` run beside `events`.
     """
 
     read_to: int
     end: int = 0
-    at_end: bool = False
+    stable_end: int = -1  # where the broker last said that no more is committed
+    stuck_at: int = -1  # where it was last found to be stuck
     more: bool = False
     events: list[Event] = field(default_factory=list)
     offsets: list[int] = field(default_factory=list)
-    rejects: deque[tuple[int, DeadLetter | None]] = field(default_factory=deque)
+    timestamps: list[float] = field(default_factory=list)
+    rejects: deque[Reject] = field(default_factory=deque)
+    _large: deque[tuple[int, int]] = field(default_factory=deque)
+    _large_bytes: int = 0
 
     @property
     def position(self) -> int:
@@ -39,21 +46,45 @@ class PartitionBuffer:
         return len(self.events) + len(self.rejects)
 
     @property
+    def size(self) -> int:
+        """The bytes that it holds."""
+        return self.waiting * ENTRY_BYTES + self._large_bytes
+
+    @property
     def unread(self) -> int:
-        """Count the offsets still to fetch. Those of an open transaction at the end are none."""
-        return 0 if self.at_end else max(self.end - self.read_to, 0)
+        return max(self.end - self.read_to, 0)
+
+    @property
+    def at_end(self) -> bool:
+        return self.read_to == self.stable_end
+
+    @property
+    def readable(self) -> int:
+        """Count the unread offsets, unless an open transaction or a broker holds them back."""
+        return 0 if self.read_to in (self.stable_end, self.stuck_at) else self.unread
+
+    def note_large(self, offset: int, size: int) -> None:
+        """Count further bytes for a record, until it is taken."""
+        self._large.append((offset, size))
+        self._large_bytes += size
 
     def take(self, count: int) -> list[Event]:
         taken = self.events[:count]
         del self.events[:count], self.offsets[:count]
         return taken
 
-    def take_rejects(self) -> list[DeadLetter | None]:
-        """Take the rejects that the position has passed."""
-        passed = []
-        while self.rejects and self.rejects[0][0] < self.position:
-            passed.append(self.rejects.popleft()[1])
-        return passed
+    def release(self) -> tuple[list[DeadLetter | None], list[float]]:
+        """Drop all that the position has passed. Return its rejects, and all its timestamps."""
+        position, taken = self.position, len(self.timestamps) - len(self.events)
+        rejects, timestamps = [], self.timestamps[:taken]
+        del self.timestamps[:taken]
+        while self.rejects and self.rejects[0][0] < position:
+            _, timestamp, letter = self.rejects.popleft()
+            rejects.append(letter)
+            timestamps.append(timestamp)
+        while self._large and self._large[0][0] < position:
+            self._large_bytes -= self._large.popleft()[1]
+        return rejects, timestamps
 
 
 def merge(buffers: Sequence[PartitionBuffer], most: int) -> list[Event]:

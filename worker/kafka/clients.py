@@ -115,7 +115,9 @@ def make_producer(
     return _make(Producer, settings, PRODUCER_DEFAULTS | (defaults or {}), promised | (fixed or {}))
 
 
-def make_consumer(settings: Settings, fixed: dict[str, Any] | None = None) -> Consumer:
+def make_consumer(
+    settings: Settings, fixed: dict[str, Any] | None = None, defaults: dict[str, Any] | None = None
+) -> Consumer:
     """Make a consumer that reads committed records, reports each end, and commits nothing.
 
     It joins the deployment's group only if it is told to subscribe.
@@ -130,7 +132,7 @@ def make_consumer(settings: Settings, fixed: dict[str, Any] | None = None) -> Co
         "enable.partition.eof": True,
         "auto.offset.reset": "error",
     }
-    return _make(Consumer, settings, CONSUMER_DEFAULTS, promised | (fixed or {}))
+    return _make(Consumer, settings, CONSUMER_DEFAULTS | (defaults or {}), promised | (fixed or {}))
 
 
 def _make(

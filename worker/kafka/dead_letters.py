@@ -24,12 +24,16 @@ class DeadLetter(NamedTuple):
     reason: str
     setting: str
 
+    def size(self) -> int:
+        """The bytes that it holds."""
+        message = self.message
+        return len(message) + _size(message.key(), _headers(message)) + MOST_REASON_CHARACTERS
+
     def parts(self) -> Iterator[tuple[bytes | None, bytes, Headers]]:
         """Yield key, value and headers; a value too large for one record is cut into several."""
         message = self.message
         key, value, headers = message.key(), message.value() or b"", _headers(message)
-        size = len(key or b"") + sum(16 + 4 * len(name) + len(text or "") for name, text in headers)
-        if size > MOST_KEY_AND_HEADER_BYTES:
+        if _size(key, headers) > MOST_KEY_AND_HEADER_BYTES:
             key, headers = None, []
         origin = f"{message.topic()}/{message.partition()}/{message.offset()}"
         reason = self.reason[:MOST_REASON_CHARACTERS].encode(errors="backslashreplace")
@@ -38,6 +42,10 @@ class DeadLetter(NamedTuple):
         for number, start in enumerate(starts, start=1):
             part = ("edgewake.part", f"{number}/{len(starts)}")
             yield key, value[start : start + PART_BYTES], [*headers, part]
+
+
+def _size(key: bytes | None, headers: Headers) -> int:
+    return len(key or b"") + sum(16 + 4 * len(name) + len(text or "") for name, text in headers)
 
 
 def _headers(message: Message) -> Headers:

@@ -12,8 +12,6 @@ from edgewake.worker.observability import metrics
 
 log = structlog.get_logger()
 
-DEAD_LETTER_OVERHEAD = 1_000  # bytes, for the reason and the other headers
-
 
 @dataclass
 class UncommittedInput:
@@ -28,8 +26,8 @@ class UncommittedInput:
         events, letters, skipped = taken
         self.counts += RecordCounts(len(events), skipped, len(letters))
         self.dead_letters += letters
-        self.dead_letter_bytes += sum(len(one.message) + DEAD_LETTER_OVERHEAD for one in letters)
-        self.oldest_timestamp = self.oldest_timestamp or timestamp
+        self.dead_letter_bytes += 2 * sum(one.size() for one in letters)  # the producer copies them
+        self.oldest_timestamp = min(filter(None, (self.oldest_timestamp, timestamp)), default=0)
 
     def report_commit(self, changes: Changes, seconds: float, now: float) -> None:
         """Count a commit of these records and `changes`, which took `seconds` and ended `now`."""

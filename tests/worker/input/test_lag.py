@@ -8,7 +8,7 @@ from tests.support.manual_clock import ManualClock
 
 def test_the_lag_counts_buffered_and_unfetched_records_of_all_partitions():
     buffered = PartitionBuffer(12, end=15, events=[EdgeEvent("u", "a", 0.0)], offsets=[10])
-    buffered.rejects.append((11, None))
+    buffered.rejects.append((11, 0.0, None))
     assert measure_lag([buffered, PartitionBuffer(0, end=100)], 0, ManualClock()) == Lag(105, 0)
 
 
@@ -23,8 +23,8 @@ def test_a_worker_that_is_caught_up_has_no_lag_however_old_its_last_record():
     assert measure_lag([PartitionBuffer(7, end=7)], 1, ManualClock()) == Lag(0, 0)
 
 
-def test_an_open_transaction_at_the_end_is_no_lag():
-    assert measure_lag([PartitionBuffer(7, end=50, at_end=True)], 1, ManualClock()) == Lag(0, 0)
+def test_an_open_transaction_at_the_end_waits_but_takes_no_age_from_the_last_record():
+    assert measure_lag([PartitionBuffer(7, end=50, stable_end=7)], 1, ManualClock()) == Lag(43, 0)
 
 
 def test_a_stale_end_and_a_timestamp_from_the_future_give_no_negative_lag():

@@ -39,9 +39,12 @@ def test_the_merged_order_does_not_depend_on_how_records_arrive(seed):
     assert merged == list(one_at_a_time(partitions))
 
 
-def test_a_reject_is_taken_only_once_the_events_before_it_are():
-    buffer = PartitionBuffer(3, events=[EdgeEvent("u", "a", 1.0)], offsets=[1])
-    buffer.rejects += [(0, "before"), (2, "after")]
-    assert (buffer.take_rejects(), buffer.position) == (["before"], 1)
+def test_a_reject_and_its_bytes_are_released_only_once_the_events_before_it_are_taken():
+    buffer = PartitionBuffer(3, events=[EdgeEvent("u", "a", 1.0)], offsets=[1], timestamps=[11])
+    buffer.rejects += [(0, 10, "before"), (2, 12, "after")]
+    buffer.note_large(2, 50_000)
+    assert (buffer.release(), buffer.position) == ((["before"], [10]), 1)
+    assert buffer.size > 50_000
     buffer.take(1)
-    assert (buffer.take_rejects(), buffer.position) == (["after"], 3)
+    assert (buffer.release(), buffer.position) == ((["after"], [11, 12]), 3)
+    assert buffer.size == 0
