@@ -181,7 +181,7 @@ def test_each_documented_acl_is_needed_and_its_lack_is_reported(tenant, missing)
     if missing == TRIM:
         workers = start_two(tenant)
         send_everything(tenant)
-        workers[0].wait_for_log("cannot trim the mailbox")
+        workers[0].wait_for_log("cannot trim")
         return
     workers = [tenant.start("a")]
     if missing.operation == "Read" and missing.name in ("NAME-changelog", "NAME-shared"):

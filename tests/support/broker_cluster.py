@@ -59,15 +59,10 @@ class Cluster:
         return self._ask(leader, f"a leader of {topic}")
 
     def group_coordinator(self, group: str) -> Broker:
-        def coordinator(admin: AdminClient) -> Broker:
-            answers = admin.describe_consumer_groups([group], request_timeout=2)
-            return self.nodes[answers[group].result().coordinator.id]
-
-        return self._ask(coordinator, f"the coordinator of {group}")
+        return self.leader_of("__consumer_offsets", _partition_of(group))
 
     def transaction_coordinator(self, transactional_id: str) -> Broker:
-        """Kafka picks the partition by Java's hash of the id; of two, its parity decides."""
-        return self.leader_of("__transaction_state", sum(transactional_id.encode()) % 2)
+        return self.leader_of("__transaction_state", _partition_of(transactional_id))
 
     @contextlib.contextmanager
     def without(self, broker: Broker, kill: bool = True) -> Iterator[None]:
@@ -103,3 +98,8 @@ class Cluster:
                 return question(admin)
 
         return wait_until(answer, what, pause=0.2)
+
+
+def _partition_of(name: str) -> int:
+    """Kafka takes Java's hash of the name. Of two partitions, only its parity counts."""
+    return sum(name.encode()) % 2

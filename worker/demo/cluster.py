@@ -9,7 +9,13 @@ from confluent_kafka.cimpl import NewTopic
 
 from edgewake.schemas.settings import Settings
 from edgewake.worker.kafka.clients import CONNECT_TIMEOUT, make_admin
-from edgewake.worker.kafka.topics import Layout, Topics, create_topics, prepare_topics
+from edgewake.worker.kafka.topics import (
+    Layout,
+    Topics,
+    create_topics,
+    delete_topics,
+    prepare_topics,
+)
 
 PARTITIONS = 4  # of every topic that the built-in broker makes
 
@@ -36,5 +42,4 @@ def real_cluster(settings: Settings) -> Iterator[tuple[Settings, AdminClient, La
     try:
         yield settings, admin, prepare_topics(admin, settings)
     finally:
-        for answer in admin.delete_topics([*topics.lasting, topics.dead_letters]).values():
-            answer.exception()
+        delete_topics(admin, [*topics.lasting, topics.dead_letters])

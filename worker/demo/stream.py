@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 
 from confluent_kafka import OFFSET_BEGINNING, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
@@ -14,7 +15,8 @@ from edgewake.schemas.settings import Settings
 from edgewake.schemas.stored.manifest import RecordCounts
 from edgewake.worker.input.sending import encode_event
 from edgewake.worker.kafka.clients import CONNECT_TIMEOUT, make_consumer, make_producer
-from edgewake.worker.kafka.offsets import OffsetReader, is_end, partition_of
+from edgewake.worker.kafka.offsets import OffsetReader, is_end, partition_of, read_leaders
+from edgewake.worker.kafka.retrying import retry
 from edgewake.worker.output.published import Published
 from edgewake.worker.runtime.loop import Worker
 
@@ -28,7 +30,7 @@ def feed(
 ) -> None:
     """Send bursts of events, each once the worker has committed the one before."""
     producer = make_producer(settings)
-    producer.list_topics(settings.topic, CONNECT_TIMEOUT)
+    retry("reach the input topic", partial(producer.list_topics, settings.topic))
     sent = 0
     while sent < len(events):
         sent += _send_burst(producer, settings, events[sent : sent + BURST_EVENTS])
@@ -42,7 +44,7 @@ def feed(
 def reading_back(settings: Settings, admin: AdminClient, topic: str) -> Iterator[Published]:
     """Follow the output topic in a thread. On leaving, wait until it has been read to its end."""
     published, finish = Published(settings.output_format), threading.Event()
-    numbers = admin.list_topics(topic, CONNECT_TIMEOUT).topics[topic].partitions
+    numbers = retry("describe the output topic", partial(read_leaders, admin, topic))
     reached = {(topic, number): 0 for number in numbers}
 
     def follow() -> None:
@@ -61,7 +63,7 @@ def reading_back(settings: Settings, admin: AdminClient, topic: str) -> Iterator
         try:
             yield published
             with closing(OffsetReader(settings)) as reader:
-                ends |= {one: span.end for one, span in reader.spans(ends).items()}
+                ends |= reader.ends(ends)
         finally:
             finish.set()
         follower.result()

@@ -24,6 +24,12 @@ FAILURES_EVERY = 5.0  # seconds between lines on lost connections, which come by
 ASSIGNOR, OLD_ASSIGNOR = "roundrobin", "range"
 
 COMMON_DEFAULTS = {"log_level": 4, "reconnect.backoff.max.ms": 1_000}
+ADMIN_PROPERTIES = {
+    "log_level": 0,
+    "allow.auto.create.topics": False,
+    # Its requests go where its metadata points, and their failure does not renew that.
+    "topic.metadata.refresh.interval.ms": 5_000,
+}
 PRODUCER_DEFAULTS = {
     "compression.type": "none",  # vectors do not compress
     "linger.ms": 5,
@@ -45,10 +51,16 @@ REFUSALS = frozenset(
         KafkaError.CLUSTER_AUTHORIZATION_FAILED,
         KafkaError.GROUP_AUTHORIZATION_FAILED,
         KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+        KafkaError.INVALID_CONFIG,
+        KafkaError.INVALID_PARTITIONS,
+        KafkaError.INVALID_REPLICATION_FACTOR,
         KafkaError.INVALID_SESSION_TIMEOUT,
         KafkaError.INVALID_TRANSACTION_TIMEOUT,
         KafkaError.MSG_SIZE_TOO_LARGE,
+        KafkaError.POLICY_VIOLATION,
         KafkaError.TOPIC_AUTHORIZATION_FAILED,
+        KafkaError.TOPIC_DELETION_DISABLED,
+        KafkaError.TOPIC_EXCEPTION,
         KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
     }
 )
@@ -86,7 +98,7 @@ def make_admin(settings: Settings) -> AdminClient:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             causes[:] = [error.str()]
 
-    admin = _make(AdminClient, settings, {}, {"error_cb": remember, "log_level": 0})
+    admin = _make(AdminClient, settings, {}, ADMIN_PROPERTIES | {"error_cb": remember})
     try:
         admin.list_topics(timeout=CONNECT_TIMEOUT)
     except KafkaException as error:
@@ -101,7 +113,7 @@ def make_admin(settings: Settings) -> AdminClient:
 
 def make_lazy_admin(settings: Settings) -> AdminClient:
     """Make an admin client without waiting for a broker."""
-    return _make(AdminClient, settings, {}, {"log_level": 0})
+    return _make(AdminClient, settings, {}, ADMIN_PROPERTIES)
 
 
 def make_producer(

@@ -13,6 +13,7 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.worker.kafka.clients import ASSIGNOR, CONNECT_TIMEOUT, make_consumer, make_lazy_admin
 from edgewake.worker.kafka.offsets import is_end
+from edgewake.worker.kafka.retrying import failure_of
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.observability import metrics
 
@@ -20,6 +21,9 @@ log = structlog.get_logger()
 
 FENCING_WINDOW = 120.0  # seconds; a static member that is fenced twice within them shares its id
 YIELD_EVERY = 0.1
+# librdkafka may abort the process if an admin client's question to a coordinator times out, and
+# the coordinator turns up later. So the client is dropped long before its own timeout.
+NO_TIMEOUT = 3_600.0
 
 
 class Assignment(NamedTuple):
@@ -68,8 +72,11 @@ class Membership:
         name = self._settings.name
         admin = make_lazy_admin(self._settings)  # an old one may have lost the group's coordinator
         while True:
-            answer = admin.describe_consumer_groups([name], request_timeout=CONNECT_TIMEOUT)[name]
+            answer = admin.describe_consumer_groups([name], request_timeout=NO_TIMEOUT)[name]
+            deadline = time.monotonic() + CONNECT_TIMEOUT
             while wait([answer], YIELD_EVERY).not_done:
+                if time.monotonic() > deadline:
+                    raise failure_of(KafkaError._TIMED_OUT, "the group's coordinator is silent")
                 yield
             if (group := answer.result()).state == ConsumerGroupState.STABLE:
                 return bool(group.partition_assignor != ASSIGNOR)

@@ -2,21 +2,29 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import structlog
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    OFFSET_END,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.worker.kafka.clients import is_refusal, make_consumer
+from edgewake.worker.kafka.retrying import PATIENCE, Answer, failure_of, retry
 
 log = structlog.get_logger()
 
 QUERY_TIMEOUT = 5.0
-RETRY_PAUSE = 0.05
-READ_TIMEOUT = 30.0
 READ_BATCH = 10_000
 
 Partition = tuple[str, int]
@@ -30,54 +38,113 @@ class Span(NamedTuple):
 
 
 class OffsetReader:
-    """Asks for offsets. Each question blocks for some seconds at most, or raises KafkaException.
+    """Asks for offsets, and waits out Kafka's trouble as `retry` does, for `patience` seconds.
 
     By default an end includes open transactions, so reading up to it waits for their outcome.
     """
 
-    def __init__(self, settings: Settings, isolation: str = "read_uncommitted") -> None:
-        self._consumer = make_consumer(settings, {"isolation.level": isolation})
+    def __init__(
+        self, settings: Settings, isolation: str = "read_uncommitted", patience: float | None = None
+    ) -> None:
+        self._settings, self._patience = settings, patience
+        self._fixed = {"isolation.level": isolation}
+        self._consumer = make_consumer(settings, self._fixed)
 
     def spans(self, partitions: Iterable[Partition]) -> dict[Partition, Span]:
-        self._consumer.poll(0)  # serves logs and errors, which would pile up
-        return {partition: self._span(partition) for partition in partitions}
+        """Cost two requests to each leader, however many partitions it has.
+
+        `get_watermark_offsets` would cost two for each partition. And where one of them finds no
+        offset, it gives the other's for both, which reads as an empty partition.
+        """
+        asked = list(partitions)
+        starts, ends = self._bounds(asked, OFFSET_BEGINNING), self.ends(asked)
+        return {one: Span(starts[one], ends[one]) for one in asked}
+
+    def ends(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        return self._bounds(list(partitions), OFFSET_END)
 
     def committed(self, partitions: Iterable[Partition]) -> list[TopicPartition]:
         """Return the group's offsets, for the partitions that have one."""
         asked = [TopicPartition(*partition) for partition in partitions]
-        try:
-            answers = self._consumer.committed(asked, QUERY_TIMEOUT) if asked else []
-        except KafkaException:
-            # If the group is forbidden, the question only times out, and the cause waits here.
-            while (message := self._consumer.poll(0)) is not None:
-                is_end(message)
-            raise
-        return [answer for answer in _checked(answers) if answer.offset >= 0]
+
+        def ask(timeout: float) -> list[TopicPartition]:
+            try:
+                return _checked(self._consumer.committed(asked, timeout))
+            finally:
+                self._serve()  # a forbidden group only times out, and the cause waits here
+
+        what = f"read the offsets of group {self._settings.name}"
+        answers = retry(what, ask, lambda _: self._reconnect(), self._patience) if asked else []
+        return [answer for answer in answers if answer.offset >= 0]
 
     def offsets_at(self, partitions: Iterable[Partition], seconds: float) -> dict[Partition, int]:
         """Return the first offset stamped at or after a time, for the partitions that have one."""
-        asked = [TopicPartition(*partition, int(seconds * 1000)) for partition in partitions]
-        answers = _checked(self._consumer.offsets_for_times(asked, QUERY_TIMEOUT))
-        return {(one.topic, one.partition): one.offset for one in answers if one.offset >= 0}
+        asked, stamp = list(partitions), int(seconds * 1000)
+        found = self._retry(
+            "search the times", lambda timeout: self._list_offsets(asked, stamp, timeout), asked
+        )
+        return {partition: offset for partition, offset in found.items() if offset >= 0}
 
     def close(self) -> None:
         self._consumer.close()
 
-    def _span(self, partition: Partition) -> Span:
-        """Ask again while a new partition has no leader yet, or is missing from cached metadata."""
-        deadline = time.monotonic() + QUERY_TIMEOUT
-        while True:
-            try:
-                if watermarks := self._consumer.get_watermark_offsets(
-                    TopicPartition(*partition), QUERY_TIMEOUT
-                ):
-                    return Span(*watermarks)
-                raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
-            except KafkaException as error:
-                if is_refusal(error.args[0]) or time.monotonic() > deadline:
-                    raise
-            time.sleep(RETRY_PAUSE)
-            self._consumer.list_topics(partition[0], QUERY_TIMEOUT)
+    def _bounds(self, partitions: list[Partition], side: int) -> dict[Partition, int]:
+        def ask(timeout: float) -> dict[Partition, int]:
+            found = self._list_offsets(partitions, side, timeout)
+            for (topic, number), offset in found.items():
+                if offset < 0:
+                    cause = f"the leader gave no offset for partition {number} of {topic}"
+                    raise failure_of(KafkaError.OFFSET_NOT_AVAILABLE, cause)
+            return found
+
+        return self._retry("find the offsets", ask, partitions) if partitions else {}
+
+    def _list_offsets(
+        self, partitions: list[Partition], stamp: int, timeout: float
+    ) -> dict[Partition, int]:
+        """Kafka reads the timestamps OFFSET_BEGINNING and OFFSET_END as their names say."""
+        self._consumer.poll(0)  # serves logs and errors, which would pile up
+        asked = [TopicPartition(*partition, stamp) for partition in partitions]
+        answers = _checked(self._consumer.offsets_for_times(asked, timeout))
+        return {(one.topic, one.partition): one.offset for one in answers}
+
+    def _retry(
+        self, what: str, ask: Callable[[float], Answer], partitions: list[Partition]
+    ) -> Answer:
+        topics = sorted({topic for topic, _ in partitions})
+
+        def refresh(timeout: float) -> None:
+            """Name the cause, where librdkafka would only time out."""
+            self._reconnect()
+            found = {topic: read_leaders(self._consumer, topic, timeout) for topic in topics}
+            for topic, number in partitions:
+                if number not in found[topic]:
+                    cause = f"{topic} has no partition {number}"
+                    raise failure_of(KafkaError.UNKNOWN_TOPIC_OR_PART, cause)
+                if found[topic][number] < 0:
+                    cause = f"partition {number} of {topic} has no leader"
+                    raise failure_of(KafkaError.LEADER_NOT_AVAILABLE, cause)
+
+        return retry(f"{what} of {', '.join(topics)}", ask, refresh, self._patience)
+
+    def _reconnect(self) -> None:
+        """A client may hold on to a leader, an epoch or a coordinator that is gone."""
+        old, self._consumer = self._consumer, make_consumer(self._settings, self._fixed)
+        old.close()
+
+    def _serve(self) -> None:
+        while (message := self._consumer.poll(0)) is not None:
+            is_end(message)
+
+
+def read_leaders(client: Consumer | AdminClient, topic: str, timeout: float) -> dict[int, int]:
+    """Return the broker that leads each partition, or -1. Raises KafkaException."""
+    found = client.list_topics(topic, timeout).topics[topic]
+    if found.error is None:
+        return {number: partition.leader for number, partition in found.partitions.items()}
+    if found.error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+        raise failure_of(found.error.code(), f"topic {topic} was deleted, or never created")
+    raise KafkaException(found.error)
 
 
 def _checked(answers: list[TopicPartition]) -> list[TopicPartition]:
@@ -134,7 +201,7 @@ def read_records(
     for messages, reached in read_spans(settings, spans, run_on):
         yield from messages
         if sum(reached.values()) != before:
-            before, deadline = sum(reached.values()), time.monotonic() + READ_TIMEOUT
+            before, deadline = sum(reached.values()), time.monotonic() + PATIENCE
         elif time.monotonic() > deadline:
             raise EdgewakeError(f"Kafka at {settings.brokers} stopped sending records; try again")
 

@@ -1,10 +1,11 @@
 """A deployment's topics: their names, and creating or checking them before the loop starts."""
 
-import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
+import structlog
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
 from confluent_kafka.cimpl import NewTopic
@@ -12,9 +13,13 @@ from confluent_kafka.cimpl import NewTopic
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.vectors import output_topic
-from edgewake.worker.kafka.clients import CONNECT_TIMEOUT
+from edgewake.worker.kafka.clients import is_refusal
+from edgewake.worker.kafka.retrying import Answer, failure_of, retry
+
+log = structlog.get_logger()
 
 DAY_MS = 86_400_000
+NEVER = "-1"  # Redpanda's `delete.retention.ms` for tombstones that stay
 LEAST_TOMBSTONE_RETENTION_MS = 5_000
 LEAST_MESSAGE_BYTES = 1_000_000
 
@@ -87,7 +92,10 @@ def roles(settings: Settings) -> tuple[str, ...]:
 
 
 def prepare_topics(admin: AdminClient, settings: Settings) -> Layout:
-    """Create the topics that are missing, and check the rest. Blocks; raises EdgewakeError."""
+    """Create the topics that are missing, and check the rest. Raises EdgewakeError.
+
+    Like all calls here, it waits out Kafka's trouble as `retry` does, and raises what that raises.
+    """
     topics = Topics.of(settings)
     found = describe(admin, (*topics.lasting, topics.dead_letters))
     if topics.input not in found:
@@ -113,22 +121,73 @@ def prepare_topics(admin: AdminClient, settings: Settings) -> Layout:
     ]
     if faults:
         raise EdgewakeError(f"{'; '.join(faults)}; mend the topic, or use another `name`")
-    retention = min(int(configs[name]["delete.retention.ms"]) for name in topics.sharded[1:])
+    _warn_of_single_replicas(admin, {name: found[name] for name in topics.sharded})
+    retention = min(_tombstone_retention_ms(configs[name]) for name in topics.sharded[1:])
     ids = {name: str(found[name].topic_id) for name in topics.lasting}
     return Layout(topics, shards, input_partitions, ids, retention / 1000)
 
 
 def describe(admin: AdminClient, names: Iterable[str]) -> dict[str, Any]:
     """Return the descriptions of those topics that exist."""
-    found = {}
-    asked = admin.describe_topics(TopicCollection(list(names)), request_timeout=CONNECT_TIMEOUT)
-    for name, answer in asked.items():
-        try:
-            found[name] = answer.result()
-        except KafkaException as error:
-            if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                raise EdgewakeError(f"cannot describe {name}: {error.args[0].str()}") from None
-    return found
+    asked = list(names)
+    return _retry(admin, "describe topics", lambda timeout: _describe(admin, asked, timeout))
+
+
+def create_topics(admin: AdminClient, new: list[NewTopic]) -> dict[str, Any]:
+    """Create topics, wait until they show, and return their descriptions."""
+    names = [topic.topic for topic in new]
+
+    def create(timeout: float) -> None:
+        for name, answer in admin.create_topics(new, request_timeout=timeout).items():
+            try:
+                # Workers that start together all try, and a try that timed out may have worked.
+                _result(name, answer, unless=KafkaError.TOPIC_ALREADY_EXISTS)
+            except KafkaException as failure:
+                if is_refusal(error := failure.args[0]):
+                    raise EdgewakeError(f"cannot create {error.str()}; create it first") from None
+                raise
+
+    def show(timeout: float) -> dict[str, Any]:
+        if len(found := _describe(admin, names, timeout)) < len(names):
+            raise failure_of(KafkaError.UNKNOWN_TOPIC_OR_PART, "created, but not yet shown")
+        return found
+
+    _retry(admin, "create topics", create)
+    return _retry(admin, f"describe {', '.join(names)}", show)
+
+
+def delete_topics(admin: AdminClient, names: list[str]) -> None:
+    """Delete those topics that exist."""
+
+    def delete(timeout: float) -> None:
+        for name, answer in admin.delete_topics(names, request_timeout=timeout).items():
+            _result(name, answer, unless=KafkaError.UNKNOWN_TOPIC_OR_PART)
+
+    _retry(admin, "delete topics", delete)
+
+
+def _retry(admin: AdminClient, what: str, ask: Callable[[float], Answer]) -> Answer:
+    """An admin client asks the broker that its last metadata named, even one that has died."""
+    return retry(what, ask, lambda timeout: admin.list_topics(timeout=timeout))
+
+
+def _result(topic: str, answer: Future[Any], unless: int | None = None) -> Any:
+    """Return an answer, or None for the error `unless`. Any other is raised, naming the topic."""
+    try:
+        return answer.result()
+    except KafkaException as failure:
+        if (error := failure.args[0]).code() == unless:
+            return None
+        raise failure_of(error.code(), f"{topic}: {error.str()}") from None
+
+
+def _describe(admin: AdminClient, names: list[str], timeout: float) -> dict[str, Any]:
+    answers = admin.describe_topics(TopicCollection(names), request_timeout=timeout)
+    return {
+        name: found
+        for name, answer in answers.items()
+        if (found := _result(name, answer, unless=KafkaError.UNKNOWN_TOPIC_OR_PART))
+    }
 
 
 def _shard_count(settings: Settings, input_partitions: int, mailbox: Any) -> int:
@@ -144,36 +203,58 @@ def _new_topic(name: str, partitions: int, required: dict[str, str]) -> NewTopic
     return NewTopic(name, partitions, config=SMALL_SEGMENTS | advised | required)
 
 
-def create_topics(admin: AdminClient, new: list[NewTopic]) -> dict[str, Any]:
-    """Create topics, wait until they show, and return their descriptions."""
-    for name, answer in admin.create_topics(new, request_timeout=3 * CONNECT_TIMEOUT).items():
-        error = answer.exception()
-        # Workers that start together all try; one wins.
-        if error and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-            raise EdgewakeError(f"cannot create {name} ({error.args[0].str()}); create it first")
-    names = [topic.topic for topic in new]
-    deadline = time.monotonic() + CONNECT_TIMEOUT
-    while len(found := describe(admin, names)) < len(names):
-        if time.monotonic() > deadline:
-            raise EdgewakeError(f"{', '.join(names)} were created but do not show; start again")
-        time.sleep(0.05)
-    return found
-
-
 def _configs(admin: AdminClient, names: Iterable[str]) -> dict[str, dict[str, str]]:
+    """Return each topic's config, less the keys for which the broker reports no value."""
     resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
-    configs = {}
-    for resource, answer in admin.describe_configs(resources).items():
-        if error := answer.exception():
-            raise EdgewakeError(f"cannot read {resource.name}'s config: {error.args[0].str()}")
-        configs[resource.name] = {key: entry.value for key, entry in answer.result().items()}
-    return configs
+
+    def ask(timeout: float) -> dict[str, dict[str, str]]:
+        answers = admin.describe_configs(resources, request_timeout=timeout)
+        entries = {one.name: _result(one.name, answer) for one, answer in answers.items()}
+        return {
+            name: {key: entry.value for key, entry in config.items() if entry.value is not None}
+            for name, config in entries.items()
+        }
+
+    return _retry(admin, "read the topics' configs", ask)
 
 
 def _faults(name: str, config: dict[str, str], required: dict[str, str]) -> list[str]:
+    """Say what is wrong with a topic's config, and warn of what cannot be checked."""
     least = {"max.message.bytes": LEAST_MESSAGE_BYTES}
-    if required == COMPACTED:
+    if required == COMPACTED and config.get("delete.retention.ms") != NEVER:
         least["delete.retention.ms"] = LEAST_TOMBSTONE_RETENTION_MS
-    needs = {key: value for key, value in required.items() if config[key] != value}
-    needs |= {key: f"{value} or more" for key, value in least.items() if int(config[key]) < value}
-    return [f"{name} has {key}={config[key]} but needs {value}" for key, value in needs.items()]
+    needs = {key: value for key, value in required.items() if config.get(key) != value}
+    needs |= {key: f"{n} or more" for key, n in least.items() if int(config.get(key, 0)) < n}
+    if unknown := {key: value for key, value in needs.items() if key not in config}:
+        log.warning("the broker does not report a config; check it", topic=name, needs=unknown)
+    return [
+        f"{name} has {key}={config[key]} but needs {value}"
+        for key, value in needs.items()
+        if key in config
+    ]
+
+
+def _tombstone_retention_ms(config: dict[str, str]) -> int:
+    """Kafka's default stands in for "never" too, as the retention also paces the disk's scrub."""
+    value = config.get("delete.retention.ms", NEVER)
+    return DAY_MS if value == NEVER else int(value)
+
+
+def _warn_of_single_replicas(admin: AdminClient, found: dict[str, Any]) -> None:
+    single = [
+        name
+        for name, topic in found.items()
+        if any(len(partition.replicas) == 1 for partition in topic.partitions)
+    ]
+    if single and _count_brokers(admin) > 1:
+        log.warning(
+            "state topics have one replica, so the loss of a broker loses the model; add replicas",
+            topics=single,
+        )
+
+
+def _count_brokers(admin: AdminClient) -> int:
+    def ask(timeout: float) -> int:
+        return len(admin.describe_cluster(request_timeout=timeout).result().nodes)
+
+    return _retry(admin, "describe the cluster", ask)

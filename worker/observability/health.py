@@ -1,5 +1,6 @@
 """Liveness, readiness and metrics over HTTP."""
 
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -30,6 +31,10 @@ class Health:
         self._last_beat = self._clock()
 
 
+class _IPv6Server(ThreadingWSGIServer):
+    address_family = socket.AF_INET6
+
+
 class _Quiet(WSGIRequestHandler):
     timeout = 10
 
@@ -52,8 +57,9 @@ def serve(address: str, health: Health) -> Callable[[], None]:
         return [f"{status}\n".encode()]
 
     host, _, port = address.rpartition(":")
+    kind = _IPv6Server if ":" in host else ThreadingWSGIServer
     try:
-        server = make_server(host, int(port), app, ThreadingWSGIServer, _Quiet)
+        server = make_server(host.strip("[]"), int(port), app, kind, _Quiet)
     except (OSError, OverflowError) as error:
         raise EdgewakeError(f"setting `http`: cannot listen on {address} ({error})") from None
     threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -18,6 +18,7 @@ PUBLISH_DELAY = Histogram(
     buckets=SECONDS,
 )
 FAILED_COMMITS = Counter("edgewake_failed_commits", "Commits that failed and led to a restore.")
+FAILED_TRIMS = Counter("edgewake_failed_trims", "Failed tries to delete records no longer needed.")
 PUBLISHED = Counter("edgewake_published", "Vectors and tombstones published.")
 STATE_BYTES = Counter("edgewake_state_bytes", "Bytes of state records committed.")
 NODES = Gauge("edgewake_nodes", "Nodes at home on this worker, by role.", ["role"])

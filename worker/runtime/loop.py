@@ -37,6 +37,7 @@ log = structlog.get_logger()
 
 WAIT = 0.1
 PERIODIC_WORK_EVERY = 2.0
+OFFSETS_PATIENCE = 10.0  # then the loop takes a turn, to stay in the group
 
 
 class FlushFailed(EdgewakeError):
@@ -65,8 +66,10 @@ class Worker:
         with ExitStack() as stack:
             self._disk = stack.enter_context(closing(Disk(folder, layout)))
             self._readers = (
-                stack.enter_context(closing(OffsetReader(settings))),
-                stack.enter_context(closing(OffsetReader(settings, "read_committed"))),
+                stack.enter_context(closing(OffsetReader(settings, patience=OFFSETS_PATIENCE))),
+                stack.enter_context(
+                    closing(OffsetReader(settings, "read_committed", OFFSETS_PATIENCE))
+                ),
             )
             self._group = stack.enter_context(
                 closing(Membership(settings, layout, self._on_revoke))
@@ -190,7 +193,8 @@ class Worker:
         self._disk.scrub_if_due(time.time())
         if self.task:
             committed = self.task.manifests.mailbox_positions()
-            self._maintenance.trim_mailbox(self._layout.topics.mailbox, committed)
+            mailbox = self._layout.topics.mailbox
+            self._maintenance.trim({(mailbox, shard): at for shard, at in committed.items()})
         before, self._layout = self._layout, self._maintenance.watch(self._layout)
         if self._layout != before:
             log.info("the input gained partitions", partitions=self._layout.input_partitions)

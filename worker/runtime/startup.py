@@ -12,6 +12,7 @@ from confluent_kafka.admin import AdminClient
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.stored.manifest import Replay
 from edgewake.worker.input.decoders import open_decoder
+from edgewake.worker.kafka.retrying import shutdown
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.models.factory import compile_kernels
 from edgewake.worker.observability.health import Health, serve
@@ -23,15 +24,14 @@ log = structlog.get_logger()
 
 def stop_on_signals() -> threading.Event:
     """Return an event that SIGTERM or SIGINT sets. A second SIGINT ends the process at once."""
-    stop = threading.Event()
 
     def handle(_number: int, _frame: object) -> None:
-        stop.set()
+        shutdown.set()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     signal.signal(signal.SIGTERM, handle)
     signal.signal(signal.SIGINT, handle)
-    return stop
+    return shutdown
 
 
 @contextmanager

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
-from confluent_kafka import IsolationLevel, Message, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka import Message
+from confluent_kafka.admin import AdminClient
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.stored.manifest import MANIFEST_KEY, ShardManifest, decode_manifest
-from edgewake.worker.kafka.clients import CONNECT_TIMEOUT
 from edgewake.worker.kafka.offsets import OffsetReader, Partition, Span, partition_of, read_records
 from edgewake.worker.kafka.topics import Topics, describe
 from edgewake.worker.models.factory import make_learner
@@ -56,7 +55,7 @@ def read_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
         raise EdgewakeError(f"there is no deployment {settings.name} on {settings.brokers}")
     shards = range(len(found[topics.shared].partitions))
     partitions = [(topic, shard) for topic in (topics.changelog, topics.shared) for shard in shards]
-    stored_records = _read_state(settings, admin, partitions)
+    stored_records = _read_state(settings, partitions)
     if stored_records is None:
         return Snapshot(read_manifests(settings, len(shards)), None)
 
@@ -78,7 +77,7 @@ def read_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
 
 
 def _read_state(
-    settings: Settings, admin: AdminClient, partitions: list[Partition]
+    settings: Settings, partitions: list[Partition]
 ) -> dict[Partition, dict[bytes, bytes]] | None:
     """Read the bulk first and choose the moment after, so that the cleaner takes no key unread."""
     with closing(OffsetReader(settings, "read_committed")) as reader:
@@ -96,28 +95,23 @@ def _read_state(
                 state[partition][key] = value
 
     take(read_records(settings, bulk, run_on=True))
-    if (ends := _between_commits(admin, partitions)) is None:
+    if (ends := _between_commits(settings, partitions)) is None:
         return None
     take(read_records(settings, {one: Span(reached[one], ends[one]) for one in partitions}))
     return state
 
 
 def _between_commits(
-    admin: AdminClient, partitions: list[Partition]
+    settings: Settings, partitions: list[Partition]
 ) -> dict[Partition, int] | None:
     """Find ends that cut no transaction: stable ends that the log has not grown past since."""
-
-    def ask(isolation: IsolationLevel) -> dict[Partition, int]:
-        asked = {TopicPartition(*partition): OffsetSpec.latest() for partition in partitions}
-        answers = admin.list_offsets(
-            asked, isolation_level=isolation, request_timeout=CONNECT_TIMEOUT
-        )
-        return {(one.topic, one.partition): answers[one].result().offset for one in answers}
-
     deadline = time.monotonic() + QUIET_TIMEOUT
-    while time.monotonic() < deadline:
-        stable = ask(IsolationLevel.READ_COMMITTED)
-        if stable == ask(IsolationLevel.READ_UNCOMMITTED):
-            return stable
-        time.sleep(0.01)
+    with (
+        closing(OffsetReader(settings, "read_committed")) as stable_reader,
+        closing(OffsetReader(settings)) as reader,
+    ):
+        while time.monotonic() < deadline:
+            if (stable := stable_reader.ends(partitions)) == reader.ends(partitions):
+                return stable
+            time.sleep(0.01)
     return None
