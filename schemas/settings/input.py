@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import webencodings
 from pydantic import BaseModel, Field, PositiveFloat, SecretStr, field_validator
 
 from edgewake.schemas.events import Op
@@ -43,6 +44,9 @@ class InputSettings(BaseModel):
     filter: str | None = Field(
         None, description="A JMESPath condition. Records that fail it are skipped and counted."
     )
+    encoding: str = Field(
+        "utf-8", description="Files: the encoding of text that has no byte-order mark."
+    )
     registry_url: str | None = Field(None, description="Avro: the Schema Registry's URL.")
     registry_auth: SecretStr | None = Field(
         None, description="Avro: `USER:PASSWORD` for the Schema Registry."
@@ -51,6 +55,13 @@ class InputSettings(BaseModel):
         None,
         description="Avro: a PEM file of the authority that signed the registry's certificate.",
     )
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, label: str) -> str:
+        if not webencodings.lookup(label):
+            raise ValueError("give a name such as utf-8, windows-1252, shift_jis or gbk")
+        return label
 
     @field_validator("registry_url")
     @classmethod

@@ -52,7 +52,8 @@ class Terminal:
     def _edgewake(self, words: list[str]) -> None:
         given = parse(edgewake, words).params
         assert not any(map(given.get, NETWORK_SETTINGS)), "an example must name no host"
-        files = {value for value in given.values() if isinstance(value, Path)}
+        values = (value if isinstance(value, tuple) else [value] for value in given.values())
+        files = {one for value in values for one in value if isinstance(one, Path)}
         words = [str(Path(word).absolute()) if Path(word) in files else word for word in words]
         names = {
             "name": self._own(given.get("name") or "edgewake"),

@@ -2,13 +2,16 @@
 
 import functools
 import os
+import re
 import tomllib
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import click
 import structlog
+import webencodings
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_settings import EnvSettingsSource, SettingsError
@@ -54,10 +57,7 @@ def with_settings(*groups: type[BaseModel]) -> Callable[[Command], Command]:
 
 def load_settings(config: Path | None, flags: dict[str, Any]) -> Settings:
     """Read the file, then variables, then flags. Raises EdgewakeError for a wrong setting."""
-    try:
-        merged = tomllib.loads(config.read_text("utf-8-sig")) if config else {}
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise EdgewakeError(f"{config} is not valid TOML: {error}") from None
+    merged = _read_file(config) if config else {}
     try:
         for layer in (EnvSettingsSource(Settings)(), flags):
             for name, value in layer.items():
@@ -67,6 +67,25 @@ def load_settings(config: Path | None, flags: dict[str, Any]) -> Settings:
         raise EdgewakeError(f"{error}: give lists and tables in variables as JSON") from None
     except ValidationError as error:
         raise EdgewakeError("; ".join(map(_explain, error.errors()))) from None
+
+
+def _read_file(config: Path) -> dict[str, Any]:
+    try:
+        text = webencodings.decode(config.read_bytes(), "utf-8", "strict")[0]
+    except UnicodeDecodeError:
+        raise EdgewakeError(f"{config} is not UTF-8; save it as UTF-8") from None
+    lines = re.split(r"\r\n?|\n", text)
+    try:
+        return tomllib.loads("\n".join(lines))
+    except RecursionError:
+        raise EdgewakeError(f"{config} is nested too deeply to be settings") from None
+    except tomllib.TOMLDecodeError as error:
+        # The line may hold a secret, so only the character at fault is named.
+        at = re.search(r"line (\d+), column (\d+)\)$", str(error))
+        fault = lines[int(at[1]) - 1][int(at[2]) - 1 :][:1] if at else ""
+        name = unicodedata.name(fault, "") if fault and not fault.isalnum() else ""
+        hint = f"; there it has the character {name.lower()}" if name else ""
+        raise EdgewakeError(f"{config} is not valid TOML: {error}{hint}") from None
 
 
 def _laid_over(below: object, above: object) -> object:

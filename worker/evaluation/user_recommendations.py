@@ -3,6 +3,7 @@
 import bisect
 import math
 from collections import defaultdict
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +32,10 @@ class UserRecommendations:
     kind = "recommendations"
 
     def __init__(self, path: Path, timeline: Timeline, settings: Settings) -> None:
-        source, column = _open(path, settings)
-        self.timed = source.timed
-        self._lists = _read_lists(path, source, column)
+        with ExitStack() as stack:
+            source, column = _open(path, settings, stack)
+            self.timed = source.timed
+            self._lists = _read_lists(path, source, column)
         self._starts = {src: sorted(lists) for src, lists in self._lists.items()}
         listed = (dst for lists in self._lists.values() for one in lists.values() for dst in one)
         self.ids = {"src": list(self._lists), "dst": list(dict.fromkeys(listed))}
@@ -54,21 +56,26 @@ class UserRecommendations:
         return Scored(np.array(list(scores), np.intp), order.astype(np.float64))
 
 
-def _open(path: Path, settings: Settings) -> tuple[Source, str]:
+def _open(path: Path, settings: Settings, stack: ExitStack) -> tuple[Source, str]:
     """Open the table as a file of events whose weight is the rank, or else the score.
 
     That reader's remedies name settings, which apply to the events alone, so they are replaced.
     """
     for column in SIGNS:
-        plain = Settings.model_construct(weight_field=column, op_field="", ts_unit=settings.ts_unit)
+        plain = Settings.model_construct(
+            weight_field=column, op_field="", ts_unit=settings.ts_unit, encoding=settings.encoding
+        )
         try:
-            return open_source(path, plain), column
+            source = stack.enter_context(open_source(path, plain))
         except EdgewakeError as error:
             if "`weight_field`" in str(error):
                 continue
             if "_field`" in str(error):
                 raise EdgewakeError(f"{str(error).rpartition('; ')[0]}; {LAYOUT}") from None
             raise
+        rows = (record for _, record in source.rows())
+        if any(not isinstance(row, dict) or row.get(column) is not None for row in rows):
+            return source, column
     raise EdgewakeError(f"{path} has no row with a rank or a score; {LAYOUT}")
 
 

@@ -1,20 +1,27 @@
 """Tries the input settings on a file or on a sample of the topic, and counts the verdicts."""
 
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from confluent_kafka import Message
 
+from edgewake.schemas.decoding import make_parser
 from edgewake.schemas.errors import BadRecord, EdgewakeError
 from edgewake.schemas.events import Event
+from edgewake.schemas.mapping import Mapper
 from edgewake.schemas.settings import Settings
-from edgewake.worker.input.decoders import open_decoder
-from edgewake.worker.input.files import judge_rows
-from edgewake.worker.input.files.formats import open_source
+from edgewake.worker.input.decoders import FLAT_HEADER, _headers, open_decoder
+from edgewake.worker.input.doubts import Doubt, Doubts
+from edgewake.worker.input.files.event_tables import to_table
+from edgewake.worker.input.files.paths import name_of
+from edgewake.worker.input.files.scan import Outcome, Scan
+from edgewake.worker.input.files.source import Source
+from edgewake.worker.input.files.unread_times import unread_times
 from edgewake.worker.kafka.clients import make_admin
 from edgewake.worker.kafka.offsets import OffsetReader, Span, read_records
 from edgewake.worker.kafka.topics import describe
@@ -38,6 +45,7 @@ class Findings:
     """Counts records by verdict, and keeps the first few of each as examples."""
 
     def __init__(self) -> None:
+        self.doubts: list[Doubt] = []
         self._groups: dict[tuple[str | None, ...], Group] = {}
 
     def add(self, place: str, record: object, outcome: Event | BadRecord | None) -> None:
@@ -60,11 +68,17 @@ class Findings:
         return sorted(self._groups.values(), key=lambda g: (g.verdict == "bad", -g.count))
 
 
-def check_file(path: Path, settings: Settings, sample: int | None) -> Findings:
+def check_files(paths: Sequence[Path], settings: Settings, sample: int | None) -> Findings:
     """Judge the first `sample` rows, or all."""
-    source, findings = open_source(path, settings), Findings()
-    for number, record, outcome in islice(judge_rows(source), sample):
-        findings.add(f"{source.unit} {number}", record, outcome)
+    scan, findings = Scan(paths, settings), Findings()
+    only = None if paths[1:] else name_of(paths[0])
+
+    def judge(source: Source, number: int, record: object, outcome: Outcome) -> None:
+        file = "" if source.name == only else f"{source.name}, "
+        findings.add(f"{file}{source.unit} {number}", record, outcome)
+
+    scan.check(judge, sample)
+    findings.doubts = scan.doubts()
     return findings
 
 
@@ -79,6 +93,8 @@ def check_topic(settings: Settings, sample: int) -> Findings:
     # Two offsets at least, as a transaction's marker may take the last one.
     each = max(sample // max(sum(start < end for start, end in spans.values()), 1), 2)
     latest = {key: Span(max(start, end - each), end) for key, (start, end) in spans.items()}
+    mapper = Mapper(settings.model_copy(update={"weight_field": settings.weight_field or ""}))
+    doubts = Doubts(mapper)
     for message in read_records(settings, latest):
         outcome: Event | BadRecord | None
         try:
@@ -87,7 +103,23 @@ def check_topic(settings: Settings, sample: int) -> Findings:
             outcome = verdict
         place = f"partition {message.partition()}, offset {message.offset()}"
         findings.add(place, message.value(), outcome)
+        if not isinstance(outcome, BadRecord):
+            doubts.see(_record(message, settings))
+            if outcome:
+                doubts.see_events(to_table([outcome]))
+    texts = [doubt.text for doubt in doubts.all()]
+    if not mapper.needs_ts and all(record.get("ts") is None for record in doubts.sample):
+        texts += filter(None, [unread_times(doubts.sample, mapper)])
+    findings.doubts = [Doubt(text) for text in texts]  # a sample proves nothing for certain
     return findings
+
+
+def _record(message: Message, settings: Settings) -> object:
+    """Parse a value that the mapping applies to."""
+    value = message.value()
+    if value is None or settings.input_format == "avro" or FLAT_HEADER in _headers(message):
+        return None
+    return make_parser(settings.input_format)(value)
 
 
 def _kind(record: object, outcome: Event | BadRecord | None) -> tuple[str, str | None, str | None]:

@@ -1,8 +1,8 @@
 """Puts events on the input topic, in the flat form that needs no mapping."""
 
 import time
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
+from itertools import chain, takewhile
 from typing import Any
 
 import msgspec
@@ -17,11 +17,10 @@ from edgewake.schemas.mapping import flat_text_field
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.values import to_seconds
 from edgewake.worker.input.decoders import FLAT_HEADER
-from edgewake.worker.input.files import EventFile, read_file
+from edgewake.worker.input.files.history import History
 from edgewake.worker.kafka.clients import make_producer
 from edgewake.worker.kafka.topics import create_topics, describe
 
-BATCH = 10_000
 MAX_UNCONFIRMED = 100_000
 
 _dump = msgspec.json.Encoder().encode
@@ -56,21 +55,22 @@ def encode_event(
     return key, _pack(fields) if settings and settings.input_format == "msgpack" else _dump(fields)
 
 
-def read_sendable(file: Path, settings: Settings) -> EventFile:
-    """Read a file's events. Raises EdgewakeError unless a worker would take every one."""
+def refuse_unwritable_format(settings: Settings) -> None:
     if settings.input_format == "avro":
         raise EdgewakeError(
             "send cannot write Avro, and JSON would break the topic's other readers; "
             "send to a topic of its own, with `input_format` json there"
         )
-    events, timed = read_file(file, settings)
+
+
+def refuse_unsendable(history: History, settings: Settings) -> None:
+    """Raise EdgewakeError unless a worker would take every event."""
     try:
-        to_seconds(events[-1].ts, "s", time.time())
-        for event in events if settings.text else ():
-            check_size(encode_event(event, settings, timed)[1])
+        to_seconds(history.last_ts, "s", time.time())
+        for event in chain.from_iterable(history.batches()) if settings.text else ():
+            check_size(encode_event(event, settings, history.timed)[1])
     except BadRecord as verdict:
-        raise EdgewakeError(f"{file}: a worker would refuse an event, as {verdict}") from None
-    return EventFile(events, timed)
+        raise EdgewakeError(f"a worker would refuse an event, as {verdict}") from None
 
 
 def ensure_input_topic(admin: AdminClient, topic: str, partitions: int) -> bool:
@@ -81,9 +81,7 @@ def ensure_input_topic(admin: AdminClient, topic: str, partitions: int) -> bool:
     return True
 
 
-def send_events(
-    events: Sequence[Event], timed: bool, settings: Settings, report: Callable[[int], object]
-) -> None:
+def send_events(history: History, settings: Settings, report: Callable[[int], object]) -> None:
     """Send the events in order, and block until the brokers have confirmed every one.
 
     `report` gets the count confirmed so far. Raises EdgewakeError once a delivery has failed.
@@ -99,9 +97,9 @@ def send_events(
     )
     headers: Any = [FLAT_HEADER]
     sent = 0
-    while sent < len(events) and not failures:
-        for event in events[sent : sent + BATCH]:
-            key, value = encode_event(event, settings, timed)
+    for events in takewhile(lambda _: not failures, history.batches()):
+        for event in events:
+            key, value = encode_event(event, settings, history.timed)
             producer.produce(settings.topic, value, key, headers=headers)
             sent += 1
         producer.poll(0)
@@ -112,7 +110,7 @@ def send_events(
         pass  # short waits let Ctrl-C through; librdkafka's delivery timeout ends them
     if failures:
         raise EdgewakeError(
-            f"Kafka confirmed only {sent - len(failures):,} of {len(events):,} events for "
+            f"Kafka confirmed only {sent - len(failures):,} of {history.total:,} events for "
             f"{settings.topic}: {failures[0].str()}; sending the file again would repeat those"
         )
     report(sent)

@@ -102,3 +102,17 @@ def test_the_worker_and_the_library_take_the_same_dims(preset):
 def test_the_settings_reference_is_current():
     page = Path(settings_reference.__file__).with_name("settings.md")
     assert page.read_text() == settings_reference.render()
+
+
+def test_a_settings_file_is_read_as_editors_save_it_or_its_fault_is_named(tmp_path):
+    config = tmp_path / "settings.toml"
+    for data in ('name = "a"\r\ndim = 96'.encode("utf-16"), b'name = "a"\rdim = 96'):
+        config.write_bytes(data)
+        assert load_settings(config, {}).dim == 96
+    for text, cause in (
+        ("dim =\xa08", "no-break space"),
+        ("name = \u201ca\u201d", "quotation mark"),
+    ):
+        config.write_text(text, "utf-8")
+        with pytest.raises(EdgewakeError, match=f"line 1.*{cause}"):
+            load_settings(config, {})

@@ -10,17 +10,16 @@ import click
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import DeploymentSettings, InputSettings, ModelSettings, Settings
+from edgewake.worker.cli.file_argument import FILES_HELP, file_argument
 from edgewake.worker.cli.options import with_settings
 from edgewake.worker.cli.printing import printable
-from edgewake.worker.input.checking import EXAMPLE_CHARACTERS, Group, check_file, check_topic
+from edgewake.worker.input.checking import EXAMPLE_CHARACTERS, Group, check_files, check_topic
 
 TOPIC_SAMPLE = 1000
 
 
-@click.command()
-@click.argument(
-    "file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path)
-)
+@click.command(epilog=FILES_HELP)
+@file_argument(required=False)
 @click.option(
     "--sample",
     type=click.IntRange(1),
@@ -28,26 +27,34 @@ TOPIC_SAMPLE = 1000
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
 @with_settings(DeploymentSettings, InputSettings, ModelSettings)
-def check(settings: Settings, file: Path | None, sample: int | None, as_json: bool) -> None:
+def check(settings: Settings, file: tuple[Path, ...], sample: int | None, as_json: bool) -> None:
     """Try the input settings on the input topic, or on FILE.
 
-    It commits and creates nothing. It exits 1 if any record is bad, or if none maps to an event.
+    It commits and creates nothing. It exits 1 if any record is bad or misread, or if none maps to
+    an event.
     """
     if file:
-        findings = check_file(file, settings, sample)
+        findings = check_files(file, settings, sample)
     else:
         findings = check_topic(settings, sample or TOPIC_SAMPLE)
     counts, groups = findings.counts(), findings.groups()
     if not groups:
-        raise EdgewakeError(f"{file or settings.topic} holds no records to check")
+        raise EdgewakeError(
+            f"{', '.join(map(str, file)) or settings.topic} holds no records to check"
+        )
+    warnings = [doubt.text for doubt in findings.doubts]
     if as_json:
-        click.echo(json.dumps(counts | {"groups": [asdict(group) for group in groups]}, indent=2))
+        details = {"groups": [asdict(group) for group in groups], "warnings": warnings}
+        click.echo(json.dumps(counts | details, indent=2))
     else:
         summary = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items())
         click.echo(f"{sum(counts.values()):,} records: {summary}")
         for group in groups:
             click.echo("\n".join(map(printable, _lines(group))))
-    sys.exit(1 if counts["bad"] or not counts["mapped"] else 0)
+        for warning in warnings:
+            click.echo(f"\nWarning: {printable(warning)}")
+    misread = any(doubt.certain for doubt in findings.doubts)
+    sys.exit(1 if misread or counts["bad"] or not counts["mapped"] else 0)
 
 
 def _lines(group: Group) -> Iterator[str]:

@@ -9,24 +9,24 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import Event
 from edgewake.schemas.settings import DeploymentSettings, InputSettings, ModelSettings, Settings
 from edgewake.worker.cli.component_table import print_components
+from edgewake.worker.cli.file_argument import FILES_HELP, file_argument, read_history
 from edgewake.worker.cli.options import with_settings
 from edgewake.worker.cli.printing import print_table
 from edgewake.worker.cli.progress import show_progress
 from edgewake.worker.demo.showcase import learn_and_read_back, sample_recommendations
 from edgewake.worker.demo.synthetic import news_clicks
-from edgewake.worker.input.files import read_events
 from edgewake.worker.output.components import find_components
 
 SYNTHETIC_EVENTS = 30_000
 
 
-@click.command()
-@click.argument("file", required=False, type=click.Path(True, dir_okay=False, path_type=Path))
+@click.command(epilog=FILES_HELP)
+@file_argument(required=False)
 @click.option(
     "--limit", type=click.IntRange(1), default=100_000, show_default=True, help="The most events."
 )
 @with_settings(DeploymentSettings, InputSettings, ModelSettings)
-def demo(settings: Settings, file: Path | None, limit: int) -> None:
+def demo(settings: Settings, file: tuple[Path, ...], limit: int) -> None:
     """Run the real worker on FILE, or on a synthetic stream, and show what it has learned.
 
     It uses a built-in broker unless --brokers names a real one.
@@ -42,13 +42,13 @@ def demo(settings: Settings, file: Path | None, limit: int) -> None:
         print_components(find_components(tables, settings.modes))
 
 
-def _events(settings: Settings, file: Path | None, limit: int) -> Sequence[Event]:
-    if file is None:
+def _events(settings: Settings, file: tuple[Path, ...], limit: int) -> Sequence[Event]:
+    if not file:
         if settings.model == "tensor":
             raise EdgewakeError("the demo of a tensor needs a FILE of tuples or of text")
         click.echo("No file was given, so this stream of news clicks is synthetic.")
         return news_clicks(min(limit, SYNTHETIC_EVENTS), settings.seed)
-    events = read_events(file, settings)
-    if len(events) > limit:
-        click.echo(f"Taking the first {limit:,} of {len(events):,} events; --limit changes that.")
-    return events[:limit]
+    with read_history(file, settings) as history:
+        if (total := history.total) > limit:
+            click.echo(f"Taking the first {limit:,} of {total:,} events; --limit changes that.")
+        return history.first(limit)

@@ -14,17 +14,18 @@ from edgewake.schemas.events import EdgeEvent
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.settings.input import InputSettings
 from edgewake.schemas.settings.model import ModelSettings
+from edgewake.worker.cli.file_argument import FILES_HELP, file_argument, read_history
 from edgewake.worker.cli.options import with_settings
 from edgewake.worker.evaluation.edge_quality import Options, evaluate_edges
 from edgewake.worker.evaluation.figures import Evaluation
 from edgewake.worker.evaluation.tables import print_fit, print_tables
 from edgewake.worker.evaluation.tensor_fit import evaluate_tensor
 from edgewake.worker.evaluation.timeline import QUERIES
-from edgewake.worker.input.files import read_file
+from edgewake.worker.input.files.paths import find_files
 
 
-@click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.command(epilog=FILES_HELP)
+@file_argument(required=True)
 @click.option(
     "--events", "limit", type=click.IntRange(min=1), help="Use only this many of the first events."
 )
@@ -56,7 +57,7 @@ from edgewake.worker.input.files import read_file
 @with_settings(InputSettings, ModelSettings)
 def evaluate(
     settings: Settings,
-    file: Path,
+    file: tuple[Path, ...],
     limit: int | None,
     queries: int,
     unseen: bool,
@@ -72,8 +73,8 @@ def evaluate(
     if settings.model == "tensor" and (unseen or baselines):
         raise EdgewakeError("--unseen and --baseline are for the edge model only")
     render = _prepare_report(settings, file, baselines, report) if report else None
-    events, timed = read_file(file, settings)
-    events = events[:limit]
+    with read_history(file, settings) as history:
+        events, timed = history.first(limit), history.timed
     if settings.model == "tensor":
         figures = evaluate_tensor(settings, events)
         if as_json:
@@ -91,18 +92,21 @@ def evaluate(
     else:
         print_tables(evaluation, Console(highlight=False))
     if report and render:
-        report.write_text(render(evaluation, click.format_filename(file.name)), "utf-8")
+        report.write_text(
+            render(evaluation, click.format_filename(file[0].name) + " and more" * bool(file[1:])),
+            "utf-8",
+        )
 
 
 def _prepare_report(
-    settings: Settings, file: Path, baselines: tuple[Path, ...], report: Path
+    settings: Settings, file: tuple[Path, ...], baselines: tuple[Path, ...], report: Path
 ) -> Callable[[Evaluation, str], str]:
     """Return the page's renderer, having refused before the long run what would fail after it."""
     if settings.model == "tensor":
         raise EdgewakeError("--report plots the edge model only; for a tensor, use --json")
     if not report.parent.is_dir():
         raise EdgewakeError(f"--report: there is no folder {report.parent}")
-    if report.exists() and report.samefile(file):
+    if report.exists() and any(one.exists() and report.samefile(one) for one in find_files(file)):
         raise EdgewakeError("--report would overwrite the file of events; give it another name")
     if report.exists() and any(map(report.samefile, baselines)):
         raise EdgewakeError("--report would overwrite a baseline's file; give it another name")

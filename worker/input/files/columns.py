@@ -1,56 +1,80 @@
 """Finds the columns that the settings name, however a header spells them."""
 
+import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.expressions import Expression
 from edgewake.schemas.mapping import Mapper
+from edgewake.schemas.settings import Settings
 from edgewake.schemas.values import quote
 from edgewake.worker.input.files.source import FileProblem
 
-TIME_NAME = re.compile(r"ts|(event|unix)?(time|timestamp|date|datetime)|(created|occurred)at")
+FIELD_SETTINGS = ("src_field", "dst_field", "ts_field", "weight_field", "op_field", "text")
+OPTIONAL = (("ts_field", "ts"), ("op_field", "op"))
+LISTED_NAMES = 50
 
 
 def simplify(name: str) -> str:
     """Drop what does not tell columns apart, so that `User ID` is `user_id`."""
-    return re.sub(r"[\s_-]", "", name.casefold())
+    return re.sub(r"[\s_\-'\"]", "", name.casefold())
 
 
-def needed_fields(mapper: Mapper) -> dict[str, str]:
-    """Map each field that must be a column to the setting that asks for it."""
-    return {
-        field: where.setting
-        for where in mapper.expressions()
-        for field in where.fields()
-        if (where.setting, where.text) not in (("ts_field", "ts"), ("op_field", "op"))
-    }
+def is_position(name: str) -> bool:
+    return bool(re.fullmatch(r"[1-9][0-9]{0,5}", name))
+
+
+def asked_names(settings: Settings) -> set[str]:
+    """Return the names that a header may be known by, before it is known."""
+    edge = settings.model == "edge"
+    given = [(one, getattr(settings, one)) for one in FIELD_SETTINGS[0 if edge else 2 :]]
+    texts = [text for name, text in given if text and (name, text) not in OPTIONAL]
+    texts += [settings.mode_fields.get(mode, mode) for mode in settings.modes]
+    names = set()
+    for text in filter(None, (*texts, settings.filter)):
+        fields = [text]
+        with suppress(EdgewakeError):  # `price ($)` is no expression, but may be a name
+            fields = Expression(text, "").fields()
+        names.update(fields if all(map(is_position, fields)) else [*fields, text])
+    return names
+
+
+def mapper_for(settings: Settings, names: Collection[str]) -> Mapper:
+    """Take a setting that spells one of `names`, as `user.id` may, for it and not for JMESPath."""
+    known = set(map(simplify, names))
+
+    def literal(text: str | None) -> str | None:
+        if text and simplify(text) in known and not re.fullmatch(r'\w[\w -]*|".*"', text):
+            return json.dumps(text.strip("'"))
+        return text
+
+    update: dict[str, object] = {one: literal(getattr(settings, one)) for one in FIELD_SETTINGS}
+    update["mode_fields"] = {mode: literal(text) for mode, text in settings.mode_fields.items()}
+    return Mapper(settings.model_copy(update=update))
 
 
 def choose_columns(header: Sequence[str], mapper: Mapper, line: int | None) -> dict[str, int]:
     """Return the position of each field that the mapper reads and the header has."""
-    needed = needed_fields(mapper)
     chosen: dict[str, int] = {}
-    for field in (field for where in mapper.expressions() for field in where.fields()):
-        exact = [i for i, name in enumerate(header) if name == field]
-        found = exact or [i for i, name in enumerate(header) if simplify(name) == simplify(field)]
-        if len(found) > 1:
-            raise FileProblem(f"{len(found)} columns are named {quote(field)}; keep one", line)
-        if found:
-            chosen[field] = found[0]
-        elif field in needed:
-            raise FileProblem(
-                f"no column is named {quote(field)} among {', '.join(map(quote, header[:20]))}; "
-                f"the file needs a header, and the setting `{needed[field]}` picks the column",
-                line,
-            )
+    for where in mapper.expressions():
+        for field in where.fields():
+            found = [i for i, name in enumerate(header) if name == field]
+            found = found or [i for i, one in enumerate(header) if simplify(one) == simplify(field)]
+            if len(found) > 1:
+                raise FileProblem(f"{len(found)} columns are named {quote(field)}; keep one", line)
+            if found or (is_position(field) and int(field) <= len(header)):
+                chosen[field] = found[0] if found else int(field) - 1
+            elif (where.setting, where.text) not in OPTIONAL:
+                raise FileProblem(_no_column(field, where, header), line)
     return chosen
 
 
-def refuse_unread_times(names: Iterable[str], mapper: Mapper) -> None:
-    """Raise if a file that gave no times seems to have them under another name."""
-    read = {simplify(field) for field in needed_fields(mapper)}
-    for name in names:
-        if mapper.ts and TIME_NAME.fullmatch(simplify(name)) and simplify(name) not in read:
-            raise FileProblem(
-                f"no row has a time in `ts`, but there is a field {quote(name)}; set `ts_field` "
-                "to the field of times, or to '' to take the rows in the file's order"
-            )
+def _no_column(field: str, where: Expression, header: Sequence[str]) -> str:
+    listed = ", ".join(f"'{' '.join(name.split())[:200]}'" for name in header[:LISTED_NAMES])
+    listed = "".join(one if one.isprintable() else "?" for one in listed)
+    remedy = f"the setting `{where.setting}` picks one by name, or by number from 1"
+    if where.setting == "filter":
+        remedy = "in the setting `filter`, text takes single quotes, and a name double quotes"
+    return f"no column is named {quote(field)} among {listed}; {remedy}"

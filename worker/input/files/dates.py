@@ -1,7 +1,7 @@
 """Rewrites a column of dates such as `31/12/2024 23:59` as ISO 8601, if it has one reading."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import cache
 
@@ -20,21 +20,33 @@ DATE_FORMATS = (
 _PARTS = re.compile(r"(.*?)(?:,? (\d?\d)(:\d\d\S*?)(?: ?([AP])M)?)?", re.IGNORECASE | re.DOTALL)
 
 
-def spell_dates_as_iso(column: pa.ChunkedArray, lines: Sequence[int]) -> pa.ChunkedArray:
-    """Leave alone a column whose first cell is no such date. Raises FileProblem."""
-    first = column.drop_null()[:1].to_pylist()
-    formats = [form for form in DATE_FORMATS if first and _read(_split(first[0])[0], form)]
-    if not formats:
-        return column
-    cells = [cell and _split(cell) for cell in column.to_pylist()]
-    for line, cell in zip(lines, cells, strict=True):
-        if cell and not (formats := [form for form in formats if _read(cell[0], form)]):
-            raise FileProblem(f"the date {quote(cell[0])} does not fit those above it", line)
-    for line, cell in zip(lines, cells, strict=True):
-        if cell and _read(cell[0], formats[0]) != _read(cell[0], formats[-1]):
+def find_date_format(parts: Iterable[tuple[Sequence[int], pa.ChunkedArray]]) -> str | None:
+    """Return the column's format, or None if its first cell is no such date. Raises FileProblem."""
+    formats = list(DATE_FORMATS)
+    days: dict[str, int] = {}
+    for lines, column in parts:
+        for line, cell in zip(lines, column.to_pylist(), strict=True):
+            if cell and (day := _split(cell)[0]) not in days:
+                formats = [form for form in formats if _read(day, form)]
+                if not formats and not days:
+                    return None
+                if not formats:
+                    raise FileProblem(f"the date {quote(day)} does not fit those above it", line)
+                days[day] = line
+    for day, line in days.items():
+        if _read(day, formats[0]) != _read(day, formats[-1]):
             reason = "may have the day or the month first; write dates as 2024-12-31"
-            raise FileProblem(f"the date {quote(cell[0])} {reason}", line)
-    return pa.chunked_array([[cell and f"{_read(cell[0], formats[0])}{cell[1]}" for cell in cells]])
+            raise FileProblem(f"the date {quote(day)} {reason}", line)
+    return formats[0] if days else None
+
+
+def spell_as_iso(column: pa.ChunkedArray, form: str) -> pa.Array:
+    cells = (cell and _split(cell) for cell in column.to_pylist())
+    return pa.array([cell and f"{_read(cell[0], form)}{cell[1]}" for cell in cells], pa.string())
+
+
+def looks_like_date(cell: str) -> bool:
+    return any(_read(_split(cell)[0], form) for form in DATE_FORMATS)
 
 
 def _split(cell: str) -> tuple[str, str]:

@@ -1,136 +1,126 @@
-"""Opens a file in the format that its name says."""
+"""Opens a file in the format that its content shows, or else its name."""
 
-import gzip
-import zlib
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from edgewake.schemas.decoding import check_size, make_parser
+from edgewake.schemas.decoding import check_size
 from edgewake.schemas.errors import BadRecord, EdgewakeError
 from edgewake.schemas.mapping import Mapper
 from edgewake.schemas.settings import Settings
-from edgewake.schemas.values import quote
-from edgewake.worker.input.files.columns import choose_columns, refuse_unread_times
-from edgewake.worker.input.files.delimited import read_delimited
-from edgewake.worker.input.files.source import FileProblem, Rows, Source
+from edgewake.worker.input.files.cells import Cleaner, refuse_typed_comparisons
+from edgewake.worker.input.files.columns import asked_names, choose_columns, mapper_for
+from edgewake.worker.input.files.delimited import read_cells
+from edgewake.worker.input.files.header import find_layout
+from edgewake.worker.input.files.json_records import open_json
+from edgewake.worker.input.files.paths import name_of, partition_values
+from edgewake.worker.input.files.source import BATCH_ROWS, Batch, Batches, FileProblem, Source
+from edgewake.worker.input.files.unpacking import BLOCK_BYTES, Unpacked, refusing_damage
+from edgewake.worker.input.files.unread_times import SAMPLE_RECORDS, unread_times
 
-DELIMITED = (".csv", ".tsv", ".tab", ".txt")
-JSON_LINES = (".jsonl", ".ndjson", ".json")
+Constants = dict[str, Any]
+
+_JSON = re.compile(r'\s*(\[\s*)?\{\s*["}]')
 
 
-def open_source(path: Path, settings: Settings) -> Source:
-    """Load a file and find its columns. Raises EdgewakeError, naming the cause and the line."""
+@contextmanager
+def open_source(path: Path, settings: Settings) -> Iterator[Source]:
+    """Find a file's columns. Reading it, too, raises EdgewakeError with the cause and the line."""
     settings = settings.model_copy(update={"weight_field": settings.weight_field or ""})
+    name = name_of(path)
     try:
-        source = _open(Path(path), settings)
-        _refuse_absent_weights(source)
-        return source
+        with ExitStack() as stack:
+            file = Unpacked(path, settings.encoding, stack)
+            yield _open(file, settings, partition_values(path))._replace(name=name)
     except FileProblem as problem:
         where = f", line {problem.line}" if problem.line else ""
-        raise EdgewakeError(f"{path}{where}: {problem}") from None
-    except (pa.ArrowException, gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise EdgewakeError(f"{path} is damaged, or not what its name says: {error}") from None
+        raise EdgewakeError(f"{name}{where}: {problem}") from None
 
 
-def _open(path: Path, settings: Settings) -> Source:
-    mapper = Mapper(settings)
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix not in (*DELIMITED, *JSON_LINES, ".parquet"):
-        raise FileProblem(
-            "its name must end in .csv, .tsv, .jsonl, .parquet or .txt, and maybe .gz"
-        )
-    data = path.read_bytes()
-    if path.suffix.lower() == ".gz":
-        data = gzip.decompress(data)
-    if suffix == ".parquet":
-        return _open_parquet(data, mapper)
-    text = _decode(data)
-    if suffix in JSON_LINES:
-        return _open_json_lines(text, mapper)
-    if suffix == ".txt" and mapper.text:
-        return _open_documents(text, settings)
-    table, header, lines = read_delimited(text, mapper)
-    return _from_table(table, header, lines, mapper, "line")
+def _open(file: Unpacked, settings: Settings, constants: Constants) -> Source:
+    if file.starts_with(b"PAR1") or ".parquet" in file.suffixes:
+        return _open_parquet(file, settings, constants)
+    head = next(file.text(), "")
+    if _JSON.match(head) or file.suffixes & {".json", ".jsonl", ".ndjson"}:
+        return _open_json(*open_json(file, head), settings, constants)
+    if ".txt" in file.suffixes and settings.text:
+        return _open_documents(file, settings)
+    return _open_delimited(file, settings, constants)
 
 
-def _refuse_absent_weights(source: Source) -> None:
-    """One row may leave its weight out, but if all do, the setting is at fault."""
-    name = source.mapper.weight and source.mapper.weight.name
-    records = (record for _, record in source.rows())
-    if name and not any(not isinstance(r, dict) or r.get(name) is not None for r in records):
-        raise FileProblem(f"no row has a value in {quote(name)}, which `weight_field` names")
-
-
-def _decode(data: bytes) -> str:
-    """Return the text, with every line ending in a line feed alone."""
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise FileProblem("the text is not UTF-8; save the file as UTF-8", line) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _filled_lines(text: str) -> list[tuple[int, str]]:
-    return [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-
-
-def _open_documents(text: str, settings: Settings) -> Source:
+def _open_documents(file: Unpacked, settings: Settings) -> Source:
     if settings.filter or settings.weight_field:
         raise FileProblem("a .txt file has no fields for `filter` or `weight_field` to read")
     mapper = Mapper(settings.model_copy(update={"text": "text", "ts_field": "", "op_field": ""}))
 
-    def rows() -> Iterator[tuple[int, object]]:
-        for number, line in _filled_lines(text):
-            try:
-                check_size(line.encode())
-            except BadRecord as verdict:
-                yield number, verdict
-            else:
-                yield number, {"text": line.strip()}
+    def document(line: str) -> object:
+        try:
+            check_size(line.encode())
+        except BadRecord as verdict:
+            return verdict
+        return {"text": line.strip()}
 
-    return Source(mapper, rows, timed=False)
+    def batches() -> Iterator[Batch]:
+        return (Batch(numbers, map(document, lines)) for numbers, lines in file.filled())
 
-
-def _open_json_lines(text: str, mapper: Mapper) -> Source:
-    """Parse as on a topic: inferring a type for each column would round 64-bit ids."""
-    lines, parse = _filled_lines(text), make_parser("json")
-    if lines and (lines[0][1].lstrip().startswith("[") or lines[0][1].strip() == "{"):
-        raise FileProblem("JSON Lines has one whole object on each line, and no array", lines[0][0])
-
-    def rows() -> Iterator[tuple[int, object]]:
-        for number, line in lines:
-            try:
-                yield number, parse(line.encode())
-            except BadRecord as verdict:
-                yield number, verdict
-
-    timed = _has_times(rows, mapper)
-    for _, record in () if timed else islice(rows(), 100):
-        refuse_unread_times(record if isinstance(record, dict) else (), mapper)
-    return Source(mapper, rows, timed)
+    return Source(mapper, batches, timed=False)
 
 
-def _has_times(rows: Rows, mapper: Mapper) -> bool:
-    if mapper.needs_ts or not mapper.ts:
-        return mapper.needs_ts
-    return any(isinstance(record, dict) and record.get("ts") is not None for _, record in rows())
+def _open_json(parsed: Batches, unit: str, settings: Settings, constants: Constants) -> Source:
+    def batches() -> Iterator[Batch]:
+        for numbers, records in parsed():
+            yield Batch(numbers, (constants | r if isinstance(r, dict) else r for r in records))
+
+    sample = _sample(batches)
+    mapper = mapper_for(settings, {key for record in sample for key in record})
+    source = Source(mapper, batches if constants else parsed, mapper.needs_ts, unit)
+    if mapper.ts and not source.timed:
+        records = (record for _, record in source.rows() if isinstance(record, dict))
+        if any(record.get("ts") is not None for record in records):
+            return source._replace(timed=True)
+        _refuse_unread_times(sample, mapper, constants)
+    return source
 
 
-def _open_parquet(data: bytes, mapper: Mapper) -> Source:
-    file = pq.ParquetFile(pa.BufferReader(data))
-    header = file.schema_arrow.names
-    chosen = {field: header[i] for field, i in choose_columns(header, mapper, None).items()}
-    stored = file.read(columns=sorted(set(chosen.values())))
-    table = pa.table({field: stored[name] for field, name in chosen.items()})
-    plain = pa.schema([field.with_type(_plain_type(field.type)) for field in table.schema])
-    return _from_table(
-        table.cast(plain, safe=False), header, range(1, len(table) + 1), mapper, "row"
-    )
+def _open_delimited(file: Unpacked, settings: Settings, constants: Constants) -> Source:
+    top = next(file.lines(), (1, []))[1]
+    layout = find_layout(top, asked_names(settings))
+    cells = {name: value if value is None else str(value) for name, value in constants.items()}
+
+    def read(columns: dict[str, int]) -> Iterator[Batch]:
+        return read_cells(file, layout, columns)
+
+    source = _open_table(layout.names, layout.line or None, read, settings, cells)
+    refuse_typed_comparisons(source.mapper)
+    return source._replace(batches=Cleaner(source.batches, source.mapper, layout.delimiter).batches)
+
+
+def _open_parquet(file: Unpacked, settings: Settings, constants: Constants) -> Source:
+    with refusing_damage():
+        parquet = pq.ParquetFile(
+            file.seekable(),
+            buffer_size=BLOCK_BYTES,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",
+        )
+    header = parquet.schema_arrow.names
+
+    def read(columns: dict[str, int]) -> Iterator[Batch]:
+        first, names = 1, sorted({header[i] for i in columns.values()})
+        with refusing_damage():
+            for stored in parquet.iter_batches(BATCH_ROWS, columns=names, use_threads=False):
+                table = pa.table({field: stored[header[i]] for field, i in columns.items()})
+                plain = pa.schema([one.with_type(_plain_type(one.type)) for one in table.schema])
+                yield Batch(range(first, first + len(table)), table.cast(plain, safe=False))
+                first += len(table)
+
+    return _open_table(header, None, read, settings, constants)._replace(unit="row")
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
@@ -139,20 +129,46 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
         return _plain_type(kind.value_type)
     if pa.types.is_struct(kind):
         return pa.struct([field.with_type(_plain_type(field.type)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return pa.large_list(_plain_type(kind.value_type))
     return pa.timestamp("us") if pa.types.is_timestamp(kind) else kind
 
 
-def _from_table(
-    table: pa.Table, header: Sequence[str], numbers: Sequence[int], mapper: Mapper, unit: str
+def _open_table(
+    header: Sequence[str],
+    line: int | None,
+    read: Callable[[dict[str, int]], Iterator[Batch]],
+    settings: Settings,
+    constants: Constants,
 ) -> Source:
-    def rows() -> Iterator[tuple[int, object]]:
-        records = (record for batch in table.to_batches(10_000) for record in batch.to_pylist())
-        try:
-            yield from zip(numbers, records, strict=True)
-        except (ValueError, OverflowError) as error:
-            raise EdgewakeError(f"the file holds a value that cannot be read: {error}") from None
+    """`read` yields the columns at the given positions; the constants come after the last."""
+    names = [*header, *(name for name in constants if name not in header)]
+    mapper = mapper_for(settings, names)
+    chosen = choose_columns(names, mapper, line)
+    stored = {field: i for field, i in chosen.items() if i < len(header)}
 
-    timed = mapper.needs_ts or (mapper.ts is not None and "ts" in table.column_names)
-    if not timed:
-        refuse_unread_times(header, mapper)
-    return Source(mapper, rows, timed, unit, table)
+    def batches() -> Iterator[Batch]:
+        for numbers, table in read(stored or {"": 0}):
+            for field in chosen.keys() - stored.keys():
+                table = table.append_column(
+                    field, pa.repeat(constants[names[chosen[field]]], len(table))
+                )
+            yield Batch(numbers, table)
+
+    timed = mapper.needs_ts or (mapper.ts is not None and "ts" in chosen)
+    if mapper.ts and not timed:
+        unread = {name: i for i, name in enumerate(header) if i not in chosen.values()}
+        _refuse_unread_times(_sample(lambda: read(unread)) if unread else [], mapper, constants)
+    return Source(mapper, batches, timed)
+
+
+def _sample(batches: Batches) -> list[dict[str, Any]]:
+    rows = islice((row for batch in batches() for row in batch.rows()), SAMPLE_RECORDS)
+    return [record for _, record in rows if isinstance(record, dict)]
+
+
+def _refuse_unread_times(
+    sample: list[dict[str, Any]], mapper: Mapper, constants: Constants
+) -> None:
+    if reason := unread_times((record | constants for record in sample), mapper):
+        raise FileProblem(reason)

@@ -1,13 +1,14 @@
 """An open file, whatever its format."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.mapping import Mapper
 
-Rows = Callable[[], Iterator[tuple[int, object]]]
+BATCH_ROWS = 65_536
 
 
 class FileProblem(Exception):
@@ -18,14 +19,34 @@ class FileProblem(Exception):
         self.line = line
 
 
-class Source(NamedTuple):
-    """`rows` yields each row's number and its record, or a BadRecord if it does not parse.
+class Batch(NamedTuple):
+    """Some rows and their numbers: a table, or records with a BadRecord for each that is none."""
 
-    A file with columns also has a `table` of the same records.
-    """
+    numbers: Sequence[int]
+    content: Any
+
+    def rows(self) -> Iterator[tuple[int, object]]:
+        records = self.content
+        if isinstance(records, pa.Table):
+            parts = records.to_batches(1_000)
+            records = (one for part in parts for one in part.to_pylist(maps_as_pydicts="lossy"))
+        try:
+            yield from zip(self.numbers, records, strict=True)
+        except (ValueError, OverflowError) as error:
+            raise EdgewakeError(f"a file holds a value that cannot be read: {error}") from None
+
+
+Batches = Callable[[], Iterator[Batch]]
+
+
+class Source(NamedTuple):
+    """Each call of `batches` reads the file from its start. `unit` is what the numbers count."""
 
     mapper: Mapper
-    rows: Rows
+    batches: Batches
     timed: bool
     unit: str = "line"
-    table: pa.Table | None = None
+    name: str = ""
+
+    def rows(self) -> Iterator[tuple[int, object]]:
+        return (row for batch in self.batches() for row in batch.rows())

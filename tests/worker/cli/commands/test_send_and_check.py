@@ -27,12 +27,12 @@ def invoke(deploy, tmp_path, monkeypatch):
     deployment = deploy(partitions=2)
     own = ["--brokers", deployment.settings.brokers, "--topic", deployment.topics.input]
 
-    def run(command, *arguments, content=None, name="events.csv"):
+    def run(command, *arguments, content=None, name="events.csv", input=None):
         if content is not None:
             (tmp_path / name).write_text(content)
             arguments = (tmp_path / name, *arguments)
         line = [command, *own, "--name", deployment.name, *map(str, arguments)]
-        return CliRunner().invoke(edgewake, line, catch_exceptions=False)
+        return CliRunner().invoke(edgewake, line, input, catch_exceptions=False)
 
     run.deployment = deployment
     return run
@@ -139,6 +139,27 @@ def test_check_reports_a_files_bad_lines_as_json(invoke):
     assert findings["groups"][-1]["setting"] == "ts_unit"
     assert findings["groups"][-1]["examples"][0]["at"] == "line 3"
     assert invoke("check", "--sample", 1, content=content).exit_code == 0
+
+
+def test_check_warns_of_settings_that_do_not_fit_a_topic(invoke):
+    invoke.deployment.send([b'{"src": "null", "dst": "a", "sent": 1704164645, "type": "view"}'])
+    result = invoke("check", "--json", "--filter", 'type != "view"')
+    quotes, ids, times = json.loads(result.stdout)["warnings"]
+    assert ("single quotes" in quotes, "src 'null'" in ids, "'sent'" in times) == (True,) * 3
+    assert result.exit_code == 0
+
+
+def test_check_fails_for_a_file_that_is_misread(invoke):
+    result = invoke("check", "--filter", "n > '7'", content="src,dst,n\nu,a,8\nu,a,10\n")
+    assert "Warning: `filter` compares numbers as text" in result.stdout
+    assert result.exit_code == 1
+
+
+def test_send_merges_standard_input_and_files_by_time(invoke, tmp_path):
+    (tmp_path / "a.csv").write_text("src,dst,ts\nu,a,1\nu,c,3\n")
+    invoke("send", tmp_path / "*.csv", "-", input='{"src": "u", "dst": "b", "ts": 2}')
+    messages = invoke.deployment.records(invoke.deployment.topics.input)
+    assert [json.loads(message.value())["dst"] for message in messages] == ["a", "b", "c"]
 
 
 def test_the_event_schema_and_the_decoder_agree():

@@ -1,6 +1,10 @@
+import bz2
 import gzip
+import io
 import json
+import lzma
 import re
+import zipfile
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -10,9 +14,11 @@ import pytest
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import EdgeEvent, TextEvent, TupleEvent
 from edgewake.schemas.settings import Settings
-from edgewake.worker.input.files import judge_rows, read_events, read_file
+from edgewake.worker.input.files import unpacking
 from edgewake.worker.input.files.bulk import bulk_events
+from edgewake.worker.input.files.event_tables import to_table
 from edgewake.worker.input.files.formats import open_source
+from edgewake.worker.input.files.history import open_history, read_events
 
 BIG = "18446744073709551615"
 CLEAN = f"src,dst,ts\n007,é,1704164645.5\n{BIG},NA,1705276800\n"
@@ -27,6 +33,18 @@ def save(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture(params=[1 << 20, 40], ids=["whole", "in blocks"])
+def blocks(request, monkeypatch):
+    monkeypatch.setattr(unpacking, "BLOCK_BYTES", request.param)
+
+
+def zipped(*names):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name in names:
+            archive.writestr(name, CLEAN)
+    return buffer.getvalue()
 
 
 def with_times(first, second):
@@ -44,6 +62,20 @@ SAVED = {
     "empty rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
     "a title": "Clicks, by src\n,,\n" + CLEAN,
     "a repeated header": CLEAN.replace(BIG, f"src,dst,ts\n{BIG}"),
+    "spaces alone": CLEAN.replace(",", "  "),
+    "spaces and quotes": CLEAN.replace(",", "  ").replace("007", '"007"'),
+    "two colons": CLEAN.replace(",", "::"),
+    "comments": '# by "src\n% 2 rows\n' + CLEAN + "#the end\n",
+    "a header in a comment": "# " + CLEAN.replace(",", " "),
+    "a delimiter ends each row": CLEAN.replace("5\n", "5,\n").replace("0\n", "0,\n"),
+    "the last column runs on": CLEAN.replace("ts", "ts,tags")
+    .replace("5\n", "5,a,b\n")
+    .replace("0\n", "0,a,b,c\n"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "zip": zipped("data/", "data/a.csv"),
     "unsorted": f"ts,dst,src\n1705276800,NA,{BIG}\n1704164645.5,é,007",
     "quotes": f'src,dst,ts,weight\n"007",é,1704164645.5,"a,\n""b"""\n{BIG},"NA",1705276800,\n',
     "ISO dates": with_times("2024-01-02 04:04:05.5+01:00", "2024-01-15"),
@@ -54,7 +86,7 @@ SAVED = {
 
 
 @pytest.mark.parametrize("how", SAVED)
-def test_a_file_as_people_save_it_gives_the_clean_files_events(save, how):
+def test_a_file_as_people_save_it_gives_the_clean_files_events(save, blocks, how):
     assert read_events(save(SAVED[how]), Settings()) == EVENTS
 
 
@@ -72,6 +104,13 @@ def test_a_file_as_people_save_it_gives_the_clean_files_events(save, how):
         ('Title\nsrc,dst,note\n1,2,"a\nb"\n \n3,,c\n', "line 6: no dst id"),
         ("src,dst,note\n1,2,a\n,,b\n", "line 3: no src id"),
         ('src,dst,note\n1,2,"a\n3,4,b\n', "line 2: a quote"),
+        ("src,dst\n1,a,b\n2,a,c\n", "line 2: 3 cell(s)"),
+        ("src,dst,note\n1,2,a\n1,3,a\nDoe, J,2,a\n", "line 4: 4 cell(s)"),
+        (
+            "src,dst,when\n1,2,1704164645500\n",
+            "'when' looks like the time; set `ts_field` to it and `ts_unit` to ms",
+        ),
+        ("src,dst,Tag\n1,2,31.12.2024\n", "'Tag' looks like the time"),
         (CLEAN + "NULL,2,3\n", "line 4: no src id"),
         (CLEAN + "1,2,\n", "line 4: no time"),
         (CLEAN + "1,2,nan\n", "line 4: the time is neither"),
@@ -83,11 +122,11 @@ def test_a_file_as_people_save_it_gives_the_clean_files_events(save, how):
         (with_times("45293.12", "45306"), "line 2: '45293.12' may be a date"),
         (with_times("1704164645500", "1705276800000"), "line 2: the time looks like ms"),
         (CLEAN.encode("cp1252"), "line 2: the text is not UTF-8"),
-        ("x" * 200_000 + "\n" + CLEAN, "no column is named"),
+        ("x" * 200_000, "no column is named"),
     ],
     ids=lambda value: str(value)[-25:],
 )
-def test_a_doubtful_file_is_refused_with_the_cause_and_the_line(save, content, message):
+def test_a_doubtful_file_is_refused_with_the_cause_and_the_line(save, blocks, content, message):
     with pytest.raises(EdgewakeError, match=re.escape(message)):
         read_events(save(content), Settings())
 
@@ -119,11 +158,17 @@ def test_parquet_keeps_64_bit_ids_and_nested_fields(tmp_path):
     [
         ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged"),
         ("a.parquet", CLEAN.encode(), "damaged"),
-        ("a.xlsx", b"PK", "must end in"),
-        ("a.json", b'[{"src": 1, "dst": 2}]', "no array"),
+        ("a.xlsx", zipped("xl/a.xml", "xl/b.xml"), "a workbook"),
+        ("a.zip", zipped("a.csv")[:-9], "damaged"),
+        ("a.xz", lzma.compress(CLEAN.encode())[:-19], "damaged"),
+        ("a.bin", b"\0\1\2", "not Parquet, nor text"),
+        ("a.json", b'[{"src": 1, "dst": 2}, {"src', "nor an array of objects"),
+        ("a.json", b'[{"src": 1, "dst": 2}, 3]', "record 2: the value is not an object"),
+        ("a.json", b'[{"src": ' + b"[" * 9000 + b"]" * 9000 + b"}]", "record 1: .* nested"),
         ("a.jsonl", b'{"src": 1, "dst": 2}\n{"src": 1, "dst": 2, "ts": 5}', "line 1: no time"),
         ("a.jsonl", b'{"src": 1, "dst": 2}\n\n{"src": 1, "ds', "line 3: the value is not json"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_damaged_or_misnamed_file_is_refused(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
@@ -138,7 +183,7 @@ def test_weights_count_only_when_asked_for(save):
         2.5,
         1,
     ]
-    for cell, message in (("", "no row has a value"), ("1.200", "decimals or thousands")):
+    for cell, message in (("", "no record has a value"), ("1.200", "decimals or thousands")):
         with pytest.raises(EdgewakeError, match=message):
             read_events(save(f"src;dst;weight\nu;a;{cell}\n"), Settings(weight_field="weight"))
 
@@ -153,10 +198,11 @@ def test_columns_are_chosen_and_filtered_by_name(save):
 
 
 def test_equal_or_absent_times_keep_the_files_order(save):
-    tied = read_file(save("src,dst,ts\nc,x,2\nb,x,2\nz,x,1\na,x,2\n"), Settings())
-    untimed = read_file(save("src,dst\nc,x\nb,x\n"), Settings())
-    assert ([event.src for event in tied.events], tied.timed) == (["z", "c", "b", "a"], True)
-    assert untimed == ([EdgeEvent("c", "x", 0), EdgeEvent("b", "x", 1)], False)
+    tied = read_events(save("src,dst,ts\nc,x,2\nb,x,2\nz,x,1\na,x,2\n"), Settings())
+    assert [event.src for event in tied] == ["z", "c", "b", "a"]
+    with open_history([save("src,dst\nc,x\nb,x\n")], Settings()) as untimed:
+        assert untimed.first(None) == [EdgeEvent("c", "x", 0), EdgeEvent("b", "x", 1)]
+        assert not untimed.timed
 
 
 def test_tensors_read_columns_or_one_document_a_line(save):
@@ -169,7 +215,63 @@ def test_tensors_read_columns_or_one_document_a_line(save):
 
 def test_the_shortcut_by_columns_equals_mapping_each_row(save):
     rows = "".join(f"{n % 7},0{n % 5},{1704164645001 + n * 37},{n + 1}e-2\n" for n in range(500))
-    source = open_source(
-        save("src,dst,t,w\n" + rows), Settings(ts_field="t", ts_unit="ms", weight_field="w")
-    )
-    assert bulk_events(source) == [event for _, _, event in judge_rows(source)]
+    settings = Settings(ts_field="t", ts_unit="ms", weight_field="w")
+    with open_source(save("src,dst,t,w\n" + rows), settings) as source:
+        [batch] = source.batches()
+    mapped = [source.mapper.to_event(record, -1) for _, record in batch.rows()]
+    assert bulk_events(batch.content, source, 0) == to_table(mapped)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("ratings.dat", "#a::5::1,5::200\nb::6::3::100\n"),
+        ("u.data", "#a\t5\tso, so\t200\nb\t6\tgood, it is\t100\n"),
+        ("out.toy", "% bip unweighted\n% 3 2 2\n#a 5 1 200 \n# 7 1 300\nb  6 1 100\n"),
+        ("part-00000", '#a,5,"x|y",200\nb,6,x|y,100\n'),
+        ("headed.csv", "user,item,stars,time\n#a,5,1,200\nb,6,1,100\n"),
+    ],
+)
+def test_columns_are_chosen_by_number_in_a_file_of_any_name(save, name, content):
+    events = read_events(save(content, name), Settings(src_field="1", dst_field="2", ts_field="4"))
+    assert events == [EdgeEvent("b", "6", 100), EdgeEvent("#a", "5", 200)]
+
+
+@pytest.mark.parametrize(
+    "name", ["user.id", "price ($)", "# of user", "a:b", "User\xa0ID", "x" * 99]
+)
+def test_a_name_works_as_the_error_lists_it(save, name):
+    path = save(f"{name},dst\nu,a\n")
+    with pytest.raises(EdgewakeError) as refusal:
+        read_events(path, Settings())
+    listed = re.search("among ('.*?'), 'dst'", str(refusal.value))[1]
+    for typed in (listed, listed.strip("'")):
+        assert read_events(path, Settings(src_field=typed)) == [EdgeEvent("u", "a", 0)]
+
+
+def test_json_may_be_an_array_or_indented_under_any_name(save):
+    records = [{"a.b": "007", "dst": "é", "ts": 1704164645.5}]
+    records += [{"a.b": int(BIG), "dst": "NA", "ts": 1705276800}]
+    indented = "\n".join(json.dumps(record, indent=2) for record in records)
+    for text in (json.dumps(records), "\ufeff" + json.dumps(records, indent=2), indented):
+        assert read_events(save(text, "dump[1].gz"), Settings(src_field="a.b")) == EVENTS
+
+
+def test_another_encoding_is_read_once_it_is_named(save):
+    assert read_events(save(CLEAN.encode("cp1252")), Settings(encoding="windows-1252")) == EVENTS
+
+
+def test_null_in_quotes_is_an_id(save):
+    assert read_events(save('src,dst\n"NULL",a\n'), Settings()) == [EdgeEvent("NULL", "a", 0)]
+
+
+def test_a_cell_is_judged_by_its_whole_column_and_not_by_its_block(save, blocks):
+    rows = "".join(f"u,a,{ts}\n" for ts in range(40_000, 60_000, 1_000))
+    assert len(read_events(save("src,dst,ts\n" + rows), Settings())) == 20
+    rows = "".join(f"u,a,{day:02}/01/2024\n" for day in range(2, 14))
+    assert read_events(save("src,dst,ts\n" + rows), Settings())[0].ts == 1704153600
+
+
+def test_a_line_past_the_limit_is_refused(save):
+    with pytest.raises(EdgewakeError, match="line 4: the line is over 16 MiB"):
+        read_events(save(CLEAN + "x" * (17 << 20)), Settings())

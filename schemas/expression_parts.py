@@ -1,0 +1,76 @@
+"""The plain paths that an expression reads, and what it does with them."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jmespath
+
+from edgewake.schemas.expressions import Expression, Node
+
+LOGIC = ("and_expression", "or_expression", "not_expression")
+
+
+class FieldPath(tuple[str, ...]):
+    """The names of a path such as `a.b`. As a string it is JMESPath."""
+
+    def find(self, record: Any) -> Any:
+        for name in self:
+            record = record.get(name) if isinstance(record, dict) else None
+        return record
+
+    def __str__(self) -> str:
+        plain = re.compile(r"[A-Za-z_]\w*", re.ASCII).fullmatch
+        return ".".join(one if plain(one) else json.dumps(one, ensure_ascii=False) for one in self)
+
+
+class Comparison(NamedTuple):
+    """`test` is a name in the module `operator`. Each side is a FieldPath or a literal value."""
+
+    test: str
+    sides: tuple[Any, ...]
+
+
+def paths(where: Expression) -> list[FieldPath]:
+    return [path for node in _walk(_tree(where)) if (path := _path(node))]
+
+
+def comparisons(where: Expression) -> Iterator[Comparison]:
+    for node in _walk(_tree(where)):
+        sides = node["children"] if node["type"] == "comparator" else []
+        if sides and all(_path(side) or side["type"] == "literal" for side in sides):
+            test = node["value"].replace("te", "e")  # JMESPath's lte is Python's le
+            yield Comparison(test, tuple(_path(side) or side["value"] for side in sides))
+
+
+def conditions(where: Expression) -> list[FieldPath]:
+    """List the paths that are themselves taken as true or false."""
+    nodes = [_tree(where)]
+    for node in nodes:
+        nodes += node["children"] if node["type"] in LOGIC else []
+    return [path for node in nodes if (path := _path(node))]
+
+
+def _tree(where: Expression) -> Node:
+    if where.name:
+        return {"type": "field", "value": where.name}
+    return dict(jmespath.compile(where.text).parsed)
+
+
+def _path(node: Node) -> FieldPath:
+    """Return an empty path for any other expression."""
+    if node["type"] == "field":
+        return FieldPath([node["value"]])
+    parts = [_path(one) for one in node["children"]] if node["type"] == "subexpression" else []
+    return FieldPath(name for part in parts for name in part if all(parts))
+
+
+def _walk(node: Node) -> Iterator[Node]:
+    """Yield the parts that are worked out on the record itself."""
+    yield node
+    if not _path(node) and node["type"] != "expref":
+        below = [one for one in node["children"] if isinstance(one, dict)]
+        chained = re.search("projection|subexpression|index_expression|pipe", node["type"])
+        for one in below[:1] if chained else below:
+            yield from _walk(one)

@@ -1,0 +1,164 @@
+"""Finds settings that are valid, and yet do not mean what their writer thinks on this data."""
+
+import operator
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from edgewake.schemas.errors import BadRecord
+from edgewake.schemas.expression_parts import Comparison, FieldPath, comparisons, conditions, paths
+from edgewake.schemas.expressions import Expression
+from edgewake.schemas.mapping import Mapper
+from edgewake.schemas.values import quote
+from edgewake.worker.input.files.columns import OPTIONAL
+from edgewake.worker.input.files.unread_times import SAMPLE_RECORDS, leaves
+
+NO_ID = (
+    *("na", "n/a", "<na>", "nan", "null", "(null)", "\\n", "nil", "none", "(none)", "undefined"),
+    *("(not set)", "unknown", "anonymous", "[object object]", "-", "-1", "?"),
+    "00000000-0000-0000-0000-000000000000",
+)
+SIGNS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+LISTED = 10
+
+Record = dict[str, Any]
+
+_is_number = re.compile(r"-?\d+(\.\d+)?", re.ASCII).fullmatch
+
+
+class Doubt(NamedTuple):
+    """It is `certain` if the data shows that events come out wrong."""
+
+    text: str
+    certain: bool = False
+
+
+class _Wanted(NamedTuple):
+    """The values that a setting names and no record has had, and some that records have had."""
+
+    setting: str
+    field: str
+    find: Callable[[Record], Any]
+    unmatched: list[Any]
+    seen: list[Any]
+
+
+class Doubts:
+    """Watches records and the events made of them, in bounded memory."""
+
+    def __init__(self, mapper: Mapper) -> None:
+        self.sample: list[Record] = []
+        self._mapper = mapper
+        used = [one for one in mapper.expressions() if (one.setting, one.text) not in OPTIONAL]
+        self._unseen = {path: where for where in used for path in paths(where)}
+        self._compared = [(where, one) for where in used for one in comparisons(where)]
+        self._ordered = [pair for pair in self._compared if pair[1].test in SIGNS]
+        self._conditions = conditions(mapper.filter) if mapper.filter else []
+        self._wanted = list(self._named_values())
+        self._misread: dict[object, str] = {}
+        self._no_ids: Counter[tuple[str, str]] = Counter()
+
+    def see(self, record: object) -> None:
+        if not isinstance(record, dict):
+            return
+        if len(self.sample) < SAMPLE_RECORDS:
+            self.sample.append(record)
+        for path in [one for one in self._unseen if one.find(record) is not None]:
+            del self._unseen[path]
+        for wanted in self._wanted:
+            if wanted.unmatched and (value := wanted.find(record)) is not None:
+                if value in wanted.unmatched:
+                    wanted.unmatched.remove(value)
+                elif len(wanted.seen) < LISTED and value not in wanted.seen:
+                    wanted.seen.append(value)
+        for where, comparison in self._ordered:
+            if id(comparison) not in self._misread and (text := _misordered(comparison, record)):
+                self._misread[id(comparison)] = f"`{where.setting}` {text}"
+        for path in self._conditions:
+            if (value := path.find(record)) in ("false", "False", "FALSE"):
+                remedy = f"compare it, as in {path} == '{value}'"
+                self._misread[path] = f"in `filter`, the text '{value}' counts as true; {remedy}"
+
+    def see_events(self, events: pa.Table) -> None:
+        for role, column in zip(self._mapper.ids, events.columns, strict=False):
+            odd = column.filter(pc.is_in(pc.ascii_lower(column), pa.array(NO_ID)))
+            self._no_ids.update((role, id) for id in odd.to_pylist())
+
+    def all(self) -> list[Doubt]:
+        doubts = [Doubt(text, certain=True) for text in self._misread.values()]
+        doubts += [self._absent(*one) for one in self._unseen.items() if self.sample]
+        for setting, field, _, unmatched, seen in self._wanted:
+            if unmatched and seen:
+                text = f"no record has {_listed(unmatched)} in {field}, as `{setting}` expects"
+                doubts.append(Doubt(f"{text}; they have {_listed(seen)}"))
+        return [*doubts, self._missing_ids()] if self._no_ids else doubts
+
+    def _named_values(self) -> Iterator[_Wanted]:
+        if (weight := self._mapper.weight) and self._mapper.weights:
+
+            def event_type(record: Record) -> str | None:
+                with suppress(BadRecord):
+                    if (value := weight.find(record)) is not None:
+                        return value if isinstance(value, str) else quote(value).lower()
+                return None
+
+            yield _Wanted("weights", weight.text, event_type, list(self._mapper.weights), [])
+        for where, (test, sides) in self._compared:
+            for path, value in (sides, sides[::-1]) if test not in SIGNS else ():
+                if isinstance(path, FieldPath) and isinstance(value, str | int | float) and value:
+                    yield _Wanted(where.setting, str(path), path.find, [value], [])
+
+    def _absent(self, path: FieldPath, where: Expression) -> Doubt:
+        """Look in the sample for what the setting was meant to say."""
+        name = ".".join(path)
+        text = f"no record has a value in {quote(name)}, which `{where.setting}` names"
+        values = [leaf for one in self.sample for leaf in leaves(one) if leaf[1] is not None]
+        compared = any(path in comparison.sides for _, comparison in self._compared)
+        if compared and any(name == value for _, value in values):
+            return Doubt(f"{text}; text takes single quotes, as in {quote(name)}", certain=True)
+        ops = self._mapper.ops if where is self._mapper.op else {}
+        likely = [field for field, value in values if isinstance(value, str) and value in ops]
+        fields = _listed(dict.fromkeys(likely or (field for field, _ in values)))
+        is_the_weight = where is self._mapper.weight and where.name is not None
+        return Doubt(f"{text}; they have {fields}", certain=bool(likely) or is_the_weight)
+
+    def _missing_ids(self) -> Doubt:
+        found, tests = [], [f"({self._mapper.filter.text})"] if self._mapper.filter else []
+        for role, where in self._mapper.ids.items():
+            if ids := [id for (of, id), _ in self._no_ids.most_common() if of == role][:LISTED]:
+                found += [f"{role} {quote(id)} ({self._no_ids[role, id]:,})" for id in ids]
+                field = FieldPath([where.name]) if where.name else where.text
+                texts = ", ".join(f"'{id}'" for id in ids)
+                tests.append(f"!contains([{texts}], to_string({field}))")
+        return Doubt(
+            f"these ids may mean missing, and are learned as nodes: {', '.join(found)}; "
+            f"to skip their events, set `filter` to {' && '.join(tests)}"
+        )
+
+
+def _misordered(comparison: Comparison, record: Record) -> str | None:
+    """Explain the comparison, if this record's text sorts otherwise than its numbers do."""
+    sides, test = comparison.sides, getattr(operator, comparison.test)
+    values = [side.find(record) if isinstance(side, FieldPath) else side for side in sides]
+    if not all(isinstance(value, str) and _is_number(value) for value in values):
+        return None
+    if test(*values) == test(*map(float, values)):
+        return None
+    left, right = (
+        f"to_number({side})" if isinstance(side, FieldPath) else f"`{float(side):.15g}`"
+        for side in sides
+    )
+    sign = SIGNS[comparison.test]
+    return (
+        f"compares numbers as text, so {quote(values[0])} {sign} {quote(values[1])} is "
+        f"{str(test(*values)).lower()}; write {left} {sign} {right}"
+    )
+
+
+def _listed(values: Iterable[object]) -> str:
+    return ", ".join(map(quote, list(values)[:LISTED]))

@@ -1,0 +1,124 @@
+"""One pass over files, which maps their rows to events."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import structlog
+
+from edgewake.schemas.errors import BadRecord, EdgewakeError
+from edgewake.schemas.events import Event
+from edgewake.schemas.settings import Settings
+from edgewake.worker.input.doubts import Doubt, Doubts
+from edgewake.worker.input.files.bulk import bulk_events
+from edgewake.worker.input.files.event_tables import to_table
+from edgewake.worker.input.files.formats import open_source
+from edgewake.worker.input.files.paths import find_files, name_of
+from edgewake.worker.input.files.source import Batch, Source
+
+log = structlog.get_logger()
+
+Outcome = Event | BadRecord | None
+Judge = Callable[[Source, int, object, Outcome], object]
+
+
+class Scan:
+    """`timed` and `doubts` hold for the files read so far. Raises EdgewakeError."""
+
+    def __init__(self, paths: Sequence[Path], settings: Settings) -> None:
+        self._files, self._settings = find_files(paths), settings
+        self._name, self._rows = ", ".join(map(name_of, paths[:3])) + "..." * (len(paths) > 3), 0
+        self.timed = False
+        self._doubts: Doubts | None = None
+
+    def doubts(self) -> list[Doubt]:
+        return self._doubts.all() if self._doubts else []
+
+    def events(self, report: Callable[[int, int], object]) -> Iterator[pa.Table]:
+        """Yield one table or more. Stop at a bad row, or at the end if rows were misread."""
+        filtered = kept = 0
+
+        def judge(source: Source, number: int, _record: object, outcome: Outcome) -> None:
+            nonlocal filtered
+            filtered += outcome is None
+            if isinstance(outcome, BadRecord):
+                no_remedy = outcome.setting in ("input_format", "topic")
+                remedy = "" if no_remedy else f" (see the setting `{outcome.setting}`)"
+                place = f"{source.name}, {source.unit} {number}"
+                raise EdgewakeError(f"{place}: {outcome.reason}{remedy}")
+
+        for source, batch in self._batches(report):
+            if table := self._map_in_bulk(source, batch) or self._map(source, batch.rows(), judge):
+                kept += len(table)
+                yield table
+        name = self._name
+        for doubt in sorted(self.doubts(), key=lambda one: one.certain):
+            if doubt.certain:
+                raise EdgewakeError(f"{name}: {doubt.text}")
+            log.warning(doubt.text)
+        if not kept:
+            cause = f": the setting `filter` drops all {filtered:,} rows" if filtered else ""
+            raise EdgewakeError(f"{name} holds no events{cause}")
+        if filtered:
+            log.info("filtered", rows=filtered, kept=kept)
+        if not self.timed:
+            log.info("the events have no times, so their order counts")
+
+    def check(self, judge: Judge, limit: int | None) -> None:
+        """Show `judge` the first `limit` rows, or all."""
+        for source, batch in self._batches(lambda done, total: None):
+            self._map(source, islice(batch.rows(), limit and limit - self._rows), judge)
+            if self._rows == limit:
+                return
+
+    def _batches(self, report: Callable[[int, int], object]) -> Iterator[tuple[Source, Batch]]:
+        first: Source | None = None
+        for done, path in enumerate(self._files):
+            with open_source(path, self._settings) as source:
+                for batch in source.batches():
+                    report(done, len(self._files))
+                    if first is None:
+                        first, self.timed, self._doubts = (
+                            source,
+                            source.timed,
+                            Doubts(source.mapper),
+                        )
+                    if source.timed != first.timed:
+                        timed, untimed = (source, first) if source.timed else (first, source)
+                        raise EdgewakeError(f"{timed.name} has times, and {untimed.name} has none")
+                    yield source, batch
+        report(len(self._files), len(self._files))
+
+    def _map_in_bulk(self, source: Source, batch: Batch) -> pa.Table | None:
+        assert self._doubts
+        table = bulk_events(batch.content, source, self._rows)
+        if table is not None:
+            self._rows += len(table)
+            self._doubts.see(next(batch.rows())[1])
+            self._doubts.see_events(table)
+        return table
+
+    def _map(
+        self, source: Source, rows: Iterable[tuple[int, object]], judge: Judge
+    ) -> pa.Table | None:
+        assert self._doubts
+        events = []
+        for number, record in rows:
+            outcome: Outcome
+            if isinstance(record, BadRecord):
+                record, outcome = None, record
+            else:
+                self._doubts.see(record)
+                stamp = -1.0 if source.timed else float(self._rows)
+                try:
+                    if outcome := source.mapper.to_event(record, stamp):
+                        events.append(outcome)
+                except BadRecord as verdict:
+                    outcome = verdict
+            self._rows += 1
+            judge(source, number, record, outcome)
+        if not events:
+            return None
+        self._doubts.see_events(table := to_table(events))
+        return table
