@@ -35,7 +35,8 @@ class WorkerSettings(BaseModel):
         0.95,
         gt=0,
         le=1,
-        description="Stop when more than this share of recent records are bad; 1 never stops.",
+        description="Stop when more than this share of recent records are bad; 1 never stops. "
+        "Unless it is set, it applies only until the input settings have given 100 events.",
     )
     accept_gap: bool = Field(
         False,

@@ -62,6 +62,7 @@ class ShardManifest(msgspec.Struct, frozen=True, kw_only=True):
     positions: dict[int, int]
     mailbox_position: int = msgspec.field(name="mail_position")
     behind: bool
+    proven_mapping: str | msgspec.UnsetType = msgspec.UNSET  # the first release stored none
     record_counts: RecordCounts = msgspec.field(name="tally")
     replay: Replay | None
 

@@ -24,6 +24,7 @@ class MessageDecoder:
 
     def __init__(self, decode: Decode) -> None:
         self.decode = decode
+        self.premapped = 0
 
     def __call__(self, message: Message) -> Event | None:
         return self.decode(message, message.timestamp()[1] / 1000)
@@ -39,9 +40,13 @@ def open_decoder(settings: Settings) -> MessageDecoder:
     flat = make_decoder(unmapped)
 
     def decode(message: Message, stamp: float) -> Event | None:
-        return (flat if FLAT_HEADER in _headers(message) else mapped)(message.value(), stamp)
+        if FLAT_HEADER not in _headers(message):
+            return mapped(message.value(), stamp)
+        decoder.premapped += 1
+        return flat(message.value(), stamp)
 
-    return MessageDecoder(decode)
+    decoder = MessageDecoder(decode)
+    return decoder
 
 
 def _open_avro(settings: Settings) -> Decode:

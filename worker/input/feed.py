@@ -82,6 +82,11 @@ class Feed:
         self._consumer.incremental_assign([TopicPartition(*key, at) for key, at in others.items()])
         self._steer_fetching()
 
+    @property
+    def premapped(self) -> int:
+        """Count the records so far that `send` had mapped, where the settings map the others."""
+        return self._decoder.premapped
+
     def read(self, timeout: float) -> list[Message]:
         """Decode arriving input into its buffers, and return the messages of other topics.
 

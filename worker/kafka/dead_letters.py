@@ -1,12 +1,17 @@
 """Records that are no events: keeping them, and stopping when nearly all are such."""
 
+import hashlib
+import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from confluent_kafka import Message
+from msgspec import UNSET
 
 from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.settings import InputSettings, Settings
+from edgewake.schemas.stored.manifest import ShardManifest
 
 PART_BYTES = 900_000
 MOST_KEY_AND_HEADER_BYTES = 64_000
@@ -56,15 +61,36 @@ def _headers(message: Message) -> Headers:
 
 
 class BadShareGuard:
-    """Tells a wrong setting from the odd bad record, over the last thousand or so."""
+    """Tells a wrong setting from the odd bad record, over the last thousand or so.
 
-    def __init__(self, most: float) -> None:
-        self._most = most
-        self._good = 0
+    Once LEAST_TO_JUDGE events have come through the mapping, it is `proven`, and only a
+    `max_bad_share` that was set still stops the worker. `manifests` hold earlier proofs.
+    """
+
+    def __init__(self, settings: Settings, manifests: Collection[ShardManifest]) -> None:
+        self._most = settings.max_bad_share
+        self._always = "max_bad_share" in settings.model_fields_set
+        self._mapping = mapping_digest(settings)
+        self._mapped = sum(
+            LEAST_TO_JUDGE if one.proven_mapping == self._mapping else one.record_counts.events
+            for one in manifests
+            if one.proven_mapping in (self._mapping, UNSET)
+        )
+        self._good = self._all_good = 0
         self._bad: list[tuple[str, str]] = []
 
-    def count(self, good: int, letters: list[DeadLetter]) -> None:
-        """Raises EdgewakeError when too large a share is bad."""
+    @property
+    def proven(self) -> str:
+        """The mapping's digest, or nothing if it has yet to prove itself."""
+        return self._mapping if self._mapped >= LEAST_TO_JUDGE else ""
+
+    def count(self, good: int, letters: list[DeadLetter], premapped: int = 0) -> None:
+        """Raises EdgewakeError when too large a share is bad.
+
+        `premapped` is how many records so far needed no mapping, and so prove nothing of it.
+        """
+        if self.proven and not self._always:
+            return
         self._good += good
         self._bad += [(letter.setting, letter.reason) for letter in letters]
         bad, seen = len(self._bad), len(self._bad) + self._good
@@ -74,5 +100,14 @@ class BadShareGuard:
                 f"{bad} of the last {seen} records are bad ({dict(self._bad)[setting]}); check the "
                 f"setting `{setting}` with `edgewake check`, or set `max_bad_share` to 1 to go on"
             )
+        self._all_good += good
+        self._mapped = max(self._mapped, self._all_good - premapped)
         if seen >= WINDOW:
             self._good, self._bad = 0, []
+
+
+def mapping_digest(settings: Settings) -> str:
+    """Hash the settings that decide whether a record is good."""
+    names = {*InputSettings.model_fields, "text"} - {"registry_auth", "registry_ca"}
+    chosen = settings.model_dump(mode="json", include=names, exclude_defaults=True)
+    return hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:16]

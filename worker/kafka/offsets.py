@@ -63,6 +63,16 @@ class OffsetReader:
     def ends(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
         return self._bounds(list(partitions), OFFSET_END)
 
+    def leaderless(self, topic: str, numbers: Iterable[int]) -> list[int]:
+        """Pick the partitions that have no leader."""
+        leaders = retry(
+            f"find the leaders of {topic}",
+            lambda timeout: read_leaders(self._consumer, topic, timeout),
+            lambda _: self._reconnect(),
+            self._patience,
+        )
+        return [number for number in numbers if leaders.get(number, 0) < 0]
+
     def committed(self, partitions: Iterable[Partition]) -> list[TopicPartition]:
         """Return the group's offsets, for the partitions that have one."""
         asked = [TopicPartition(*partition) for partition in partitions]

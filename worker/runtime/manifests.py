@@ -22,6 +22,7 @@ class Manifests:
     def __init__(self, settings: Settings, layout: Layout, start: Start) -> None:
         self.latest = start.manifests
         self.replay = start.replay
+        self.proven_mapping = ""
         self._settings, self._layout = settings, layout
         self._owned, self._epoch = start.ownership.owned, start.ownership.epoch
         self._stored_settings = stored_settings(settings)
@@ -55,6 +56,7 @@ class Manifests:
                 | {n: positions[n] for n in self._layout.inputs_of(shard) if n in positions},
                 mailbox_position=mailbox_positions[shard],
                 behind=behind,
+                proven_mapping=self.proven_mapping,
                 record_counts=counts + new_records if shard == self._owned[0] else counts,
                 replay=self.replay,
             )

@@ -1,5 +1,6 @@
 """Runs a worker over a fixed range of the input, to its end."""
 
+import math
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, suppress
@@ -36,7 +37,7 @@ def run_replay(
     for manifest in manifests.values():
         check_manifest(manifest, settings, layout)
     if plan is None:
-        with closing(OffsetReader(settings)) as reader:
+        with closing(OffsetReader(settings, patience=math.inf)) as reader:
             plan = plan_replay(reader, layout, start, end)
     total = sum(plan.ends.values()) - sum(plan.starts.values())
     if not plan.finished:

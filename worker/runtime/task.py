@@ -50,11 +50,12 @@ class Task:
         followed = self._follower.partitions
         others = {partition: disk.stored_offsets[partition].offset for partition in followed}
         others |= {(self._topics.mailbox, k): at for k, at in self._mailboxes.positions.items()}
-        self.feed = Feed(settings, start.inputs, others, self.replaying, clock)
+        self.feed = Feed(settings, start.inputs, others, self.replaying, clock, start.leaderless)
         self._schedule = CommitSchedule(
             settings.commit_interval, bool(followed), layout.tombstone_retention, clock
         )
-        self._guard = BadShareGuard(settings.max_bad_share)
+        self._guard = BadShareGuard(settings, start.manifests.values())
+        self.manifests.proven_mapping = self._guard.proven
         self._uncommitted = UncommittedInput()
         self._committed_positions: object = None
         self._busy = False
@@ -150,7 +151,8 @@ class Task:
         taken = self.feed.take()
         if not any(taken):
             return False
-        self._guard.count(len(taken.events), taken.dead_letters)
+        self._guard.count(len(taken.events), taken.dead_letters, self.feed.premapped)
+        self.manifests.proven_mapping = self._guard.proven
         self._uncommitted.add(taken, self.feed.timestamp)
         here, elsewhere = self.learner.route(taken.events)
         self._mailboxes.forward(elsewhere)

@@ -43,6 +43,7 @@ class Start(NamedTuple):
     inputs: dict[int, Span]
     mailboxes: dict[int, Span]
     replay: Replay | None
+    leaderless: frozenset[int] = frozenset()  # input partitions left out, until they have a leader
 
 
 class ConcurrentWrite(Exception):
@@ -172,6 +173,8 @@ class Restore:
     def _start(self, manifests: dict[int, ShardManifest], restored: dict[Partition, Span]) -> Start:
         settings, layout, topics = self.settings, self.layout, self.layout.topics
         homes = {number: shard for shard in self.owned for number in layout.inputs_of(shard)}
+        leaderless = frozenset(() if self.plan else self.reader.leaderless(topics.input, homes))
+        homes = {number: shard for number, shard in homes.items() if number not in leaderless}
         inputs = [(topics.input, number) for number in homes]
         committed = {one.partition: one.offset for one in self.stable_reader.committed(inputs)}
         spans = self.reader.spans(inputs + [(topics.mailbox, shard) for shard in self.owned])
@@ -201,7 +204,12 @@ class Restore:
             where = f"partition {shard} of {topics.mailbox}"
             mailboxes[shard] = Span(within(settings, where, position, span), span.end)
         return Start(
-            ownership(manifests, layout.shards, self.owned), manifests, to_read, mailboxes, replay
+            ownership(manifests, layout.shards, self.owned),
+            manifests,
+            to_read,
+            mailboxes,
+            replay,
+            leaderless,
         )
 
     def _check_no_concurrent_write(self, restored: dict[Partition, Span]) -> None:

@@ -1,0 +1,125 @@
+"""An input topic with runs of bad records, large ones, or a partition that has no leader."""
+
+import json
+import re
+from itertools import islice
+from pathlib import Path
+
+import pytest
+from confluent_kafka.admin import NewTopic
+
+from edgewake.worker.input.decoders import FLAT_HEADER
+from edgewake.worker.kafka.clients import make_producer
+from edgewake.worker.kafka.topics import create_topics
+from tests.support.click_stream import clicks
+from tests.support.promises import check_promises
+
+BAD_RUN = [b"not json"] * 2_500
+
+
+def counts(deployment):
+    totals = [manifest.record_counts for manifest in deployment.snapshot().manifests.values()]
+    return sum(one.events for one in totals), sum(one.dead_letters for one in totals)
+
+
+def test_a_proven_mapping_goes_on_through_a_run_of_bad_records_also_after_a_restart(deploy):
+    deployment, stream = deploy(), clicks()
+    deployment.send(islice(stream, 1_000))
+    worker = deployment.start()
+    deployment.wait_until_caught_up()
+    deployment.send(BAD_RUN)
+    deployment.wait_until_caught_up()
+    worker.kill()
+
+    deployment.send(BAD_RUN)
+    for strict in ({"max_bad_share": 0.95}, {"src_field": "user"}):
+        stopped = deployment.start(**strict)
+        assert stopped.wait() == 1
+        assert "records are bad" in stopped.stderr
+    deployment.start()
+    deployment.wait_until_caught_up()
+    deployment.send(islice(stream, 10))
+    check_promises(deployment)
+    assert counts(deployment) == (1_010, 2 * len(BAD_RUN))
+
+
+def test_records_from_send_do_not_prove_a_mapping(deploy):
+    deployment = deploy(src_field="usr")
+    producer = make_producer(deployment.settings)
+    for event in islice(clicks(), 1_000):
+        producer.produce(deployment.topics.input, json.dumps(event), headers=[FLAT_HEADER])
+    assert producer.flush(30) == 0
+    worker = deployment.start()
+    deployment.wait_until_caught_up()
+    deployment.send([b'{"user": "u", "dst": "a"}'] * 2_500)
+    assert worker.wait() == 1
+    assert "check the setting `src_field`" in worker.stderr
+
+
+@pytest.mark.on_demand
+def test_a_burst_of_large_compressed_records_is_read_in_bounded_memory(deploy):
+    records = 6_000
+    deployment = deploy(partitions=32, kafka={"transaction.timeout.ms": "60000"})
+    producer = make_producer(deployment.settings, {"compression.type": "zstd"})
+    padding = "x" * 500 * 1024
+    for number in range(records):
+        record = {"src": f"u{number}", "ts": number, "padding": padding}
+        good = {"dst": "a"} if number // 32 % 2 else {}
+        producer.produce(deployment.topics.input, json.dumps(record | good), partition=number % 32)
+        if number % 200 == 0:
+            producer.flush(30)
+    assert producer.flush(30) == 0
+
+    worker = deployment.start()
+    deployment.wait_until_caught_up()
+
+    [peak] = re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{worker.pid}/status").read_text())
+    print(f"peak memory: {int(peak) // 1024} MiB")
+    assert int(peak) // 1024 < 1_536
+    good = sum(number // 32 % 2 for number in range(records))
+    assert counts(deployment) == (good, records - good)
+    assert not worker.logs("dropping memory")
+
+
+@pytest.mark.on_demand
+def test_a_partition_with_no_leader_stops_a_replay_but_not_a_live_worker(start_cluster, deploy):
+    cluster, topic = start_cluster(), "one-replica"
+    live, replayed, reference = (deploy(cluster.address, topic=topic, shards=1) for _ in range(3))
+    create_topics(live.admin, [NewTopic(topic, 3, replica_assignment=[[1], [2], [3]])])
+    producer, stream = make_producer(live.settings), clicks()
+
+    def send(count, partitions):
+        for number, event in enumerate(islice(stream, count)):
+            live.sent.append(event)
+            producer.produce(
+                topic, json.dumps(event), partition=partitions[number % len(partitions)]
+            )
+        assert producer.flush(60) == 0
+
+    def wait_for_events(count):
+        live.wait_until(lambda: counts(live)[0] == count, f"{count} events")
+
+    send(300, [0, 1, 2])
+    worker = live.start()
+    wait_for_events(300)
+    worker.stop()
+    send(6_000, [0, 1, 2])
+
+    with cluster.without(cluster.nodes[3], kill=False):
+        worker, replay = live.start(), replayed.start_replay()
+        stuck = worker.wait_for_log("waiting for an input partition")
+        assert (stuck["partition"], stuck["cause"]) == (2, "it has no leader")
+        wait_for_events(4_300)
+        live.wait_until(lambda: f"2 of {topic} has no leader" in replay.stderr, "the cause")
+    wait_for_events(6_300)
+    assert replay.wait() == 0
+    reference.command("replay")
+    assert replayed.digest() == reference.digest()
+
+    worker.pause()  # so that the leader goes while the worker has a backlog
+    send(90_000, [0, 1, 2])
+    with cluster.without(cluster.nodes[3], kill=False):
+        worker.wake()
+        worker.wait_for_log("waiting for an input partition", 2)
+        live.wait_until(lambda: counts(live)[0] >= 66_300, "the other partitions")
+    wait_for_events(96_300)
