@@ -7,8 +7,10 @@ from pathlib import Path
 import click
 
 from benchmarks import streams
-from benchmarks.speed import globo, growth, quality, tuples
+from benchmarks.speed import globo, growth, many_shards, quality, tuples
 from benchmarks.speed.latency import measure_delays
+from benchmarks.speed.results import heading
+from benchmarks.speed.targets import print_comparison
 from benchmarks.speed.timed_deployment import Deployment, Rig
 from tests.support.broker import FULL_SPEED, Broker
 
@@ -19,6 +21,8 @@ BROKER = {
     "log.retention.check.interval.ms": 300_000,
 }
 APART = {
+    "shards": many_shards.measure_shards,
+    "upserts": quality.measure_publish_intervals,
     "quality": quality.measure_groups,
     "sharing": quality.measure_sharing,
     "backlog": quality.measure_backlog,
@@ -26,46 +30,84 @@ APART = {
     "plateau": growth.measure_plateau,
     "tuples": tuples.measure_tuples,
 }
-PARTS = (*globo.PARTS, *APART)
+PYTHON = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command(help=__doc__)
 @streams.data_option
 @click.option(
-    "--part", "parts", type=click.Choice(PARTS), multiple=True, help="Run these parts, not all."
+    "--part",
+    "chosen",
+    type=click.Choice([*globo.PARTS, *APART]),
+    multiple=True,
+    default=globo.COMPARED,
+    show_default=True,
+    help="What to measure; give it once for each part.",
+)
+@click.option(
+    "--release-python",
+    type=PYTHON,
+    help="The Python of an environment with 0.1.0, on which to run the default parts too.",
 )
 @click.option(
     "--peer-python",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=PYTHON,
     help="The Python of an environment with benchmarks/requirements-speed.txt.",
 )
 @click.option("--brokers", help="A running Kafka to use, rather than one started for the run.")
 @click.option("--events", type=click.IntRange(5_000), help="Cut each stream short, for a trial.")
+@click.option(
+    "--longest-cycle",
+    type=click.IntRange(1),
+    default=900,
+    show_default=True,
+    help="The seconds after which to stop waiting for a full checkpoint.",
+)
 def main(
-    data: Path, parts: tuple[str], peer_python: Path | None, brokers: str | None, events: int | None
+    data: Path,
+    chosen: tuple[str, ...],
+    release_python: Path | None,
+    peer_python: Path | None,
+    brokers: str | None,
+    events: int | None,
+    longest_cycle: int,
 ) -> None:
-    parts = parts or PARTS
+    parts = set(chosen)
     if "peers" in parts and not peer_python:
         raise click.UsageError("the part `peers` needs --peer-python")
     with ExitStack() as stack:
         brokers = brokers or stack.enter_context(Broker(BROKER, java_options=FULL_SPEED)).address
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="edgewake-speed-"))
-        rig = Rig(brokers, Path(folder), data)
+        rig = Rig(brokers, Path(folder), data, events, longest_cycle)
         _warm_up(rig)
-        if set(parts) & set(globo.PARTS):
-            globo.measure(rig, parts, peer_python, events)
+        if parts & set(globo.PARTS):
+            _compare(rig, parts, release_python, peer_python)
         for name, measure in APART.items():
             if name in parts:
-                measure(rig, events)
+                measure(rig)
     click.echo(f"\n{streams.credit(*quality.STREAMS)}")
+
+
+def _compare(rig: Rig, parts: set[str], release: Path | None, peer: Path | None) -> None:
+    """One release runs after the other, so that neither pays for compacting the other's topics."""
+    stream = streams.load(rig.data, "globo", rig.events)
+    new, old = globo.measure(rig, stream, parts, peer), {}
+    if release:
+        heading("The first release")
+        _warm_up(rig := rig._replace(python=release.absolute()))
+        old = globo.measure(rig, stream, parts & set(globo.COMPARED))
+    print_comparison(new, old)
 
 
 def _warm_up(rig: Rig) -> None:
     """Compile the kernels into their cache, and let the broker make its internal topics."""
     with Deployment(rig) as deployment:
         deployment.create_input()
-        deployment.group(1)
-        measure_delays(deployment, [("a", "b", 1.0)], 1, patience=60)
+        [worker] = deployment.group(1)
+        measure_delays(deployment, [("a", "b", 1.0)], 1, patience=300)
+        worker.stop()
+        deployment.workers.clear()
+        deployment.group(1)  # a restore has kernels of its own
 
 
 if __name__ == "__main__":

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from benchmarks import streams
-from benchmarks.speed.globo import LIVE_RATE, mean_commit
-from benchmarks.speed.latency import LiveEvents, measure_delays
+from benchmarks.speed.globo import backfill
+from benchmarks.speed.latency import LiveEvents
 from benchmarks.speed.results import figure, heading
+from benchmarks.speed.steady_load import LIVE_RATE, measure_load
 from benchmarks.speed.timed_deployment import (
     EVENTS,
     MEMORY,
     MIB,
-    STATE_BYTES,
     Deployment,
     Process,
     Rig,
@@ -24,7 +24,6 @@ from benchmarks.speed.traffic import encode, pour
 
 COPIES = 10
 UNCAPPED = ("--max-nodes", 10_000_000, "--max-edges", 100_000_000)
-COMMIT_SECONDS = 10
 
 NEW_EVENTS = 30_000_000
 EVENTS_PER_SRC = 10
@@ -34,23 +33,25 @@ STAGES = 10
 Events = Iterator[tuple[str, str, float]]
 
 
-def measure_tenfold(rig: Rig, limit: int | None) -> None:
-    stream = streams.load(rig.data, "globo", limit)
+def measure_tenfold(rig: Rig) -> None:
+    stream = streams.load(rig.data, "globo", rig.events)
     small, large = (_grow(rig, stream, copies) for copies in (1, COPIES))
     heading(f"{COPIES} copies over one")
-    figure("rate", large["rate"] / small["rate"], least=1 / 3)
-    figure("memory", large["memory"] / small["memory"], most=COPIES)
-    figure("live commit", large["commit"] / small["commit"], most=1)
+    figure("rate of the backfill", large["backfill"] / small["backfill"], least=1 / 3)
+    figure("peak memory", large["live memory"] / small["live memory"], most=COPIES)
+    figure("state bytes an event", large["bytes"] / small["bytes"], most=2)
+    figure("mean commit", large["commit"] / small["commit"])
+    figure("longest pause of the output", large["pause"] / small["pause"])
 
 
-def measure_plateau(rig: Rig, limit: int | None) -> None:
-    count = limit or NEW_EVENTS
+def measure_plateau(rig: Rig) -> None:
+    count = rig.events or NEW_EVENTS
     caps = ("--max-nodes", count // 100, "--max-edges", count // 15)
     heading(f"{count:,} synthetic events of ever-new ids, with {' '.join(map(str, caps))}")
     with Deployment(rig, *caps) as deployment:
         deployment.create_input()
         pour(deployment, encode(ever_new(count)))
-        samples = _catch_up(deployment, deployment.worker(), count)
+        samples = _catch_up(deployment, deployment.start_worker(), count)
     stages = [_stage(samples, count, number) for number in range(STAGES)]
     for name, unit in (("rate", "events/s"), ("memory", "MiB"), ("state folder", "MiB")):
         for number, stage in enumerate(stages, 1):
@@ -86,24 +87,19 @@ def _grow(rig: Rig, stream: streams.Stream, copies: int) -> dict[str, float]:
     with Deployment(rig, *UNCAPPED) as deployment:
         deployment.create_input()
         pour(deployment, encode(copied(stream, copies)))
-        worker = deployment.worker()
-        last = _catch_up(deployment, worker, count)[-1]
-        live = LiveEvents(stream)
-        for seconds in (COMMIT_SECONDS / 2, COMMIT_SECONDS):  # the first lets the sweep pass
-            before = worker.metrics()
-            measure_delays(
-                deployment, live.take(int(LIVE_RATE * seconds), LIVE_RATE), LIVE_RATE, 60
-            )
-        spent = worker.metrics() - before
-    result = {"rate": count / last["time"], "memory": last[MEMORY], "commit": mean_commit(spent)}
-    figure("nodes", last["edgewake_nodes"])
-    figure("edges", last["edgewake_edges"])
-    figure("rate of `run` catching up", result["rate"], "events/s")
-    figure("memory", result["memory"] / MIB, "MiB")
-    figure("state folder", last["folder"] / MIB, "MiB")
-    figure(f"mean commit at {LIVE_RATE:,} events/s", 1000 * result["commit"], "ms")
-    figure("its changelog", spent[STATE_BYTES] / spent[EVENTS], "B/event")
-    return result
+        rate = backfill(deployment).rate
+        deployment.group(1)
+        load = measure_load(deployment, LiveEvents(stream))
+        sizes = deployment.workers[0].metrics()
+    figure("nodes", sizes["edgewake_nodes"])
+    figure("edges", sizes["edgewake_edges"])
+    return {
+        "backfill": rate,
+        "live memory": load.peak_memory,
+        "bytes": load.bytes_an_event,
+        "commit": load.mean_commit,
+        "pause": load.longest_pause,
+    }
 
 
 def _catch_up(deployment: Deployment, worker: Process, count: int) -> list[Counter[str]]:

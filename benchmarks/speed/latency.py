@@ -1,23 +1,25 @@
 """Times live events, from when each is due to be produced until both its vectors can be read."""
 
-import bisect
 import itertools
 import math
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
 import numpy as np
 from confluent_kafka import Message
-from numpy.typing import NDArray
 
 from benchmarks.speed.timed_deployment import Deployment
 from benchmarks.speed.traffic import Traffic, encode
 from benchmarks.streams import Stream
 from edgewake.schemas.vectors import decode_vector, vector_key
 
-WATCHED = 5_000  # events of one run that are timed, evenly spaced
+TIMED_A_SECOND = 200  # events, at most
+ALONE = 1.0  # seconds since the previous event of a timed event's dst
 SHIFT = 100_003
+
+Event = tuple[str, str, float]
 
 
 class LiveEvents:
@@ -28,62 +30,89 @@ class LiveEvents:
         self._pairs = itertools.cycle(zip(stream.src[shift:], stream.dst, strict=False))
         self._clock = stream.ts[-1]
 
-    def take(self, count: int, rate: float) -> list[tuple[str, str, float]]:
+    def take(self, seconds: float, rate: float) -> Iterator[Event]:
         """Each event has a time of its own, later than any before."""
-        start, self._clock = self._clock + 1, self._clock + 1 + count / rate
-        pairs = itertools.islice(self._pairs, count)
-        return [(src, dst, start + number / rate) for number, (src, dst) in enumerate(pairs)]
+        for src, dst in itertools.islice(self._pairs, math.ceil(seconds * rate)):
+            self._clock += 1 / rate
+            yield src, dst, self._clock
 
 
-class _Arrivals:
-    """Notes when the vectors of some keys arrive, and leaves the decoding until later."""
+class Stopwatch:
+    """Keeps the delays, in seconds, of some of the events that are produced at `rate`.
 
-    def __init__(self, keys: set[bytes]) -> None:
-        self._keys = keys
-        self._raw: list[tuple[float, Message]] = []
-        self._seen: dict[bytes, list[tuple[float, float]]] = defaultdict(list)
+    A vector's `ts` is that of the event learned last, and partitions may overtake each other. So
+    only an event that does not closely follow another of its dst can be told in the output.
+    """
+
+    def __init__(self, rate: float) -> None:
+        self.delays: list[float] = []
+        self.longest_pause = 0.0  # between two arrivals of any vectors
+        self._rate = rate
+        self._arrived_at = math.inf
+        self._awaited: dict[bytes, deque[tuple[float, float]]] = defaultdict(deque)  # ts, due
+        self._missing: dict[float, int] = {}  # how many vectors, by when their event was due
+
+    @property
+    def unseen(self) -> int:
+        return len(self._missing)
+
+    def watch(self, events: Iterable[Event]) -> Iterator[Event]:
+        """Pass the events on. The first is due when it is asked for."""
+        began, next_at, previous = time.monotonic(), 0.0, {}
+        for number, event in enumerate(events):
+            src, dst, ts = event
+            due = began + number / self._rate
+            if due >= next_at and due - previous.get(dst, -math.inf) >= ALONE:
+                next_at = due + 1 / TIMED_A_SECOND
+                self._missing[due] = 2
+                for key in (vector_key("src", src), vector_key("dst", dst)):
+                    self._awaited[key].append((ts, due))
+            previous[dst] = due
+            yield event
 
     def note(self, messages: list[Message]) -> None:
-        now, keys = time.monotonic(), self._keys
-        self._raw += [(now, message) for message in messages if message.key() in keys]
+        if not messages:
+            return
+        now, awaited = time.monotonic(), self._awaited
+        self.longest_pause = max(self.longest_pause, now - self._arrived_at)
+        self._arrived_at = now
+        for message in messages:
+            if (waiting := awaited.get(message.key())) and (value := message.value()):
+                learned_until = decode_vector("msgpack", value)[3]
+                while waiting and waiting[0][0] <= learned_until:
+                    self._count_vector(waiting.popleft()[1], now)
 
-    def first(self, key: bytes, ts: float) -> float:
-        """Say when a vector that has learned the event at `ts` arrived: infinity if none has."""
-        for at, message in self._raw:
-            if value := message.value():
-                self._seen[message.key()].append((decode_vector("msgpack", value)[3], at))
-        self._raw.clear()
-        seen = self._seen[key]
-        place = bisect.bisect_left(seen, (ts, -math.inf))
-        return seen[place][1] if place < len(seen) else math.inf
+    def percentile(self, share: float) -> float:
+        """An event whose vectors never came has an infinite delay."""
+        return float(np.percentile(self.delays + [math.inf] * self.unseen, share, method="higher"))
+
+    def _count_vector(self, due: float, now: float) -> None:
+        self._missing[due] -= 1
+        if not self._missing[due]:
+            del self._missing[due]
+            self.delays.append(now - due)
 
 
 def measure_delays(
-    deployment: Deployment, events: list[tuple[str, str, float]], rate: float, patience: float = 5
-) -> NDArray[np.float64]:
-    """Return delays in seconds; infinity for an event not seen within `patience` of the end."""
-    numbers = range(0, len(events), max(len(events) // WATCHED, 1))
-    ends = {
-        number: (vector_key("src", events[number][0]), vector_key("dst", events[number][1]))
-        for number in numbers
-    }
-    arrivals = _Arrivals({key for keys in ends.values() for key in keys})
+    deployment: Deployment,
+    events: Iterable[Event],
+    rate: float,
+    until: Callable[[Stopwatch], bool] = lambda _: False,
+    patience: float = 15,
+) -> Stopwatch:
+    """Produce the events, or stop when `until` says so.
 
-    def readable_at(number: int) -> float:
-        return max(arrivals.first(key, events[number][2]) for key in ends[number])
-
+    Then wait for the vectors still unseen, until the output is silent for `patience` seconds.
+    """
+    stopwatch = Stopwatch(rate)
     with closing(Traffic(deployment)) as traffic:
-        began = traffic.pace(list(encode(events)), rate, lambda _, read: arrivals.note(read))
-        deadline = time.monotonic() + patience
-        while time.monotonic() < deadline:
-            if read := traffic.read(0.01):
-                arrivals.note(read)
-            elif time.monotonic() > deadline - patience + 0.5 and all(
-                math.isfinite(readable_at(number)) for number in reversed(numbers)
-            ):
+        for _, messages in traffic.pace(encode(stopwatch.watch(events)), rate):
+            stopwatch.note(messages)
+            if messages and until(stopwatch):
                 break
-    return np.array([readable_at(number) - began - number / rate for number in numbers])
-
-
-def percentile(delays: NDArray[np.float64], share: float) -> float:
-    return float(np.percentile(delays, share, method="higher"))
+        deadline = time.monotonic() + patience
+        while stopwatch.unseen and time.monotonic() < deadline:
+            if messages := traffic.read():
+                stopwatch.note(messages)
+                deadline = time.monotonic() + patience
+    return stopwatch

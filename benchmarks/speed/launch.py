@@ -1,6 +1,7 @@
 """`edgewake ARGS`, which leaves its last metrics in a file: `launch FILE [--cut-exchange] ARGS`.
 
-A replay exits right after its last commit, too soon for a scrape to see it.
+A replay exits right after its last commit, too soon for a scrape to see it. This runs as a script,
+in the Python of any release, so it needs nothing of this checkout.
 """
 
 import re

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 import msgspec
 
+from benchmarks.speed.results import figure
 from benchmarks.speed.timed_deployment import Deployment, Rig
 from benchmarks.speed.traffic import Click, encode, pour, read_all
 from benchmarks.streams import Stream
@@ -21,15 +22,17 @@ def time_reading(deployment: Deployment) -> float:
     return count / (time.monotonic() - began)
 
 
-def time_quix(rig: Rig, python: Path, stream: Stream, steps: int) -> float:
-    """Return the peer's events per second, having checked that it committed all its vectors."""
-    events = len(stream.src)
+def time_quix(rig: Rig, python: Path, stream: Stream, steps: int, commit_every: int) -> float:
+    """Return the peer's events per second, having checked that it committed every node's vector."""
+    events, nodes = len(stream.src), len(set(stream.src)) + len(set(stream.dst))
     with Deployment(rig) as peer:
         peer.create_input(partitions=1)
         pour(peer, ((b"all", value) for _, value in encode(zip(*stream, strict=True))))
         script = Path(__file__).with_name("quix_peer.py")
-        command = (python, script, rig.brokers, peer.name, peer.state_dir(), events, steps)
-        seconds = float(subprocess.check_output(list(map(str, command))))
-        if (count := sum(map(len, read_all(rig.brokers, peer.output)))) != 2 * events:
-            raise click.ClickException(f"Quix published {count} vectors for {events} events")
+        arguments = (rig.brokers, peer.name, peer.state_dir(), events, steps, commit_every)
+        seconds = float(subprocess.check_output(list(map(str, (python, script, *arguments)))))
+        keys = [one.key() for batch in read_all(rig.brokers, peer.output) for one in batch]
+    if len(set(keys)) != nodes:
+        raise click.ClickException(f"Quix published {len(set(keys))} of {nodes} nodes")
+    figure("Quix Streams: vectors published", len(keys) / events, "an event")
     return events / seconds

@@ -1,6 +1,6 @@
 """Ranking quality of one worker and of four, scored from the output topic as it was read."""
 
-from collections import deque
+from collections import Counter, deque
 from contextlib import closing
 
 import numpy as np
@@ -12,7 +12,7 @@ from benchmarks.speed.results import figure, heading
 from benchmarks.speed.timed_deployment import EVENTS, Deployment, Rig, total, wait_until
 from benchmarks.speed.traffic import Traffic, encode, pour
 from edgewake.schemas.events import EdgeEvent
-from edgewake.schemas.vectors import decode_vector
+from edgewake.schemas.vectors import decode_vector, parse_key
 from edgewake.worker.evaluation.ranking import rank_model
 from edgewake.worker.evaluation.timeline import Timeline
 
@@ -22,6 +22,8 @@ PREFIX = 42_000
 QUERIES = 14_000
 BACKLOG = 500_000
 AFTER_BACKLOG = 14_000
+PUBLISH_INTERVALS = (0, 1, 10)
+INTERVAL_EVENTS = 126_000
 
 
 class Playback:
@@ -29,6 +31,7 @@ class Playback:
 
     def __init__(self, timeline: Timeline) -> None:
         self.longest = 0.0
+        self.upserts: Counter[str] = Counter()
         self._log: deque[tuple[int, list[bytes]]] = deque()
         self._position = 0
         self._numbers = {node: number for number, node in enumerate(timeline.dst_nodes.ids)}
@@ -36,6 +39,7 @@ class Playback:
         self._dst = np.zeros((len(self._numbers), 0), np.float32)
 
     def record(self, produced: int, messages: list[Message]) -> None:
+        self.upserts.update(parse_key(message.key())[0] for message in messages)
         self._log.append((produced, [message.value() for message in messages]))
 
     def learn(self, src: list[str], *_: object) -> None:
@@ -62,9 +66,9 @@ class Playback:
             self.longest = max(self.longest, float(row @ row) ** 0.5)
 
 
-def measure_groups(rig: Rig, limit: int | None) -> None:
+def measure_groups(rig: Rig) -> None:
     for name in STREAMS:
-        timeline = _timeline(rig, name, limit or PREFIX, QUERIES)
+        timeline = _timeline(rig, name, rig.events or PREFIX, QUERIES)
         heading(f"Group quality: the first {len(timeline.events):,} events of {name}")
         one, four = (_score(rig, timeline, size)[0] for size in (1, 4))
         figure("MRR of one worker", one)
@@ -72,8 +76,8 @@ def measure_groups(rig: Rig, limit: int | None) -> None:
         figure("four over one", four / one, least=0.95)
 
 
-def measure_sharing(rig: Rig, limit: int | None) -> None:
-    timeline = _timeline(rig, "wikipedia", limit or PREFIX, QUERIES)
+def measure_sharing(rig: Rig) -> None:
+    timeline = _timeline(rig, "wikipedia", rig.events or PREFIX, QUERIES)
     heading(f"One space: preset paper on the first {len(timeline.events):,} events of wikipedia")
     for label, size, flags in (
         ("one worker", 1, ()),
@@ -83,17 +87,31 @@ def measure_sharing(rig: Rig, limit: int | None) -> None:
         figure(f"MRR of {label}", _score(rig, timeline, size, "--preset", "paper", *flags)[0])
 
 
-def measure_backlog(rig: Rig, limit: int | None) -> None:
-    backlog = limit or BACKLOG
+def measure_backlog(rig: Rig) -> None:
+    backlog = rig.events or BACKLOG
     timeline = _timeline(rig, "globo", backlog + AFTER_BACKLOG, (backlog + AFTER_BACKLOG) // 2)
     timeline.queries = [query for query in timeline.queries if query.asked_at >= backlog]
     heading(f"After a backlog of {backlog:,} events of globo: the next {AFTER_BACKLOG:,}, live")
     scores = {}
     for size in (1, 4):
-        scores[size], longest = _score(rig, timeline, size, backlog=backlog)
+        scores[size], playback = _score(rig, timeline, size, backlog=backlog)
         figure(f"group of {size}: MRR", scores[size])
-        figure(f"group of {size}: longest dst vector ever published", longest)
+        figure(f"group of {size}: longest dst vector ever published", playback.longest)
     figure("four over one", scores[4] / scores[1])
+
+
+def measure_publish_intervals(rig: Rig) -> None:
+    timeline = _timeline(rig, "globo", rig.events or INTERVAL_EVENTS, QUERIES)
+    events = len(timeline.events)
+    for seconds in PUBLISH_INTERVALS:
+        heading(
+            f"publish_interval = {seconds}: the first {events:,} events of globo, at {RATE:,}/s"
+        )
+        flags = ("--publish-interval", str(seconds)) if seconds else ()
+        mrr, playback = _score(rig, timeline, 1, *flags)
+        figure("MRR", mrr)
+        for role in ("src", "dst"):
+            figure(f"upserts of {role}", playback.upserts[role] / events, "an event")
 
 
 def _timeline(rig: Rig, name: str, events: int, queries: int) -> Timeline:
@@ -103,8 +121,8 @@ def _timeline(rig: Rig, name: str, events: int, queries: int) -> Timeline:
 
 def _score(
     rig: Rig, timeline: Timeline, size: int, *flags: str, backlog: int = 0
-) -> tuple[float, float]:
-    """Return a new group's MRR, and the length of the longest dst vector that it published."""
+) -> tuple[float, Playback]:
+    """Return a new group's MRR, and what it published while the events were produced."""
     records = list(encode((event.src, event.dst, event.ts) for event in timeline.events))
     playback = Playback(timeline)
     with Deployment(rig, *flags) as deployment:
@@ -115,8 +133,7 @@ def _score(
         with closing(Traffic(deployment, from_start=True)) as traffic:
             while backlog and (read := traffic.read(0.3)):
                 playback.record(backlog, read)
-            traffic.pace(
-                records[backlog:], RATE, lambda sent, read: playback.record(backlog + sent, read)
-            )
+            for sent, read in traffic.pace(records[backlog:], RATE):
+                playback.record(backlog + sent, read)
         wait_until(lambda: total(workers)[EVENTS] >= len(records))
-    return rank_model(playback, timeline).mrr, playback.longest
+    return rank_model(playback, timeline).mrr, playback

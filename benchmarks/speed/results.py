@@ -15,17 +15,17 @@ def figure(
     least: float | None = None,
     most: float | None = None,
 ) -> None:
-    line = f"  {name:<52} {_number(value):>11} {unit:<9}"
+    line = f"  {name:<52} {number(value):>11} {unit:<9}"
     if least is not None:
-        line += f" at least {_number(least)}: {_verdict(value >= least)}"
+        line += f" at least {number(least)}: {verdict(value >= least)}"
     if most is not None:
-        line += f" at most {_number(most)}: {_verdict(value <= most)}"
+        line += f" at most {number(most)}: {verdict(value <= most)}"
     click.echo(line.rstrip())
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _verdict(met: bool) -> str:
+def verdict(met: bool) -> str:
     return "met" if met else "MISSED"

@@ -3,12 +3,14 @@
 import shutil
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 import uuid
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -28,26 +30,45 @@ PEAK_MEMORY = "peak_memory_bytes"
 EVENTS = "edgewake_events_total"
 STATE_BYTES = "edgewake_state_bytes_total"
 PUBLISHED = "edgewake_published_total"
+COMMITS = "edgewake_commit_seconds_count"
+COMMIT_SECONDS = "edgewake_commit_seconds_sum"
+JOURNAL_SECONDS = "edgewake_journal_seconds"
+FULL_CHECKPOINTS = "edgewake_checkpoints_total:full"
+PARTIAL_CHECKPOINTS = "edgewake_checkpoints_total:partial"
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Rig(NamedTuple):
-    """Where benchmarks run, and the folder of public streams."""
+    """Where benchmarks run, on which streams, and in the Python of which release.
+
+    `events` cuts each stream short, for a trial. `longest_cycle` bounds, in seconds, the wait for
+    a full checkpoint.
+    """
 
     brokers: str
     folder: Path
     data: Path
+    events: int | None
+    longest_cycle: float
+    python: Path = Path(sys.executable)
+
+    def seconds(self, planned: float) -> float:
+        """A trial also cuts each stretch of live traffic short."""
+        return min(planned, 3) if self.events else planned
 
 
 class Process:
-    """One `edgewake` command. Its metrics are summed over their labels."""
+    """One `edgewake` command. A metric is under `NAME:LABEL_VALUE`, and summed under `NAME`."""
 
-    def __init__(self, folder: Path, arguments: Sequence[object], port: int | None = None) -> None:
+    def __init__(
+        self, python: Path, folder: Path, arguments: Sequence[object], port: int | None = None
+    ) -> None:
         self._port = port
         self._log = folder / f"{uuid.uuid4().hex}.log"
         self._last_metrics = self._log.with_suffix(".prom")
-        launch = [sys.executable, "-m", "benchmarks.speed.launch", self._last_metrics, *arguments]
+        script = Path(__file__).with_name("launch.py")
+        launch = [python, "-I", script, self._last_metrics, *arguments]
         self.began = time.monotonic()
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(list(map(str, launch)), stdout=log, stderr=log)
@@ -84,12 +105,13 @@ class Process:
 class Deployment:
     """On leaving the `with` block, its processes, topics and folders are removed."""
 
-    def __init__(self, rig: Rig, *flags: object, name: str | None = None) -> None:
-        self.name = name or f"speed-{uuid.uuid4().hex[:8]}"
+    def __init__(self, rig: Rig, *flags: object, shards: int = PARTITIONS) -> None:
+        self.rig, self.name = rig, f"speed-{uuid.uuid4().hex[:8]}"
+        self.workers: list[Process] = []
         self.brokers, self.folder = rig.brokers, rig.folder / self.name
         self.topic, self.output = f"{self.name}-events", f"{self.name}-vectors"
-        self._flags = flags
-        self._admin = AdminClient({"bootstrap.servers": rig.brokers})
+        self._flags, self._shards = flags, shards
+        self.admin = AdminClient({"bootstrap.servers": rig.brokers})
         self._processes: list[Process] = []
 
     def __enter__(self) -> Self:
@@ -99,13 +121,18 @@ class Deployment:
     def __exit__(self, *_: object) -> None:
         for process in self._processes:
             process.kill()
-        topics = [name for name in self._admin.list_topics(timeout=30).topics if self.name in name]
-        for answer in self._admin.delete_topics(topics).values() if topics else ():
+        topics = self._topics()
+        for answer in self.admin.delete_topics(topics).values() if topics else ():
             answer.result()
         shutil.rmtree(self.folder)
 
     def create_input(self, partitions: int = PARTITIONS) -> None:
-        self._admin.create_topics([NewTopic(self.topic, partitions)])[self.topic].result()
+        self.admin.create_topics([NewTopic(self.topic, partitions)])[self.topic].result()
+
+    def state_topics(self) -> list[str]:
+        """All of its topics but the input, the output and the dead letters."""
+        others = (self.topic, self.output, f"{self.name}-dead-letters")
+        return [name for name in self._topics() if name not in others]
 
     def state_dir(self, number: int = 0) -> Path:
         return self.folder / f"worker-{number}"
@@ -120,25 +147,34 @@ class Deployment:
 
     def command(self, *arguments: object, port: int | None = None) -> Process:
         place = ("--brokers", self.brokers, "--topic", self.topic, "--name", self.name)
-        self._processes.append(Process(self.folder, (*arguments, *place, *self._flags), port))
+        line = (*arguments, *place, *self._flags)
+        self._processes.append(Process(self.rig.python, self.folder, line, port))
         return self._processes[-1]
 
-    def worker(self, number: int = 0) -> Process:
-        """Start a static member, so that its successor waits out no session timeout."""
-        port = free_port()
+    def start_worker(self) -> Process:
+        """Add a static member, so that its successor waits out no session timeout."""
+        number, port = len(self.workers), free_port()
         own = ("--instance-id", f"worker-{number}", "--state-dir", self.state_dir(number))
-        return self.command("run", *own, "--http", f"127.0.0.1:{port}", port=port)
+        shared = ("--shards", self._shards, "--http", f"127.0.0.1:{port}")
+        self.workers.append(self.command("run", *own, *shared, port=port))
+        return self.workers[-1]
 
-    def group(self, size: int, running: Sequence[Process] = ()) -> list[Process]:
-        """Add workers up to `size`, and return once each has restored an equal share."""
-        workers = [*running, *map(self.worker, range(len(running), size))]
+    def group(self, size: int) -> list[Process]:
+        """Start or stop workers, and return once each of `size` has restored an equal share."""
+        while len(self.workers) < size:
+            self.start_worker()
+        while len(self.workers) > size:
+            self.workers.pop().stop()
 
         def is_ready(metrics: Counter[str]) -> bool:
-            shared_out = metrics["edgewake_shards"] == PARTITIONS // size
+            shared_out = metrics["edgewake_shards"] == self._shards // size
             return shared_out and not metrics["edgewake_restoring"]
 
-        wait_until(lambda: all(is_ready(worker.metrics()) for worker in workers))
-        return workers
+        wait_until(lambda: all(is_ready(worker.metrics()) for worker in self.workers))
+        return self.workers
+
+    def _topics(self) -> list[str]:
+        return [name for name in self.admin.list_topics(timeout=30).topics if self.name in name]
 
 
 def total(workers: Sequence[Process]) -> Counter[str]:
@@ -153,9 +189,29 @@ def wait_until(condition: Callable[[], bool], pause: float = 0.25) -> None:
         time.sleep(pause)
 
 
+@contextmanager
+def in_background(is_done: Callable[[], object], pause: float) -> Iterator[Future]:
+    """Call `is_done` from a thread until it is true or the block ends, and raise what it raised."""
+    ended = threading.Event()
+
+    def repeat() -> None:
+        while not is_done() and not ended.wait(pause):
+            pass
+
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(repeat)
+        try:
+            yield future
+        finally:
+            ended.set()
+    future.result()
+
+
 def _parse(text: str) -> Counter[str]:
     values: Counter[str] = Counter()
     for family in text_string_to_metric_families(text):
         for sample in family.samples:
             values[sample.name] += sample.value
+            for label in sample.labels.values():
+                values[f"{sample.name}:{label}"] += sample.value
     return values

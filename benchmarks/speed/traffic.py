@@ -1,8 +1,9 @@
 """Produces events at a steady rate or at once, and reads vectors as any consumer would."""
 
+import itertools
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 import msgspec
@@ -40,20 +41,23 @@ def pour(deployment: Deployment, records: Iterable[Record]) -> None:
     producer.flush()
 
 
-def open_reader(brokers: str, topic: str, *, from_start: bool) -> Consumer:
-    """Return a consumer of committed records, which reports the end of each partition."""
+def open_reader(
+    brokers: str, topics: Iterable[str], *, from_start: bool, isolation: str = "read_committed"
+) -> Consumer:
+    """Return a consumer that reports the end of each partition, and any record that it missed."""
     consumer = Consumer(
         {
             "bootstrap.servers": brokers,
             "group.id": uuid.uuid4().hex,
             "enable.auto.commit": False,
             "enable.partition.eof": True,
-            "isolation.level": "read_committed",
+            "auto.offset.reset": "error",
+            "isolation.level": isolation,
             "fetch.queue.backoff.ms": 10,
             "fetch.wait.max.ms": 100,
         }
     )
-    partitions = [TopicPartition(topic, number) for number in _partitions(consumer, topic)]
+    partitions = [TopicPartition(name, n) for name in topics for n in _partitions(consumer, name)]
     for partition in partitions:
         partition.offset = consumer.get_watermark_offsets(partition, 30)[0 if from_start else 1]
     consumer.assign(partitions)
@@ -62,13 +66,13 @@ def open_reader(brokers: str, topic: str, *, from_start: bool) -> Consumer:
 
 def read_all(brokers: str, topic: str) -> Iterator[list[Message]]:
     """Yield a topic's committed records in batches."""
-    with closing(open_reader(brokers, topic, from_start=True)) as consumer:
+    with closing(open_reader(brokers, [topic], from_start=True)) as consumer:
         unread = _partitions(consumer, topic)
         while unread:
             messages = consumer.consume(BATCH, 0.05)
             records = [message for message in messages if message.error() is None]
             if len(records) < len(messages):
-                unread -= {_ended(message) for message in messages if message.error()}
+                unread -= {ended(message) for message in messages if message.error()}
             yield records
 
 
@@ -86,26 +90,24 @@ class Traffic:
     def __init__(self, deployment: Deployment, *, from_start: bool = False) -> None:
         self._topic = deployment.topic
         self._producer = _producer(deployment, linger_ms=5)
-        self._reader = open_reader(deployment.brokers, deployment.output, from_start=from_start)
+        self._reader = open_reader(deployment.brokers, [deployment.output], from_start=from_start)
 
-    def pace(
-        self, records: list[Record], rate: float, on_read: Callable[[int, list[Message]], object]
-    ) -> float:
-        """Produce record n at n / rate seconds from now, and return that start.
+    def pace(self, records: Iterable[Record], rate: float) -> Iterator[tuple[int, list[Message]]]:
+        """Produce record n at n / rate seconds from now.
 
-        `on_read` gets the vectors as they arrive, with the number of records produced before.
+        Every few milliseconds, yield the number produced so far and the vectors read since.
         """
-        produce, topic, sent = self._producer.produce, self._topic, 0
-        began = time.monotonic()
-        while sent < len(records):
-            due = min(int((time.monotonic() - began) * rate) + 1, len(records))
-            for key, value in records[sent:due]:
+        produce, topic, unsent = self._producer.produce, self._topic, iter(records)
+        began, sent = time.monotonic(), 0
+        while True:
+            due = int((time.monotonic() - began) * rate) + 1
+            for key, value in itertools.islice(unsent, due - sent):
                 produce(topic, value, key)
-            sent = due
+                sent += 1
             self._producer.poll(0)
-            if messages := self.read():
-                on_read(sent, messages)
-        return began
+            yield sent, self.read()
+            if sent < due:
+                return
 
     def read(self, timeout: float = TICK) -> list[Message]:
         return [one for one in self._reader.consume(BATCH, timeout) if one.error() is None]
@@ -137,7 +139,8 @@ def _partitions(consumer: Consumer, topic: str) -> set[int]:
     return set(found.partitions)
 
 
-def _ended(message: Message) -> int:
+def ended(message: Message) -> int:
+    """Return the partition whose end a message marks. Raises KafkaException for other errors."""
     if message.error().code() != KafkaError._PARTITION_EOF:
         raise KafkaException(message.error())
     return message.partition()

@@ -13,12 +13,12 @@ from benchmarks.speed.traffic import read_vectors
 MODES = ("src", "dst", "region")
 
 
-def measure_tuples(rig: Rig, limit: int | None) -> None:
+def measure_tuples(rig: Rig) -> None:
     heading(f"The tensor of globo's {', '.join(MODES)}")
     with Deployment(rig, "--model", "tensor", "--modes", ",".join(MODES)) as deployment:
         file = streams.locate(rig.data, "globo")
         deployment.command("send", file, "--partitions", PARTITIONS).finish()
-        end = ("--to-offset", limit // PARTITIONS) if limit else ()
+        end = ("--to-offset", rig.events // PARTITIONS) if rig.events else ()
         replay = deployment.command("replay", "--state-dir", deployment.state_dir(), *end)
         metrics = replay.finish()
         figure("events", metrics[EVENTS])

@@ -1,0 +1,36 @@
+from collections import Counter
+
+from benchmarks.speed.checkpoint_cycle import Cycle
+from benchmarks.speed.timed_deployment import FULL_CHECKPOINTS, JOURNAL_SECONDS, PARTIAL_CHECKPOINTS
+
+# Full checkpoints, partial ones, and the seconds of journal, in one scrape after another.
+FIRST_CYCLE = [(0, 0, 5), (0, 0, 11), (0, 1, 1), (0, 1, 12), (1, 1, 2)]
+
+
+def verdicts(cycle, scrapes):
+    found = []
+    for scrape in scrapes:
+        names = (FULL_CHECKPOINTS, PARTIAL_CHECKPOINTS, JOURNAL_SECONDS)
+        cycle.note(Counter(dict(zip(names, scrape, strict=True))))
+        found.append(cycle.is_at_worst())
+    return found
+
+
+def test_the_worst_moment_is_the_journals_peak_after_the_last_partial_checkpoint():
+    cycle = Cycle()
+    assert not any(verdicts(cycle, FIRST_CYCLE))
+    second = [(1, 1, 12), (1, 2, 1), (1, 2, 10), (1, 2, 11.6)]
+    assert verdicts(cycle, second) == [False, False, False, True]
+
+
+def test_a_restart_resets_the_counters_but_not_the_partial_checkpoints_to_restore():
+    cycle = Cycle()
+    verdicts(cycle, [*FIRST_CYCLE, (1, 2, 1)])
+    cycle.restart()
+    assert verdicts(cycle, [(0, 0, 3), (0, 0, 12), (1, 0, 1)]) == [False, True, False]
+
+
+def test_a_cycle_that_ends_sooner_than_the_one_before_sets_the_moment_to_wait_for():
+    cycle = Cycle()
+    verdicts(cycle, FIRST_CYCLE)
+    assert verdicts(cycle, [(1, 1, 9), (2, 1, 1), (2, 1, 9)]) == [False, False, True]
