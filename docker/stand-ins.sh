@@ -31,6 +31,7 @@ with open("pyproject.toml", "rb") as file:
     toml = tomllib.load(file)
 project = toml["project"]
 print(*toml["build-system"]["requires"], *project["dependencies"], sep="\n")
-print(*project["optional-dependencies"]["avro"], sep="\n")')
+extras = project["optional-dependencies"]
+print(*extras["avro"], *extras["msk"], sep="\n")')
 "$python" -m pip download --quiet --only-binary :all: --python-version 3.11 \
     --constraint constraints.txt --dest "$out/wheels/wheels" "${needs[@]}"

@@ -4,6 +4,7 @@ import contextlib
 import random
 import signal
 import socket
+import string
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -57,9 +58,10 @@ class Broker:
     """A broker in a container where a Docker engine answers, else in a JVM on this machine.
 
     `with Broker() as broker` starts it, and at the end removes it and its data. `properties` are
-    extra server properties; they can name any of `files` by its bare name. `address` speaks
-    plaintext, and `secure_address` speaks `secure_protocol`, such as SASL_SSL. It is a cluster by
-    itself, unless it is one `node` of the `voters`, which give each node's controller address.
+    extra server properties; they can name any of `files` by its bare name, and a listener's port
+    as in `$PLAINTEXT`. `address` speaks plaintext, and `secure_address` speaks `secure_protocol`,
+    such as SASL_SSL. It is a cluster by itself, unless it is one `node` of the `voters`, which give
+    each node's controller address.
     """
 
     def __init__(
@@ -81,6 +83,7 @@ class Broker:
         network = _network(host.bind, ports, node, voters or {node: f"127.0.0.1:{free_port()}"})
         merged = {**ONE_NODE, **SHORT_WAITS, **network, **(properties or {})}
         text = "".join(f"{key}={value}\n" for key, value in merged.items())
+        text = string.Template(text).safe_substitute(ports)
         self._host = host(
             {"server.properties": text.encode(), **(files or {})}, [*ports.values()], java_options
         )

@@ -23,6 +23,8 @@ FAILURES_EVERY = 5.0  # seconds between lines on lost connections, which come by
 # the second. So the group's choice says whether it has a member that cannot read today's format.
 ASSIGNOR, OLD_ASSIGNOR = "roundrobin", "range"
 
+MSK_IAM = "AWS_MSK_IAM"  # the `sasl.mechanism` of Java's clients, which librdkafka lacks
+
 COMMON_DEFAULTS = {"log_level": 4, "reconnect.backoff.max.ms": 1_000}
 ADMIN_PROPERTIES = {
     "log_level": 0,
@@ -98,17 +100,20 @@ def make_admin(settings: Settings) -> AdminClient:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             causes[:] = [error.str()]
 
-    admin = _make(AdminClient, settings, {}, ADMIN_PROPERTIES | {"error_cb": remember})
+    # It drops the bootstrap servers at their first answer, so the second tests the advertised ones.
+    fixed = ADMIN_PROPERTIES | {"error_cb": remember, "metadata.recovery.strategy": "none"}
+    probe = _make(AdminClient, settings, {}, fixed)
     try:
-        admin.list_topics(timeout=CONNECT_TIMEOUT)
+        for _ in range(2):
+            probe.list_topics(timeout=CONNECT_TIMEOUT)
     except KafkaException as error:
-        admin.poll(0)
+        probe.poll(0)
         cause = causes[0] if causes else error.args[0].str()
         raise EdgewakeError(
-            f"cannot reach Kafka at {settings.brokers} ({cause}); "
-            "check the settings `brokers` and `kafka`"
+            f"cannot reach Kafka at {settings.brokers} ({cause}); check the settings `brokers` "
+            "and `kafka`, and the addresses that the brokers advertise"
         ) from None
-    return admin
+    return make_lazy_admin(settings)
 
 
 def make_lazy_admin(settings: Settings) -> AdminClient:
@@ -153,9 +158,26 @@ def _make(
     defaults: dict[str, Any],
     fixed: dict[str, Any],
 ) -> Client:
-    given = {key: value.get_secret_value() for key, value in settings.kafka.items()}
+    given = _given_properties(settings)
     base = {"bootstrap.servers": settings.brokers, "client.id": "edgewake", "logger": _librdkafka}
     try:
         return kind({**base, **COMMON_DEFAULTS, **defaults, **given, **fixed})
     except KafkaException as error:
+        if error.args[0].code() == KafkaError.SASL_AUTHENTICATION_FAILED:
+            raise  # no token came in time, which may pass
         raise EdgewakeError(f"setting `kafka`: {error.args[0].str()}") from None
+
+
+def _given_properties(settings: Settings) -> dict[str, Any]:
+    given = {key: value.get_secret_value() for key, value in settings.kafka.items()}
+    if MSK_IAM not in (given.get("sasl.mechanism"), given.get("sasl.mechanisms")):
+        return given
+    try:
+        from edgewake.worker.kafka.msk_iam import login_properties
+    except ImportError as error:
+        raise EdgewakeError(
+            f"{MSK_IAM} needs edgewake's extra `msk` ({error}): "
+            "pip install aws-msk-iam-sasl-signer-python"
+        ) from None
+    given.pop("sasl.mechanisms", None)
+    return given | login_properties(settings.brokers)
