@@ -73,6 +73,9 @@ def _weights(column: pa.ChunkedArray) -> NDArray[np.float64]:
 
 
 def _times(column: pa.ChunkedArray, mapper: Mapper) -> NDArray[np.float64]:
+    if _is_text(column) and pc.all(pc.match_substring_regex(column[:1], r"^\d{4}-")).as_py():
+        zoned = pc.any(pc.match_substring_regex(column[:1], r":.*[Z+-]")).as_py()
+        column = column.cast(pa.timestamp("us", "UTC" if zoned else None))
     if pa.types.is_timestamp(column.type):
         seconds, first = _numbers(column.cast(pa.int64())) / PER_SECOND["us"], 0.0
     else:

@@ -8,22 +8,25 @@ import pyarrow.compute as pc
 
 from edgewake.schemas.mapping import Mapper
 from edgewake.schemas.values import quote
-from edgewake.worker.input.files.dates import find_date_format, spell_as_iso
 from edgewake.worker.input.files.source import Batch, Batches, FileProblem
 
 INTEGER = r"\d+"
 ROUNDED = r"\d([.,]\d+)?[eE]\+\d+"
 FORMULA_ERROR = r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!)"
 WHOLE_FLOAT = r"-?\d+[.,]0+"
-GROUPED = r"[1-9]\d{0,2}([,. \x{a0}\x{202f}]\d{3})+"
+SPACES = r" \x{a0}\x{202f}"
+GROUPED = rf"[1-9]\d{{0,2}}([,.{SPACES}]\d{{3}})+"
 DAMAGED = "|".join((ROUNDED, FORMULA_ERROR, WHOLE_FLOAT, GROUPED))
-DECIMAL_COMMA = r"\d+,\d+"
+NUMBER_STYLES = {  # by the decimal mark
+    mark: rf"(\d+|[1-9]\d{{0,2}}([{thousands}{SPACES}]\d{{3}})+)([{mark}]\d+)?"
+    for mark, thousands in (".,", ",.")
+}
 COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?"
 SERIAL_DATE = r"[34]\d{4}([.,]\d+)?"  # a spreadsheet's count of days, from 1982 to 2036
 
 
 class Cleaner:
-    """Puts dates and numbers in standard form, a batch at a time. Raises FileProblem.
+    """Puts numbers in standard form, a batch at a time. Raises FileProblem.
 
     What a cell means may depend on its whole column, which is then read ahead, once.
     """
@@ -31,7 +34,6 @@ class Cleaner:
     def __init__(self, raw: Batches, mapper: Mapper, delimiter: str) -> None:
         self._raw, self._mapper, self._delimiter = raw, mapper, delimiter
         self._all = cache(self._all_match)
-        self._date_format = cache(lambda name: find_date_format(self._column(name)))
 
     def batches(self) -> Iterator[Batch]:
         for numbers, table in self._raw():
@@ -59,28 +61,24 @@ class Cleaner:
             for form in (COMPACT_DATE, SERIAL_DATE):
                 if self._all(name, form):
                     refuse(name, form, f"may be a date or a count of seconds; {remedy}")
-            column, date = self._with_points(name, columns[name]), self._date_format(name)
-            yield name, spell_as_iso(column, date) if date else column
+            yield name, self._plain_numbers(name, columns[name])
         if mapper.weight and not mapper.weights and (name := mapper.weight.name or "") in columns:
             if self._delimiter == ";":
                 reason = "may have decimals or thousands; write it plainly"
                 refuse(name, GROUPED, reason, f"{INTEGER}|{GROUPED}")
-            yield name, self._with_points(name, columns[name])
+            yield name, self._plain_numbers(name, columns[name])
 
-    def _with_points(self, name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
-        if (
-            _any(column, DECIMAL_COMMA)
-            and self._all(name, f"{INTEGER}|{DECIMAL_COMMA}")
-            and not self._all(name, f"{INTEGER}|{GROUPED}")
-        ):
-            return pc.replace_substring(column, ",", ".")
+    def _plain_numbers(self, name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Drop the marks of thousands, and use a decimal point, if only one style fits."""
+        if _any(column, rf".*[,{SPACES}].*|{GROUPED}"):
+            styles = [mark for mark, form in NUMBER_STYLES.items() if self._all(name, form)]
+            if len(styles) == 1 or (styles and self._all(name, rf"[\d{SPACES}]+")):
+                digits = pc.replace_substring_regex(column, rf"[^\d{styles[0]}]", "")
+                return pc.replace_substring(digits, ",", ".")
         return column
 
-    def _column(self, name: str) -> Iterator[tuple[Sequence[int], pa.ChunkedArray]]:
-        return ((numbers, table[name]) for numbers, table in self._raw())
-
     def _all_match(self, name: str, pattern: str) -> bool:
-        parts = (_matches(column, pattern) for _, column in self._column(name))
+        parts = (_matches(table[name], pattern) for _, table in self._raw())
         return all(pc.all(part, min_count=0).as_py() for part in parts)
 
 

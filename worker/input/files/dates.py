@@ -1,14 +1,12 @@
 """Rewrites a column of dates such as `31/12/2024 23:59` as ISO 8601, if it has one reading."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from functools import cache
-
-import pyarrow as pa
+from functools import lru_cache
 
 from edgewake.schemas.values import quote
-from edgewake.worker.input.files.source import FileProblem
+from edgewake.worker.input.files.source import Batch, FileProblem, Source
 
 DATE_FORMATS = (
     *(f"%d{mark}%m{mark}%Y" for mark in "/.-"),
@@ -20,29 +18,42 @@ DATE_FORMATS = (
 _PARTS = re.compile(r"(.*?)(?:,? (\d?\d)(:\d\d\S*?)(?: ?([AP])M)?)?", re.IGNORECASE | re.DOTALL)
 
 
-def find_date_format(parts: Iterable[tuple[Sequence[int], pa.ChunkedArray]]) -> str | None:
-    """Return the column's format, or None if its first cell is no such date. Raises FileProblem."""
+def with_iso_dates(source: Source) -> Source:
+    """Leave alone a file whose first time is no such date. Raises FileProblem."""
+    name = source.mapper.ts.name if source.timed and source.mapper.ts else None
+    cells = ((n, row.get(name)) for n, row in source.rows() if isinstance(row, dict))
+    if not (name and (form := _find_format(cells))):
+        return source
+
+    def respelled(record: object) -> object:
+        if not isinstance(record, dict) or not (cell := record.get(name)):
+            return record
+        day, time = _split(str(cell))
+        return record | {name: f"{_read(day, form)}{time}"}
+
+    def batches() -> Iterator[Batch]:
+        for batch in source.batches():
+            yield Batch(batch.numbers, (respelled(record) for _, record in batch.rows()))
+
+    return source._replace(batches=batches)
+
+
+def _find_format(cells: Iterable[tuple[int, object]]) -> str | None:
     formats = list(DATE_FORMATS)
     days: dict[str, int] = {}
-    for lines, column in parts:
-        for line, cell in zip(lines, column.to_pylist(), strict=True):
-            if cell and (day := _split(cell)[0]) not in days:
-                formats = [form for form in formats if _read(day, form)]
-                if not formats and not days:
-                    return None
-                if not formats:
-                    raise FileProblem(f"the date {quote(day)} does not fit those above it", line)
-                days[day] = line
+    for line, cell in cells:
+        if cell and (day := _split(str(cell))[0]) not in days:
+            formats = [form for form in formats if _read(day, form)]
+            if not formats and not days:
+                return None
+            if not formats:
+                raise FileProblem(f"the date {quote(day)} does not fit those above it", line)
+            days[day] = line
     for day, line in days.items():
         if _read(day, formats[0]) != _read(day, formats[-1]):
             reason = "may have the day or the month first; write dates as 2024-12-31"
             raise FileProblem(f"the date {quote(day)} {reason}", line)
     return formats[0] if days else None
-
-
-def spell_as_iso(column: pa.ChunkedArray, form: str) -> pa.Array:
-    cells = (cell and _split(cell) for cell in column.to_pylist())
-    return pa.array([cell and f"{_read(cell[0], form)}{cell[1]}" for cell in cells], pa.string())
 
 
 def looks_like_date(cell: str) -> bool:
@@ -60,7 +71,7 @@ def _split(cell: str) -> tuple[str, str]:
     return day, f"T{hours:02}{rest}"
 
 
-@cache
+@lru_cache(100_000)
 def _read(day: str, form: str) -> str | None:
     try:
         return datetime.strptime(day, form).date().isoformat()

@@ -16,6 +16,7 @@ from edgewake.schemas.mapping import Mapper
 from edgewake.schemas.settings import Settings
 from edgewake.worker.input.files.cells import Cleaner, refuse_typed_comparisons
 from edgewake.worker.input.files.columns import asked_names, choose_columns, mapper_for
+from edgewake.worker.input.files.dates import with_iso_dates
 from edgewake.worker.input.files.delimited import read_cells
 from edgewake.worker.input.files.header import find_layout
 from edgewake.worker.input.files.json_records import open_json
@@ -37,7 +38,7 @@ def open_source(path: Path, settings: Settings) -> Iterator[Source]:
     try:
         with ExitStack() as stack:
             file = Unpacked(path, settings.encoding, stack)
-            yield _open(file, settings, partition_values(path))._replace(name=name)
+            yield with_iso_dates(_open(file, settings, partition_values(path)))._replace(name=name)
     except FileProblem as problem:
         where = f", line {problem.line}" if problem.line else ""
         raise EdgewakeError(f"{name}{where}: {problem}") from None

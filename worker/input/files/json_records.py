@@ -9,6 +9,7 @@ from pathlib import Path
 
 from edgewake.schemas.decoding import make_parser
 from edgewake.schemas.errors import BadRecord
+from edgewake.schemas.values import quote
 from edgewake.worker.input.files.source import Batch, Batches, FileProblem
 from edgewake.worker.input.files.unpacking import Unpacked
 
@@ -19,7 +20,7 @@ _parse = make_parser("json")
 def open_json(file: Unpacked, head: str) -> tuple[Batches, str]:
     """Return the batches, and what their numbers count."""
     if not _NOT_LINES.match(head):
-        return lambda: (Batch(one.numbers, _parsed(one.content)) for one in file.filled()), "line"
+        return lambda: (Batch(at, _parsed(lines)) for at, lines in file.filled(("#", "//"))), "line"
     plain = file.keep(text.encode() for text in file.text())
     form = "array" if head.lstrip().startswith("[") else "unstructured"
     return lambda: _objects(plain, form), "record"
@@ -43,6 +44,8 @@ def _objects(path: Path, form: str) -> Iterator[Batch]:
 def _parsed(texts: Iterable[str | None]) -> Iterator[object]:
     for text in texts:
         try:
-            yield _parse((text or "null").encode())
+            yield _parse(value := (text or "null").encode())
         except BadRecord as verdict:
-            yield verdict
+            at = re.search(r"\(byte (\d+)\)$", verdict.reason)
+            there = f" at {quote(value[int(at[1]) :][:20].decode(errors='replace'))}" if at else ""
+            yield BadRecord(verdict.reason + there, verdict.setting)

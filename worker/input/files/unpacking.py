@@ -83,10 +83,11 @@ class Unpacked:
         if rest:
             yield first, [rest]
 
-    def filled(self) -> Iterator[Batch]:
-        """Yield the lines that are not blank."""
+    def filled(self, comments: tuple[str, ...] = ()) -> Iterator[Batch]:
+        """Yield the lines that are not blank, and begin with none of `comments`."""
         for first, lines in self.lines():
-            numbers = [number for number, line in enumerate(lines, first) if line.strip()]
+            numbered = enumerate(lines, first)
+            numbers = [n for n, line in numbered if line.strip() and not line.startswith(comments)]
             yield Batch(numbers, [lines[number - first] for number in numbers])
 
 

@@ -213,8 +213,11 @@ def test_tensors_read_columns_or_one_document_a_line(save):
     assert documents == [TextEvent('"So, so\x85good', 0), TextEvent("bad", 1)]
 
 
-def test_the_shortcut_by_columns_equals_mapping_each_row(save):
-    rows = "".join(f"{n % 7},0{n % 5},{1704164645001 + n * 37},{n + 1}e-2\n" for n in range(500))
+@pytest.mark.parametrize(
+    "time", ["1704164645{:03}", "2024-01-02 03:04:05.{:03}", "2024-01-02T03:04:05.{:03}-01:30"]
+)
+def test_the_shortcut_by_columns_equals_mapping_each_row(save, time):
+    rows = "".join(f"{n % 7},0{n % 5},{time.format(n)},{n + 1}e-2\n" for n in range(500))
     settings = Settings(ts_field="t", ts_unit="ms", weight_field="w")
     with open_source(save("src,dst,t,w\n" + rows), settings) as source:
         [batch] = source.batches()
@@ -275,3 +278,17 @@ def test_a_cell_is_judged_by_its_whole_column_and_not_by_its_block(save, blocks)
 def test_a_line_past_the_limit_is_refused(save):
     with pytest.raises(EdgewakeError, match="line 4: the line is over 16 MiB"):
         read_events(save(CLEAN + "x" * (17 << 20)), Settings())
+
+
+@pytest.mark.parametrize("cells", ["2.5|1,200", "2,5|1.200", "2,5|1\xa0200", "2.50|1 200.0"])
+def test_numbers_may_mark_their_thousands(save, cells):
+    rows = "".join(f"u;a;{cell}\n" for cell in cells.split("|"))
+    events = read_events(save("src;dst;n\n" + rows), Settings(weight_field="n"))
+    assert [event.weight for event in events] == [2.5, 1200]
+
+
+def test_json_lines_may_have_comments_and_local_dates(save):
+    lines = '// clicks\n{"src": "u", "dst": "a", "ts": "15.01.2024"}\n# the end'
+    assert read_events(save(lines, "a.jsonl"), Settings()) == [EdgeEvent("u", "a", 1705276800)]
+    with pytest.raises(EdgewakeError, match=r"line 2: the value is not json.* at 'NaN}'"):
+        read_events(save(lines.replace('"15.01.2024"', "NaN"), "a.jsonl"), Settings())
