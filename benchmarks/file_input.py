@@ -1,10 +1,9 @@
-"""What reading a file, decoding a record and encoding a vector cost.
+"""What reading a file and encoding a vector cost.
 
 Run as `python -m benchmarks.file_input --data DIR`, where DIR holds globo.csv.gz.
 With `--history N` instead, it reads N synthetic events from a Spark-style folder, in time order.
 """
 
-import json
 import re
 import time
 import timeit
@@ -17,14 +16,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from edgewake.schemas.decoding import make_decoder
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.vectors import encode_vectors
-from edgewake.worker.cli.options import load_settings
 from edgewake.worker.input.files.history import open_history, read_events
-from edgewake.worker.input.sending import encode_event
 
-SEGMENT = Path(__file__).parents[1] / "docs" / "examples" / "segment.toml"
 SAMPLE = 20_000
 WIDTH = 32
 PARTS = 8  # files in a month
@@ -34,19 +29,6 @@ SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 def report(name, work):
     seconds = min(timeit.repeat(work, number=1, repeat=3))
     print(f"{name:<32}{seconds / SAMPLE * 1e6:7.2f} us")
-
-
-def report_decoding(name, settings, values):
-    decode, now = make_decoder(settings), time.time()
-    assert all(decode(value, now) for value in values)
-    report(name, lambda: [decode(value, now) for value in values])
-
-
-def as_segment(event):
-    record = {"type": "track", "event": "Product Viewed", "userId": event.src}
-    record["properties"] = {"product_id": event.dst}
-    record["timestamp"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(event.ts))
-    return json.dumps(record).encode()
 
 
 def write_history(folder, count):
@@ -109,11 +91,6 @@ def report_costs(data):
     print(f"{f'read {len(events):,} rows':<32}{time.perf_counter() - start:7.2f} s")
 
     events = events[:SAMPLE]
-    flat = [encode_event(event)[1] for event in events]
-    report_decoding("decode flat JSON", Settings(), flat)
-    report("  json.loads alone", lambda: [json.loads(value) for value in flat])
-    report_decoding("decode Segment", load_settings(SEGMENT, {}), list(map(as_segment, events)))
-
     rows = np.random.default_rng(0).standard_normal((SAMPLE, WIDTH), np.float32)
     columns = ([event.src for event in events], rows, np.array([event.ts for event in events]))
     for form in ("msgpack", "json", "connect"):

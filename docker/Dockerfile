@@ -9,7 +9,8 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY core core
 COPY schemas schemas
 COPY worker worker
-RUN /opt/edgewake/bin/pip install --no-cache-dir --constraint constraints.txt '.[avro,msk]' \
+RUN /opt/edgewake/bin/pip install --no-cache-dir --constraint constraints.txt \
+    '.[avro,json-schema,protobuf,msk]' \
     && /opt/edgewake/bin/pip uninstall --yes pip setuptools \
     && cd /opt/edgewake/lib/python3*/site-packages \
     && find numba numpy pyarrow -name tests -type d -prune -exec rm -r {} + \

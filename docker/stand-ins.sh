@@ -32,6 +32,6 @@ with open("pyproject.toml", "rb") as file:
 project = toml["project"]
 print(*toml["build-system"]["requires"], *project["dependencies"], sep="\n")
 extras = project["optional-dependencies"]
-print(*extras["avro"], *extras["msk"], sep="\n")')
+print(*extras["avro"], *extras["json-schema"], *extras["protobuf"], *extras["msk"], sep="\n")')
 "$python" -m pip download --quiet --only-binary :all: --python-version 3.11 \
     --constraint constraints.txt --dest "$out/wheels/wheels" "${needs[@]}"

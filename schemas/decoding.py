@@ -6,19 +6,19 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from edgewake.schemas.errors import BadRecord, EdgewakeError
-from edgewake.schemas.events import MAX_ID_BYTES, EdgeEvent, Event
+from edgewake.schemas.events import MAX_ID_BYTES, Decoded, EdgeEvent, Exploded
 from edgewake.schemas.mapping import Mapper
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.values import DAY, FIRST_FINE_TIME, LAST_TIME, MAX_WEIGHT, PER_SECOND
 
-Decoder = Callable[[bytes | None, float], Event | None]
+Decoder = Callable[[bytes | None, float], Decoded | None]
 
 MAX_RECORD_BYTES = 512 * 1024
 MAX_DEPTH = 256
 
 # A record of at most this size can be neither too deep nor hold too long an id.
 _SHORT = {"json": min(2 * MAX_DEPTH, MAX_ID_BYTES), "msgpack": min(MAX_DEPTH, MAX_ID_BYTES)}
-_CODECS: dict[str, Any] = {"json": msgspec.json, "msgpack": msgspec.msgpack}
+CODECS: dict[str, Any] = {"json": msgspec.json, "msgpack": msgspec.msgpack}
 _TOO_DEEP = f"the value is nested over {MAX_DEPTH} levels deep"
 
 _Id = Annotated[str, msgspec.Meta(min_length=1)] | int
@@ -28,35 +28,47 @@ _Weight = Annotated[float, msgspec.Meta(gt=0, le=MAX_WEIGHT)]
 def make_decoder(settings: Settings) -> Decoder:
     """Make the function of a record's value and its timestamp in seconds, for JSON or msgpack.
 
-    It returns an event, or None for a filtered or null value, and raises only BadRecord.
+    It returns the record's event or events, or None for a filtered or null value. It raises only
+    BadRecord.
     """
-    if settings.input_format not in _CODECS:
+    if settings.input_format not in CODECS:
         raise EdgewakeError(f"{settings.input_format} can be decoded only from a topic")
     mapper = Mapper(settings)
-    parse = make_parser(settings.input_format)
+    parse, to_decoded = make_parser(settings.input_format), record_mapper(mapper)
 
-    def decode(value: bytes | None, stamp: float) -> Event | None:
-        return None if value is None else mapper.to_event(parse(value), stamp)
+    def decode(value: bytes | None, stamp: float) -> Decoded | None:
+        return None if value is None else to_decoded(parse(value), stamp)
 
     if mapper.is_edge and mapper.is_flat():
         return _with_shortcut(decode, mapper, settings.input_format)
     return decode
 
 
+def record_mapper(mapper: Mapper) -> Callable[[object, float], Decoded | None]:
+    """Return the function that maps a parsed record and its timestamp. It raises BadRecord."""
+
+    def explode(record: object, stamp: float) -> Exploded | None:
+        events = mapper.to_events(record, stamp)
+        return Exploded(events, min(event.ts for event in events)) if events else None
+
+    return explode if mapper.explode else mapper.to_event
+
+
 def make_parser(input_format: str) -> Callable[[bytes], object]:
     """Make the function that parses one value within the limits, or raises BadRecord."""
-    loads = _CODECS[input_format].Decoder().decode
+    loads = CODECS[input_format].Decoder().decode
     short, is_json = _SHORT[input_format], input_format == "json"
 
     def parse(value: bytes) -> object:
-        check_size(value)
+        if long := len(value) > short:
+            check_size(value)
         try:
             record = loads(value)
         except RecursionError:
             raise BadRecord(_TOO_DEEP, "input_format") from None
         except (ValueError, TypeError, OverflowError, msgspec.DecodeError) as error:
             raise BadRecord(f"the value is not {input_format}: {error}", "input_format") from None
-        if len(value) > short and not (is_json and _brackets(value) <= MAX_DEPTH):
+        if long and not (is_json and _brackets(value) <= MAX_DEPTH):
             check_depth(record)
         return record
 
@@ -86,11 +98,11 @@ def _brackets(value: bytes) -> int:
 
 def _with_shortcut(general: Decoder, mapper: Mapper, input_format: str) -> Decoder:
     """Decode a short, flat, good event in one typed call, and leave all else to `general`."""
-    loads = _CODECS[input_format].Decoder(_flat_type(mapper)).decode
+    loads = CODECS[input_format].Decoder(_flat_type(mapper)).decode
     short, needs_ts, scale = _SHORT[input_format], mapper.needs_ts, PER_SECOND[mapper.ts_unit]
     first = 0.0 if mapper.ts_unit == "s" else FIRST_FINE_TIME
 
-    def decode(value: bytes | None, stamp: float) -> Event | None:
+    def decode(value: bytes | None, stamp: float) -> Decoded | None:
         if value is not None and len(value) <= short:
             try:
                 flat = loads(value)

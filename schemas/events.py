@@ -38,6 +38,16 @@ class TextEvent(msgspec.Struct, gc=False):
 Event = EdgeEvent | TupleEvent | TextEvent
 
 
+class Exploded(msgspec.Struct, gc=False):
+    """The events of one record, which are learned together. `ts` is the earliest of their times."""
+
+    events: list[Event]
+    ts: float
+
+
+Decoded = Event | Exploded
+
+
 def text_length(event: Event) -> int:
     """Count the characters of its ids or its text."""
     if isinstance(event, EdgeEvent):

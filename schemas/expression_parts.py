@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import jmespath
-
-from edgewake.schemas.expressions import Expression, Node
+from edgewake.schemas.evaluating import Node, choices_of, path_of
+from edgewake.schemas.expressions import Expression, rooted
 
 LOGIC = ("and_expression", "or_expression", "not_expression")
 
@@ -33,44 +32,36 @@ class Comparison(NamedTuple):
 
 
 def paths(where: Expression) -> list[FieldPath]:
-    return [path for node in _walk(_tree(where)) if (path := _path(node))]
+    return [path for node in _walk(where.tree) if (path := _path(node))]
 
 
 def comparisons(where: Expression) -> Iterator[Comparison]:
-    for node in _walk(_tree(where)):
+    for node in _walk(where.tree):
         sides = node["children"] if node["type"] == "comparator" else []
         if sides and all(_path(side) or side["type"] == "literal" for side in sides):
             test = node["value"].replace("te", "e")  # JMESPath's lte is Python's le
             yield Comparison(test, tuple(_path(side) or side["value"] for side in sides))
+        elif (choices := choices_of(node)) and (path := _path(node["children"][1])):
+            yield from (Comparison("eq", (path, choice)) for choice in choices)
 
 
 def conditions(where: Expression) -> list[FieldPath]:
     """List the paths that are themselves taken as true or false."""
-    nodes = [_tree(where)]
+    nodes = [where.tree]
     for node in nodes:
         nodes += node["children"] if node["type"] in LOGIC else []
     return [path for node in nodes if (path := _path(node))]
 
 
-def _tree(where: Expression) -> Node:
-    if where.name:
-        return {"type": "field", "value": where.name}
-    return dict(jmespath.compile(where.text).parsed)
-
-
 def _path(node: Node) -> FieldPath:
     """Return an empty path for any other expression."""
-    if node["type"] == "field":
-        return FieldPath([node["value"]])
-    parts = [_path(one) for one in node["children"]] if node["type"] == "subexpression" else []
-    return FieldPath(name for part in parts for name in part if all(parts))
+    return FieldPath(path_of(node) or ())
 
 
 def _walk(node: Node) -> Iterator[Node]:
-    """Yield the parts that are worked out on the record itself."""
+    """Yield the parts that are worked out on the record itself. In `a || @`, `a` may be absent."""
     yield node
-    if not _path(node) and node["type"] != "expref":
-        below = [one for one in node["children"] if isinstance(one, dict)]
-        chained = re.search("projection|subexpression|index_expression|pipe", node["type"])
-        for one in below[:1] if chained else below:
-            yield from _walk(one)
+    optional = node["type"] == "or_expression" and node["children"][1]["type"] == "current"
+    if not (_path(node) or optional):
+        for child in rooted(node):
+            yield from _walk(child)

@@ -1,10 +1,11 @@
-"""Maps a decoded record to an event, as the input settings say."""
+"""Maps a decoded record to its events, as the input settings say."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
 
 from edgewake.schemas.errors import BadRecord, EdgewakeError
+from edgewake.schemas.evaluating import is_true, path_of
 from edgewake.schemas.events import MAX_ID_BYTES, EdgeEvent, Event, Op, TextEvent, TupleEvent
 from edgewake.schemas.expressions import Expression
 from edgewake.schemas.settings import Settings
@@ -16,6 +17,8 @@ Record = Mapping[str, Any]
 PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # safe in a key and in a topic's name
 RESERVED_NAMES = ("ts", "weight", "op")
 OPS: dict[str, Op] = {"add": "add", "remove": "remove", "erase": "erase"}
+MAX_EVENTS = 10_000  # in one record
+SHORT_ID = MAX_ID_BYTES // 4  # so many characters always fit
 
 
 class Mapper:
@@ -36,38 +39,102 @@ class Mapper:
         self.op = _optional(settings.op_field, "op_field")
         self.ops = OPS | settings.ops
         self.filter = _optional(settings.filter, "filter")
+        self.explode = _optional(settings.explode, "explode")
+        self._list_path = _list_path(self.explode)
+        self._ends = tuple(self.ids.values())
+        self._defaults = (
+            None if self.needs_ts else self.ts,
+            self.weight if settings.weight_field is None else None,
+            self.op if settings.op_field == "op" and not settings.ops else None,
+        )
 
     def expressions(self) -> list[Expression]:
         """List every expression in use."""
-        others = (self.text, self.ts, self.weight, self.op, self.filter)
+        others = (self.text, self.ts, self.weight, self.op, self.filter, self.explode)
         return [*self.ids.values(), *filter(None, others)]
+
+    def chosen(self) -> list[Expression]:
+        """List the expressions that some record should satisfy: all but the optional defaults."""
+        return [where for where in self.expressions() if where not in self._defaults]
 
     def is_flat(self) -> bool:
         """Say whether each value is a top-level field of its own, taken as it is."""
-        names = [expression.name for expression in self.expressions()]
+        names = [None if where.metadata else where.name for where in self.expressions()]
         distinct = None not in names and len(set(names)) == len(names)
-        return distinct and not self.filter and not self.weights and self.ops == OPS
+        return distinct and not (self.filter or self.weights or self.explode) and self.ops == OPS
+
+    def to_events(self, record: object, stamp: float) -> list[Event]:
+        """Return the events of all the record's items. Raises BadRecord if any item is bad."""
+        events = []
+        for number, item in enumerate(self.items(record), start=1):
+            try:
+                event = self.to_event(item, stamp)
+            except BadRecord as bad:
+                if not self.explode:
+                    raise
+                cause, _, value = bad.reason.partition(": ")
+                detail = f"{value}, in item {number}" if value else f"in item {number}"
+                raise BadRecord(f"{cause}: {detail}", bad.setting) from None
+            if event is not None:
+                events.append(event)
+        return events
+
+    def items(self, record: object) -> Iterator[Any]:
+        """Yield the record with each item of the list `explode` in that list's place.
+
+        It yields one copy, changed each time; or the record itself, if `explode` is not set.
+        Raises BadRecord.
+        """
+        if not self.explode:
+            yield record
+            return
+        if self._list_path and not isinstance(record, dict):
+            raise _not_an_object(record)
+        listed = self.explode.find(record)
+        if listed is None:
+            return
+        if not isinstance(listed, list):
+            raise BadRecord(f"`{self.explode.text}` is not a list: {quote(listed)}", "explode")
+        if len(listed) > MAX_EVENTS:
+            raise BadRecord(f"the record has over {MAX_EVENTS:,} items", "explode")
+        if not self._list_path:
+            yield from listed
+            return
+        copy = holder = dict(cast(Record, record))
+        for name in self._list_path[:-1]:
+            holder[name] = dict(holder[name])
+            holder = holder[name]
+        for item in listed:
+            holder[self._list_path[-1]] = item
+            yield copy
 
     def to_event(self, record: object, stamp: float) -> Event | None:
-        """Return the event, or None if it is filtered. Raises BadRecord.
+        """Return the event of one of `items`, or None if it is filtered. Raises BadRecord.
 
         `stamp` is the record's timestamp in seconds, and negative if it has none.
         """
         if not isinstance(record, dict):
-            raise BadRecord(f"the value is not an object: {quote(record)}", "input_format")
-        if self.filter and not self.filter.holds(record):
+            raise _not_an_object(record)
+        if self.filter and (kept := self.filter.find(record)) is not True and not is_true(kept):
             return None
-        op = self._op(record)
+        named = self.op.find(record) if self.op else None
+        op = "add" if named is None else self._op(named)
         if op == "erase":
             return self._erasure(record, stamp)
+        if self.is_edge:
+            first, second = self._ends
+            src, dst = first.find(record), second.find(record)
+            if type(src) is not str or not 0 < len(src) <= SHORT_ID:
+                src = _id(src, "src", first)
+            if type(dst) is not str or not 0 < len(dst) <= SHORT_ID:
+                dst = _id(dst, "dst", second)
+            return EdgeEvent(src, dst, self._ts(record, stamp), self._weight(record), op)
         if self.text:
             text = self.text.find(record)
             if not isinstance(text, str):
                 raise BadRecord(f"the text is missing or not a string: {quote(text)}", "text")
             return TextEvent(text, self._ts(record, stamp), self._weight(record))
         ids = [_id(where.find(record), role, where) for role, where in self.ids.items()]
-        if self.is_edge:
-            return EdgeEvent(ids[0], ids[1], self._ts(record, stamp), self._weight(record), op)
         return TupleEvent(tuple(ids), self._ts(record, stamp), self._weight(record))
 
     def _erasure(self, record: Record, stamp: float) -> EdgeEvent:
@@ -76,11 +143,8 @@ class Mapper:
             raise BadRecord("an erase needs a src or a dst, and not both", "op_field")
         return EdgeEvent(src, dst, self._ts(record, stamp), 1.0, "erase")
 
-    def _op(self, record: Record) -> Op:
-        value = self.op.find(record) if self.op else None
-        if value is None:
-            return "add"
-        op = self.ops.get(_table_key(value))
+    def _op(self, value: object) -> Op:
+        op = self.ops.get(table_key(value))
         if op is None:
             raise BadRecord(f"the op is not add, remove, erase or in `ops`: {quote(value)}", "ops")
         if op != "add" and not self.is_edge:
@@ -99,7 +163,7 @@ class Mapper:
         value = self.weight.find(record) if self.weight else None
         if value is None:
             return 1.0
-        return self.weights.get(_table_key(value), 1.0) if self.weights else to_weight(value)
+        return self.weights.get(table_key(value), 1.0) if self.weights else to_weight(value)
 
 
 def flat_settings(settings: Settings) -> Settings:
@@ -117,8 +181,6 @@ def flat_text_field(text: str) -> str:
 def _id(value: object, role: str, where: Expression) -> str:
     if where.composite and isinstance(value, list):
         value = ":".join(to_id(part, role, where.setting) for part in value)
-    elif type(value) is str and 0 < len(value) <= MAX_ID_BYTES // 4:
-        return value
     return to_id(value, role, where.setting)
 
 
@@ -127,9 +189,22 @@ def _id_if_any(value: object, role: str, where: Expression) -> str:
     return "" if all(part in (None, "") for part in parts) else _id(value, role, where)
 
 
-def _table_key(value: object) -> str:
+def table_key(value: object) -> str:
     """Spell a value as a key of `weights` or `ops`, which TOML makes a string."""
     return value if isinstance(value, str) else quote(value).lower()
+
+
+def _not_an_object(record: object) -> BadRecord:
+    return BadRecord(f"the value is not an object: {quote(record)}", "input_format")
+
+
+def _list_path(explode: Expression | None) -> list[str]:
+    """Return the path to the list, which is empty if the record is that list."""
+    if explode is None or explode.tree["type"] == "current":
+        return []
+    if explode.metadata or not (path := path_of(explode.tree)):
+        raise EdgewakeError("setting `explode`: give a field, a path such as order.items, or @")
+    return path
 
 
 def _optional(text: str | None, setting: str) -> Expression | None:

@@ -5,6 +5,7 @@ import re
 import reprlib
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from typing import TypeGuard
 from uuid import UUID
 
 from edgewake.schemas.errors import BadRecord
@@ -60,9 +61,11 @@ def to_weight(value: object) -> float:
 
 def to_seconds(value: object, unit: TimeUnit, stamp: float) -> float:
     """Return a time between 0 and a day past `stamp`, which is negative if it is unknown."""
-    latest = min(stamp + DAY, LAST_TIME) if stamp >= 0 else LAST_TIME
+    latest = stamp + DAY if 0 <= stamp <= LAST_TIME - DAY else LAST_TIME
     number = _to_number(value)
     seconds = _parse_date(value) if number is None else number / PER_SECOND[unit]
+    if FIRST_FINE_TIME <= seconds <= latest:
+        return seconds
     if not 0 <= seconds < math.inf:
         raise BadRecord(f"the time is before 1970 or not finite: {quote(value)}", "ts_field")
     if number is not None and (seconds > latest or (unit != "s" and seconds < FIRST_FINE_TIME)):
@@ -77,6 +80,11 @@ def to_seconds(value: object, unit: TimeUnit, stamp: float) -> float:
     return seconds
 
 
+def is_number_as_text(value: object) -> TypeGuard[str]:
+    # The colon settles most dates, for less than the pattern costs.
+    return isinstance(value, str) and ":" not in value and bool(_NUMBER.fullmatch(value))
+
+
 def _is_whole_decimal(value: object) -> bool:
     return isinstance(value, Decimal) and value.as_tuple().exponent == 0
 
@@ -86,7 +94,7 @@ def _to_number(value: object) -> float | None:
         return value
     if type(value) is int:
         return float(value) if value.bit_length() < 1000 else math.inf
-    if isinstance(value, Decimal) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
+    if is_number_as_text(value) or isinstance(value, Decimal):
         return float(value)
     return None
 
@@ -97,7 +105,7 @@ def _parse_date(value: object) -> float:
         if isinstance(value, str):
             value = datetime.fromisoformat(value.upper().removesuffix(" UTC"))
         if isinstance(value, datetime):
-            return value.replace(tzinfo=value.tzinfo or UTC).timestamp()
+            return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
         if isinstance(value, date):
             return datetime(value.year, value.month, value.day, tzinfo=UTC).timestamp()
     except ValueError:

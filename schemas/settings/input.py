@@ -13,8 +13,16 @@ TimeUnit = Literal["s", "ms", "us", "ns"]
 class InputSettings(BaseModel):
     """Input"""
 
-    input_format: Literal["json", "msgpack", "avro"] = Field(
-        "json", description="How the values on the input topic are encoded."
+    input_format: Literal["json", "msgpack", "csv", "tsv", "avro", "json-schema", "protobuf"] = (
+        Field("json", description="How the values on the input topic are encoded.")
+    )
+    delimiter: str = Field(
+        ",", min_length=1, max_length=1, description="What separates the cells of a `csv` value."
+    )
+    explode: str | None = Field(
+        None,
+        description="A list in each record, such as an order's `items`. Each item is an event, "
+        "and stands in the list's place for the other settings.",
     )
     src_field: str = Field(
         "src", min_length=1, description="The src's id: a field, a column or a JMESPath expression."
@@ -47,13 +55,15 @@ class InputSettings(BaseModel):
     encoding: str = Field(
         "utf-8", description="Files: the encoding of text that has no byte-order mark."
     )
-    registry_url: str | None = Field(None, description="Avro: the Schema Registry's URL.")
+    registry_url: str | None = Field(
+        None, description="The Schema Registry's URL, for `avro`, `json-schema` and `protobuf`."
+    )
     registry_auth: SecretStr | None = Field(
-        None, description="Avro: `USER:PASSWORD` for the Schema Registry."
+        None, description="`USER:PASSWORD` for the Schema Registry."
     )
     registry_ca: str | None = Field(
         None,
-        description="Avro: a PEM file of the authority that signed the registry's certificate.",
+        description="A PEM file of the authority that signed the registry's certificate.",
     )
 
     @field_validator("encoding")

@@ -3,6 +3,7 @@
 import json
 import re
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from edgewake.worker.input.decoders import FLAT_HEADER
 from edgewake.worker.kafka.clients import make_producer
 from edgewake.worker.kafka.topics import create_topics
 from tests.support.click_stream import clicks
-from tests.support.promises import check_promises
+from tests.support.promises import check_promises, edges_of
 
 BAD_RUN = [b"not json"] * 2_500
 
@@ -54,6 +55,33 @@ def test_records_from_send_do_not_prove_a_mapping(deploy):
     deployment.send([b'{"user": "u", "dst": "a"}'] * 2_500)
     assert worker.wait() == 1
     assert "check the setting `src_field`" in worker.stderr
+
+
+def test_a_record_of_many_events_is_learned_whole_and_once_through_a_crash(deploy):
+    constants = {"input.feed.BATCH": 2, "runtime.commit_schedule.MOST_DIRTY_BYTES": 1}
+    given = {"explode": "items", "src_field": "key()", "dst_field": "items.sku", "ts_field": ""}
+    weights = {"weight_field": "type", "weights": {"purchase": 5}}
+    deployment = deploy(partitions=2, constants=constants, **given, **weights)
+    orders = [
+        {"user": f"u{n}", "type": "buy", "items": [{"sku": f"a{i}"} for i in range(n % 7)]}
+        for n in range(40)
+    ]
+    broken = {"user": "v", "items": [{"sku": "a1"}, {}]}
+    deployment.send(orders[:10], key=itemgetter("user"))
+    worker = deployment.start()
+    deployment.wait_until_caught_up()
+    deployment.hold_in_commit("a", "flushed", [broken, *orders[10:]], key=itemgetter("user"))
+    worker.kill()
+    deployment.release("a", "flushed")
+    worker = deployment.start()
+    deployment.wait_until_caught_up()
+    worker.stop()
+
+    edges = {(order["user"], item["sku"]): 1 for order in orders for item in order["items"]}
+    assert edges_of(deployment.snapshot()) == edges
+    assert counts(deployment) == (len(edges), 1)
+    [warning] = worker.logs("the settings may not fit")
+    assert "no record has 'purchase'" in warning["cause"]
 
 
 @pytest.mark.on_demand

@@ -6,8 +6,8 @@ import pytest
 
 from edgewake.schemas.decoding import MAX_DEPTH, MAX_RECORD_BYTES, make_decoder, make_parser
 from edgewake.schemas.errors import BadRecord, EdgewakeError
-from edgewake.schemas.events import EdgeEvent, TextEvent, TupleEvent
-from edgewake.schemas.mapping import Mapper
+from edgewake.schemas.events import EdgeEvent, Exploded, TextEvent, TupleEvent
+from edgewake.schemas.mapping import MAX_EVENTS, Mapper
 from edgewake.schemas.settings import Settings
 
 NOW = 1_800_000_000.0
@@ -131,6 +131,32 @@ def test_an_expression_that_fails_on_a_record_condemns_only_that_record():
     assert verdict(EDGE | {"n": 1}, src_field="join('', n)").setting == "src_field"
 
 
+def test_each_item_of_a_list_is_an_event_with_fields_from_both_levels():
+    items = [{"sku": "a", "t": 9, "n": 2}, {"sku": "gift", "t": 1}, {"sku": "b", "t": 5}]
+    given = {"explode": "order.items", "src_field": "order.user", "dst_field": "order.items.sku"}
+    given |= {"ts_field": "order.items.t", "weight_field": "order.items.n"}
+    given |= {"filter": "order.items.sku != 'gift'"}
+    events = [EdgeEvent("u", "a", 9, 2), EdgeEvent("u", "b", 5)]
+    assert decode({"order": {"user": "u", "items": items}}, **given) == Exploded(events, 5)
+    assert decode({"src": "u", "dst": [7]}, explode="dst").events == [EdgeEvent("u", "7", NOW)]
+    assert decode([EDGE, EDGE], explode="@").events == [EdgeEvent("u", "a", NOW)] * 2
+
+
+@pytest.mark.parametrize("record", [{"src": "u"}, {"src": "u", "dst": []}])
+def test_a_record_with_no_items_is_skipped(record):
+    assert decode(record, explode="dst") is None
+
+
+def test_one_bad_item_or_one_too_many_condemns_the_whole_record():
+    def reason(items):
+        return verdict({"src": "u", "dst": items}, explode="dst").reason
+
+    assert reason(["a", None]) == "no dst id: in item 2"
+    assert "not a list" in reason("a")
+    assert "over 10,000" in reason(["a"] * (MAX_EVENTS + 1))
+    assert len(decode({"src": "u", "dst": ["a"] * MAX_EVENTS}, explode="dst").events) == MAX_EVENTS
+
+
 def test_tensors_take_tuples_or_text():
     tuples = {"model": "tensor", "modes": ["a", "b", "c-1"], "mode_fields": {"b": "x.y"}}
     record = {"a": 1, "x": {"y": "k"}, "c-1": "z", "weight": 2}
@@ -148,6 +174,9 @@ def test_tensors_take_tuples_or_text():
         ({"filter": "contains(a)"}, "takes 2"),
         ({"filter": "bot == false"}, "backticks"),
         ({"weights": {"buy": 2}}, "needs `weight_field`"),
+        ({"explode": "items[0]"}, "give a field"),
+        ({"src_field": "header(name)"}, "write it as"),
+        ({"src_field": "a.key()"}, "cannot follow"),
         ({"text": "review"}, "model = tensor"),
         ({"model": "tensor"}, "either"),
         ({"model": "tensor", "modes": ["a", "a", "b"]}, "all different"),

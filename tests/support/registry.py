@@ -15,14 +15,23 @@ SCHEMA_GUID = uuid.UUID(int=7)
 
 
 class Registry(ThreadingHTTPServer):
-    """Serves one schema to `auth`. While `trouble` is a status and a body, it answers so."""
+    """Serves one schema to `auth`. While `trouble` is a status and a body, it answers so.
 
-    def __init__(self, schema: dict, auth: str = "reader:s3cret") -> None:
+    `extra` adds fields to the schema's entry, and `pages` has the answers for further paths.
+    """
+
+    def __init__(self, schema: dict | str, auth: str = "reader:s3cret", **extra: object) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.schema, self.auth = schema, auth
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.trouble: tuple[int, str] | None = None
         self.requests = 0
+        entry = {"schema": schema if isinstance(schema, str) else json.dumps(schema), **extra}
+        self.pages = {
+            f"/schemas/ids/{SCHEMA_ID}": entry,
+            f"/schemas/guids/{SCHEMA_GUID}": entry,
+            "/schemas/types": ["JSON", "PROTOBUF", "AVRO"],
+        }
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -44,9 +53,12 @@ class Registry(ThreadingHTTPServer):
             return self.trouble
         if authorization != f"Basic {base64.b64encode(self.auth.encode()).decode()}":
             return 401, json.dumps({"error_code": 401, "message": "Unauthorized"})
-        if path in (f"/schemas/ids/{SCHEMA_ID}", f"/schemas/guids/{SCHEMA_GUID}"):
-            return 200, json.dumps({"schema": json.dumps(self.schema)})
-        return 404, json.dumps({"error_code": 40403, "message": "Schema not found"})
+        if path in self.pages:
+            return 200, json.dumps(self.pages[path])
+        folder, _, name = path.rpartition("/")
+        if folder == "/schemas/ids" and int(name) < 2**31:
+            return 404, json.dumps({"error_code": 40403, "message": "Schema not found"})
+        return 404, json.dumps({"error_code": 404, "message": "HTTP 404 Not Found"})
 
 
 class _Handler(BaseHTTPRequestHandler):

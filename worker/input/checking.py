@@ -8,20 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from confluent_kafka import Message
 
-from edgewake.schemas.decoding import make_parser
 from edgewake.schemas.errors import BadRecord, EdgewakeError
-from edgewake.schemas.events import Event
-from edgewake.schemas.mapping import Mapper
+from edgewake.schemas.events import Exploded
 from edgewake.schemas.settings import Settings
-from edgewake.worker.input.decoders import FLAT_HEADER, _headers, open_decoder
-from edgewake.worker.input.doubts import Doubt, Doubts
-from edgewake.worker.input.files.event_tables import to_table
+from edgewake.worker.input.decoders import open_decoder
+from edgewake.worker.input.doubts import Doubt
 from edgewake.worker.input.files.paths import name_of
 from edgewake.worker.input.files.scan import Outcome, Scan
 from edgewake.worker.input.files.source import Source
-from edgewake.worker.input.files.unread_times import unread_times
 from edgewake.worker.kafka.clients import make_admin
 from edgewake.worker.kafka.offsets import OffsetReader, Span, read_records
 from edgewake.worker.kafka.topics import describe
@@ -48,7 +43,7 @@ class Findings:
         self.doubts: list[Doubt] = []
         self._groups: dict[tuple[str | None, ...], Group] = {}
 
-    def add(self, place: str, record: object, outcome: Event | BadRecord | None) -> None:
+    def add(self, place: str, record: object, outcome: Outcome) -> None:
         kind = _kind(record, outcome)
         if kind not in self._groups:
             self._groups[kind] = Group(*kind)
@@ -93,36 +88,20 @@ def check_topic(settings: Settings, sample: int) -> Findings:
     # Two offsets at least, as a transaction's marker may take the last one.
     each = max(sample // max(sum(start < end for start, end in spans.values()), 1), 2)
     latest = {key: Span(max(start, end - each), end) for key, (start, end) in spans.items()}
-    mapper = Mapper(settings.model_copy(update={"weight_field": settings.weight_field or ""}))
-    doubts = Doubts(mapper)
     for message in read_records(settings, latest):
-        outcome: Event | BadRecord | None
+        outcome: Outcome
         try:
             outcome = decode(message)
         except BadRecord as verdict:
             outcome = verdict
         place = f"partition {message.partition()}, offset {message.offset()}"
         findings.add(place, message.value(), outcome)
-        if not isinstance(outcome, BadRecord):
-            doubts.see(_record(message, settings))
-            if outcome:
-                doubts.see_events(to_table([outcome]))
-    texts = [doubt.text for doubt in doubts.all()]
-    if not mapper.needs_ts and all(record.get("ts") is None for record in doubts.sample):
-        texts += filter(None, [unread_times(doubts.sample, mapper)])
+    texts = decode.sample.warnings()
     findings.doubts = [Doubt(text) for text in texts]  # a sample proves nothing for certain
     return findings
 
 
-def _record(message: Message, settings: Settings) -> object:
-    """Parse a value that the mapping applies to."""
-    value = message.value()
-    if value is None or settings.input_format == "avro" or FLAT_HEADER in _headers(message):
-        return None
-    return make_parser(settings.input_format)(value)
-
-
-def _kind(record: object, outcome: Event | BadRecord | None) -> tuple[str, str | None, str | None]:
+def _kind(record: object, outcome: Outcome) -> tuple[str, str | None, str | None]:
     if isinstance(outcome, BadRecord):  # a reason quotes the offending value after a colon
         return "bad", outcome.reason.partition(": ")[0], outcome.setting
     if outcome is None:
@@ -130,7 +109,7 @@ def _kind(record: object, outcome: Event | BadRecord | None) -> tuple[str, str |
     return "mapped", None, None
 
 
-def _example(place: str, record: object, outcome: Event | BadRecord | None) -> dict[str, Any]:
+def _example(place: str, record: object, outcome: Outcome) -> dict[str, Any]:
     example: dict[str, Any] = {"at": place}
     if record is not None:
         text = (
@@ -139,6 +118,9 @@ def _example(place: str, record: object, outcome: Event | BadRecord | None) -> d
         example["record"] = text[:EXAMPLE_CHARACTERS]
     if isinstance(outcome, BadRecord):
         example["reason"] = outcome.reason
+    elif isinstance(outcome, Exploded):
+        example["event"] = msgspec.structs.asdict(outcome.events[0])
+        example["events"] = len(outcome.events)
     elif outcome is not None:
         example["event"] = msgspec.structs.asdict(outcome)
     return example

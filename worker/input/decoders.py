@@ -1,73 +1,150 @@
-"""Turns a Kafka message into an event, whatever the input's format."""
+"""Turns a Kafka message into its events, whatever the input's format."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
 
 from confluent_kafka import Message
 
-from edgewake.schemas.decoding import make_decoder
-from edgewake.schemas.errors import EdgewakeError
-from edgewake.schemas.events import Event
+from edgewake.schemas.decoding import CODECS, make_decoder, make_parser, record_mapper
+from edgewake.schemas.delimited_values import make_cell_parser
+from edgewake.schemas.errors import BadRecord, EdgewakeError
+from edgewake.schemas.events import Decoded
 from edgewake.schemas.mapping import Mapper, flat_settings
 from edgewake.schemas.settings import Settings
+from edgewake.schemas.values import quote
+from edgewake.worker.input.sampling import Sample
+from edgewake.worker.kafka.dead_letters import Headers, headers_of
 
-Decode = Callable[[Message, float], Event | None]
+Decode = Callable[[Message, float], Decoded | None]
+Parse = Callable[[bytes, Headers], object]
 
 FLAT_HEADER = ("edgewake-event", b"flat")  # the record is mapped already, as those of `send` are
 
+# The module and class of each format that has an extra of its name, and confluent-kafka's extra.
+_REGISTERED = {
+    "avro": ("avro_values", "AvroParser", "avro"),
+    "json-schema": ("json_schema_values", "JsonSchemaParser", "json"),
+    "protobuf": ("protobuf_values", "ProtobufParser", "protobuf"),
+}
+
 
 class MessageDecoder:
-    """Gives a message's event, or None for a filtered or null value. Raises BadRecord.
+    """Gives a message's event or events, or None for a filtered or null value. Raises BadRecord.
 
-    For Avro it may also block for seconds on the registry, and raise RegistryUnavailable.
+    With a Schema Registry it may also block for seconds, and raise RegistryUnavailable.
     `decode` does the same for a caller that has the message's timestamp in seconds.
+    `sample` sees the first records that the mapping applies to. `premapped` counts those that
+    bypass it.
     """
 
-    def __init__(self, decode: Decode) -> None:
-        self.decode = decode
+    def __init__(self, settings: Settings) -> None:
+        mapper, unmapped = Mapper(settings), flat_settings(settings)
+        self.sample = Sample(mapper)
         self.premapped = 0
+        self._to_decoded = record_mapper(mapper)
+        self._parse = _open_parser(settings, mapper, "value")
+        self._metadata = {
+            name: _open_metadata(settings, mapper, where.setting, *call)
+            for where in mapper.expressions()
+            for name, call in where.metadata.items()
+        }
+        self._is_plain = settings.input_format in CODECS
+        self._decode: Decode = self._decode_any
+        if self._is_plain:
+            self._flat = flat = make_decoder(unmapped)
+            self._mapped = None if self._metadata else make_decoder(settings)
+            self._decode = self._decode_plain
+            if dict(unmapped) == dict(settings):
+                self._decode = lambda message, stamp: flat(message.value(), stamp)
 
-    def __call__(self, message: Message) -> Event | None:
+    def __call__(self, message: Message) -> Decoded | None:
         return self.decode(message, message.timestamp()[1] / 1000)
+
+    @property
+    def decode(self) -> Decode:
+        return self._sample_and_decode if self.sample.open else self._decode
+
+    def _sample_and_decode(self, message: Message, stamp: float) -> Decoded | None:
+        premapped = self._is_plain and FLAT_HEADER in headers_of(message)
+        if self.sample.open and message.value() is not None and not premapped:
+            with suppress(BadRecord):
+                self.sample.see(self._record(message), stamp)
+            self.sample.note(len(message))
+        return self._decode(message, stamp)
+
+    def _decode_plain(self, message: Message, stamp: float) -> Decoded | None:
+        if FLAT_HEADER in headers_of(message):
+            self.premapped += 1
+            return self._flat(message.value(), stamp)
+        if self._mapped:
+            return self._mapped(message.value(), stamp)
+        return self._decode_any(message, stamp)
+
+    def _decode_any(self, message: Message, stamp: float) -> Decoded | None:
+        return None if message.value() is None else self._to_decoded(self._record(message), stamp)
+
+    def _record(self, message: Message) -> object:
+        """Parse the value, and add what the settings read of the key and the headers."""
+        headers = headers_of(message)
+        record = self._parse(message.value() or b"", headers)
+        if self._metadata:
+            found = {name: find(message, headers) for name, find in self._metadata.items()}
+            for item in record if isinstance(record, list) else [record]:
+                if isinstance(item, dict):
+                    item.update(found)
+        return record
 
 
 def open_decoder(settings: Settings) -> MessageDecoder:
     """Raises EdgewakeError for a wrong setting."""
-    if settings.input_format == "avro":
-        return MessageDecoder(_open_avro(settings))
-    mapped, unmapped = make_decoder(settings), flat_settings(settings)
-    if dict(unmapped) == dict(settings):
-        return MessageDecoder(lambda message, stamp: mapped(message.value(), stamp))
-    flat = make_decoder(unmapped)
-
-    def decode(message: Message, stamp: float) -> Event | None:
-        if FLAT_HEADER not in _headers(message):
-            return mapped(message.value(), stamp)
-        decoder.premapped += 1
-        return flat(message.value(), stamp)
-
-    decoder = MessageDecoder(decode)
-    return decoder
+    return MessageDecoder(settings)
 
 
-def _open_avro(settings: Settings) -> Decode:
+def _open_parser(settings: Settings, mapper: Mapper, part: str) -> Parse:
+    form = settings.input_format
+    if form not in _REGISTERED:
+        parse = make_parser(form) if form in CODECS else make_cell_parser(settings, mapper)
+        return lambda data, _: parse(data)
+    module, name, extra = _REGISTERED[form]
     try:
-        from edgewake.worker.input.avro import AvroParser
+        kind = getattr(import_module(f"edgewake.worker.input.{module}"), name)
     except ImportError as error:
         raise EdgewakeError(
-            f"Avro needs edgewake's extra `avro` ({error}): pip install 'confluent-kafka[avro]'"
+            f"{form} needs edgewake's extra `{form}` ({error}): "
+            f"pip install 'confluent-kafka[{extra}]'"
         ) from None
-    mapper, parse = Mapper(settings), AvroParser(settings).parse
-
-    def decode(message: Message, stamp: float) -> Event | None:
-        if (value := message.value()) is None:
-            return None
-        return mapper.to_event(parse(value, _headers(message)), stamp)
-
-    return decode
+    registered: Parse = kind(settings, part).parse
+    return registered
 
 
-def _headers(message: Message) -> Collection[object]:
+def _open_metadata(
+    settings: Settings, mapper: Mapper, setting: str, function: str, name: str
+) -> Callable[[Message, Headers], Any]:
+    """Make the function that gives `key()`, `decoded_key()` or `header(name)`."""
+    if function == "header":
+        return lambda _, headers: _as_text(dict(headers).get(name), f"the header {name}", setting)
+    if function == "key":
+        return lambda message, _: _as_text(message.key(), "the key", setting)
+    parse = _open_parser(settings, mapper, "key")
+
+    def decoded_key(message: Message, headers: Headers) -> object:
+        try:
+            return None if (key := message.key()) is None else parse(key, headers)
+        except BadRecord as bad:
+            raise BadRecord(bad.reason.replace("the value", "the key", 1), setting) from None
+
+    return decoded_key
+
+
+def _as_text(data: str | bytes | None, what: str, setting: str) -> str | None:
+    """Refuse control codes too, as a binary number or a schema's id may pass for UTF-8."""
+    if not isinstance(data, bytes):
+        return data
     try:
-        return message.headers() or ()
-    except (UnicodeDecodeError, SystemError):  # a header's name that is not UTF-8
-        return ()
+        if min(data, default=32) >= 32:
+            return data.decode()
+    except UnicodeDecodeError:
+        pass
+    raise BadRecord(f"{what} is not text: {quote(data)}", setting)

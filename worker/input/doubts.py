@@ -1,22 +1,16 @@
 """Finds settings that are valid, and yet do not mean what their writer thinks on this data."""
 
 import operator
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from edgewake.schemas.errors import BadRecord
 from edgewake.schemas.expression_parts import Comparison, FieldPath, comparisons, conditions, paths
 from edgewake.schemas.expressions import Expression
-from edgewake.schemas.mapping import Mapper
-from edgewake.schemas.values import quote
-from edgewake.worker.input.files.columns import OPTIONAL
-from edgewake.worker.input.files.unread_times import SAMPLE_RECORDS, leaves
+from edgewake.schemas.mapping import Mapper, table_key
+from edgewake.schemas.values import is_number_as_text, quote
 
 NO_ID = (
     *("na", "n/a", "<na>", "nan", "null", "(null)", "\\n", "nil", "none", "(none)", "undefined"),
@@ -25,10 +19,9 @@ NO_ID = (
 )
 SIGNS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 LISTED = 10
+SAMPLE_RECORDS = 100
 
 Record = dict[str, Any]
-
-_is_number = re.compile(r"-?\d+(\.\d+)?", re.ASCII).fullmatch
 
 
 class Doubt(NamedTuple):
@@ -54,7 +47,7 @@ class Doubts:
     def __init__(self, mapper: Mapper) -> None:
         self.sample: list[Record] = []
         self._mapper = mapper
-        used = [one for one in mapper.expressions() if (one.setting, one.text) not in OPTIONAL]
+        used = mapper.chosen()
         self._unseen = {path: where for where in used for path in paths(where)}
         self._compared = [(where, one) for where in used for one in comparisons(where)]
         self._ordered = [pair for pair in self._compared if pair[1].test in SIGNS]
@@ -64,8 +57,10 @@ class Doubts:
         self._no_ids: Counter[tuple[str, str]] = Counter()
 
     def see(self, record: object) -> None:
-        if not isinstance(record, dict):
-            return
+        for item in items_of(record, self._mapper):
+            self._see_item(item)
+
+    def _see_item(self, record: Record) -> None:
         if len(self.sample) < SAMPLE_RECORDS:
             self.sample.append(record)
         for path in [one for one in self._unseen if one.find(record) is not None]:
@@ -84,10 +79,10 @@ class Doubts:
                 remedy = f"compare it, as in {path} == '{value}'"
                 self._misread[path] = f"in `filter`, the text '{value}' counts as true; {remedy}"
 
-    def see_events(self, events: pa.Table) -> None:
-        for role, column in zip(self._mapper.ids, events.columns, strict=False):
-            odd = column.filter(pc.is_in(pc.ascii_lower(column), pa.array(NO_ID)))
-            self._no_ids.update((role, id) for id in odd.to_pylist())
+    def see_ids(self, columns: Iterable[list[str]]) -> None:
+        """Take events' ids, as a list for each role."""
+        for role, ids in zip(self._mapper.ids, columns, strict=False):
+            self._no_ids.update((role, id) for id in ids if id.lower() in NO_ID)
 
     def all(self) -> list[Doubt]:
         doubts = [Doubt(text, certain=True) for text in self._misread.values()]
@@ -104,7 +99,7 @@ class Doubts:
             def event_type(record: Record) -> str | None:
                 with suppress(BadRecord):
                     if (value := weight.find(record)) is not None:
-                        return value if isinstance(value, str) else quote(value).lower()
+                        return table_key(value)
                 return None
 
             yield _Wanted("weights", weight.text, event_type, list(self._mapper.weights), [])
@@ -141,11 +136,31 @@ class Doubts:
         )
 
 
+def items_of(record: object, mapper: Mapper) -> Iterator[Record]:
+    """Yield the objects that the settings are applied to; or the record, if it has no items."""
+    found = False
+    with suppress(BadRecord):
+        for item in mapper.items(record):
+            if isinstance(item, dict):
+                found = True
+                yield item
+    if not found and isinstance(record, dict):
+        yield record
+
+
+def leaves(value: object, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from leaves(inner, f"{path}.{key}" if path else str(key))
+    elif path:
+        yield path, value
+
+
 def _misordered(comparison: Comparison, record: Record) -> str | None:
     """Explain the comparison, if this record's text sorts otherwise than its numbers do."""
     sides, test = comparison.sides, getattr(operator, comparison.test)
     values = [side.find(record) if isinstance(side, FieldPath) else side for side in sides]
-    if not all(isinstance(value, str) and _is_number(value) for value in values):
+    if not all(map(is_number_as_text, values)):
         return None
     if test(*values) == test(*map(float, values)):
         return None

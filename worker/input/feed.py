@@ -9,12 +9,12 @@ import structlog
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from edgewake.schemas.errors import BadRecord, RegistryUnavailable
-from edgewake.schemas.events import EdgeEvent, Event, text_length
+from edgewake.schemas.events import Decoded, EdgeEvent, Event, Exploded, text_length
 from edgewake.schemas.settings import Settings
 from edgewake.worker.clock import Clock
 from edgewake.worker.input.decoders import open_decoder
 from edgewake.worker.input.lag import Lag, measure_lag
-from edgewake.worker.input.partition_buffers import PartitionBuffer, merge
+from edgewake.worker.input.partition_buffers import ENTRY_BYTES, PartitionBuffer, merge
 from edgewake.worker.input.stuck_partitions import Leaders, StuckPartitions
 from edgewake.worker.kafka.clients import make_consumer, make_lazy_admin
 from edgewake.worker.kafka.dead_letters import DeadLetter
@@ -33,6 +33,7 @@ SHORT_IDS = 128  # characters, of src and dst together
 BACKLOG = 1_000  # new unread records at which a live partition holds the others back
 REGISTRY_RETRY = 1.0
 REVIEW_EVERY = 1.0
+SAMPLE_SECONDS, LEAST_SAMPLE = 10.0, 100  # a slow topic's sample ends once it has both
 
 # librdkafka unpacks a whole fetch at once, and zstd can shrink records 5,000 times. A larger
 # batch still comes, alone.
@@ -68,6 +69,7 @@ class Feed:
         self.timestamp = 0.0  # of the oldest record that was last taken, in seconds
         self._topic = settings.topic
         self._decoder = open_decoder(settings)
+        self._explodes = bool(settings.explode)
         self._bounded = bounded
         self._clock = clock
         self._buffers = {number: PartitionBuffer(*inputs[number]) for number in sorted(inputs)}
@@ -76,6 +78,8 @@ class Feed:
         self._capacity = min(BUFFER_BYTES, ALL_BUFFERS_BYTES // max(len(inputs), 1))
         self._fetching: dict[int, PartitionBuffer] = {}
         self._retry_at = self._gather_until = self._review_at = -math.inf
+        self._sample_until = clock.monotonic() + SAMPLE_SECONDS
+        self._warned = False
         self._leaders = Leaders(make_lazy_admin(settings), self._topic, leaderless)
         self._stuck = StuckPartitions(self._topic, clock)
         self._consumer = make_consumer(settings, NO_PRODUCING, SMALL_FETCHES)
@@ -114,7 +118,9 @@ class Feed:
     def take(self) -> Taken:
         """Take the next events in time order, and the other records that lay among them."""
         buffers = [one for one in self._buffers.values() if one.more or one.events or one.rejects]
-        events = merge(buffers, 2 * BATCH)
+        events: list[Any] = merge(buffers, 2 * BATCH)
+        if self._explodes:
+            events = [e for one in events for e in (one.events if type(one) is Exploded else [one])]
         rejects: list[DeadLetter | None] = []
         timestamps: list[float] = []
         for buffer in buffers:
@@ -144,6 +150,7 @@ class Feed:
         return sum(buffer.waiting + buffer.readable for buffer in self._buffers.values()) > BATCH
 
     def close(self) -> None:
+        self._warn_of_sample()
         metrics.STUCK_PARTITIONS.set(0)
         self._consumer.close()
 
@@ -193,7 +200,7 @@ class Feed:
                     buffer.offsets.append(offset)
                     buffer.timestamps.append(timestamp)
                     if type(event) is not EdgeEvent or len(event.src) + len(event.dst) > SHORT_IDS:
-                        self._note_large(number, offset, text_length(event))
+                        self._note_large(number, offset, _size(event))
             buffer.read_to = offset + 1
 
     def _note_large(self, number: int, offset: int, size: int) -> None:
@@ -218,6 +225,9 @@ class Feed:
     def _review(self) -> None:
         """Look for stuck partitions. Raises KafkaException, for a restore, to open a new one."""
         self._review_at = self._clock.monotonic() + REVIEW_EVERY
+        sample, late = self._decoder.sample, self._clock.monotonic() >= self._sample_until
+        if not sample.open or (late and sample.records >= LEAST_SAMPLE):
+            self._warn_of_sample()
         self._leaders.refresh()
         if returned := sorted(self._unopened.keys() - self._leaders.missing):
             cause = f"partitions {returned} of {self._topic} have a leader again"
@@ -225,6 +235,12 @@ class Feed:
         for number in self._buffers:
             self._refresh_end(number)
         self._stuck.review(self._fetching | self._unopened, self._leaders.missing)
+
+    def _warn_of_sample(self) -> None:
+        sample = self._decoder.sample
+        for text in () if self._warned else sample.warnings():
+            log.warning("the settings may not fit the input", cause=text, sample=sample.records)
+        self._warned, sample.open = True, False
 
     def _steer_fetching(self) -> None:
         """Note which buffers have more to come, and fetch for those that are not full."""
@@ -253,3 +269,9 @@ class Feed:
     def _stop_fetching(self, number: int) -> None:
         self._consumer.incremental_unassign([TopicPartition(self._topic, number)])
         self._fetching.pop(number).stable_end = -1
+
+
+def _size(decoded: Decoded) -> int:
+    if isinstance(decoded, Exploded):
+        return sum(ENTRY_BYTES + text_length(event) for event in decoded.events)
+    return text_length(decoded)

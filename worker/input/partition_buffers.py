@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edgewake.schemas.events import Event
+from edgewake.schemas.events import Decoded
 from edgewake.worker.kafka.dead_letters import DeadLetter
 
 LEAST_WINDOW = 256
@@ -21,7 +21,7 @@ class PartitionBuffer:
 
     `end` is the partition's end as last known, open transactions included.
     `more` says that records known to exist are still to be read, so later events must wait.
-    `offsets` and `timestamps` run beside `events`.
+    `events` has one entry for each record, and `offsets` and `timestamps` run beside it.
     """
 
     read_to: int
@@ -29,7 +29,7 @@ class PartitionBuffer:
     stable_end: int = -1  # where the broker last said that no more is committed
     stuck_at: int = -1  # where it was last found to be stuck
     more: bool = False
-    events: list[Event] = field(default_factory=list)
+    events: list[Decoded] = field(default_factory=list)
     offsets: list[int] = field(default_factory=list)
     timestamps: list[float] = field(default_factory=list)
     rejects: deque[Reject] = field(default_factory=deque)
@@ -68,7 +68,7 @@ class PartitionBuffer:
         self._large.append((offset, size))
         self._large_bytes += size
 
-    def take(self, count: int) -> list[Event]:
+    def take(self, count: int) -> list[Decoded]:
         taken = self.events[:count]
         del self.events[:count], self.offsets[:count]
         return taken
@@ -87,7 +87,7 @@ class PartitionBuffer:
         return rejects, timestamps
 
 
-def merge(buffers: Sequence[PartitionBuffer], most: int) -> list[Event]:
+def merge(buffers: Sequence[PartitionBuffer], most: int) -> list[Decoded]:
     """Take about `most` events, as if by taking the earliest first event of any buffer each time.
 
     Ties go to the first buffer. That order is a stable sort by each buffer's running maximum of
@@ -111,7 +111,7 @@ def merge(buffers: Sequence[PartitionBuffer], most: int) -> list[Event]:
             row[: np.searchsorted(row, bound, "right" if i <= first else "left")]
             for i, row in enumerate(times)
         ]
-    taken: list[Event] = []
+    taken: list[Decoded] = []
     for buffer, row in zip(buffers, times, strict=True):
         taken += buffer.take(len(row))
     return [taken[i] for i in np.argsort(np.concatenate(times), kind="stable").tolist()]

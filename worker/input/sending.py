@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError, Message
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from edgewake.schemas.decoding import check_size
+from edgewake.schemas.decoding import CODECS, check_size
 from edgewake.schemas.errors import BadRecord, EdgewakeError
 from edgewake.schemas.events import EdgeEvent, Event, TupleEvent
 from edgewake.schemas.mapping import flat_text_field
@@ -56,10 +56,10 @@ def encode_event(
 
 
 def refuse_unwritable_format(settings: Settings) -> None:
-    if settings.input_format == "avro":
+    if settings.input_format not in CODECS:
         raise EdgewakeError(
-            "send cannot write Avro, and JSON would break the topic's other readers; "
-            "send to a topic of its own, with `input_format` json there"
+            f"send cannot write {settings.input_format}, and JSON would break the topic's other "
+            "readers; send to a topic of its own, with `input_format` json there"
         )
 
 

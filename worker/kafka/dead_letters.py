@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from confluent_kafka import Message
 from msgspec import UNSET
@@ -32,17 +32,17 @@ class DeadLetter(NamedTuple):
     def size(self) -> int:
         """The bytes that it holds."""
         message = self.message
-        return len(message) + _size(message.key(), _headers(message)) + MOST_REASON_CHARACTERS
+        return len(message) + _size(message.key(), headers_of(message)) + MOST_REASON_CHARACTERS
 
     def parts(self) -> Iterator[tuple[bytes | None, bytes, Headers]]:
         """Yield key, value and headers; a value too large for one record is cut into several."""
         message = self.message
-        key, value, headers = message.key(), message.value() or b"", _headers(message)
+        key, value, headers = message.key(), message.value() or b"", headers_of(message)
         if _size(key, headers) > MOST_KEY_AND_HEADER_BYTES:
             key, headers = None, []
         origin = f"{message.topic()}/{message.partition()}/{message.offset()}"
         reason = self.reason[:MOST_REASON_CHARACTERS].encode(errors="backslashreplace")
-        headers += [("edgewake.origin", origin), ("edgewake.reason", reason)]
+        headers = [*dict(headers).items(), ("edgewake.origin", origin), ("edgewake.reason", reason)]
         starts = range(0, max(len(value), 1), PART_BYTES)
         for number, start in enumerate(starts, start=1):
             part = ("edgewake.part", f"{number}/{len(starts)}")
@@ -53,9 +53,9 @@ def _size(key: bytes | None, headers: Headers) -> int:
     return len(key or b"") + sum(16 + 4 * len(name) + len(text or "") for name, text in headers)
 
 
-def _headers(message: Message) -> Headers:
+def headers_of(message: Message) -> Headers:
     try:
-        return list(dict(message.headers() or ()).items())
+        return cast(Headers, message.headers() or [])
     except (UnicodeDecodeError, SystemError):  # a header's name that is not UTF-8
         return []
 

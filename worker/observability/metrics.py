@@ -7,7 +7,9 @@ SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0)
 LAG_RECORDS = Gauge("edgewake_lag_records", "Input records that wait to be learned.")
 LAG_SECONDS = Gauge("edgewake_lag_seconds", "How long the oldest of them has waited.")
 STUCK_PARTITIONS = Gauge("edgewake_stuck_partitions", "Input partitions that cannot be read.")
-EVENTS = Counter("edgewake_events", "Input records committed as events.")
+EVENTS = Counter(
+    "edgewake_events", "Events committed: one for each record, or for each item with `explode`."
+)
 SKIPPED = Counter("edgewake_skipped", "Input records that were filtered or had a null value.")
 DEAD_LETTERS = Counter("edgewake_dead_letters", "Input records committed as dead letters.")
 STEPS = Counter("edgewake_steps", "Training steps, by kind: floor or gap.", ["kind"])

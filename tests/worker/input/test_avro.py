@@ -1,3 +1,4 @@
+import json
 import random
 from datetime import UTC, datetime
 
@@ -22,6 +23,8 @@ SCHEMA = {
     ],
 }
 CLICK = {"src": 2**63 - 1, "dst": "a9", "ts": datetime.fromtimestamp(TS, UTC)}
+UNKNOWN_GUID = b"\x01" + bytes(16)
+CHECK_ON_WRITE = {"name": "r", "kind": "CONDITION", "mode": "WRITE", "type": "CEL", "expr": "true"}
 EVENT = EdgeEvent("9223372036854775807", "a9", TS)
 
 
@@ -70,10 +73,31 @@ def test_a_stopped_registry_or_a_wrong_password_is_no_verdict_either():
         reader(registry)(registry.encode(CLICK))
 
 
+def test_the_404_of_a_wrong_url_is_no_verdict_on_an_id_or_a_guid(registry):
+    read, body = reader(registry, registry_url=f"{registry.url}/api"), registry.encode(CLICK, None)
+    for value in (registry.encode(CLICK), b"\x01" + SCHEMA_GUID.bytes + body):
+        with pytest.raises(RegistryUnavailable, match="registry_url"):
+            read(value)
+
+
+@pytest.mark.parametrize("rules", [{}, {"ruleSet": {"domainRules": [CHECK_ON_WRITE]}}])
+def test_a_schema_may_refer_to_another_and_have_rules_for_its_writers(rules):
+    page = {"type": "record", "name": "Page", "fields": [{"name": "id", "type": "string"}]}
+    fields = [{"name": "src", "type": "long"}, {"name": "page", "type": "Page"}]
+    reference = {"name": "Page", "subject": "page", "version": 1}
+    with Registry(SCHEMA | {"fields": fields}, references=[reference], **rules) as registry:
+        entry = {"subject": "page", "version": 1, "id": 3, "schema": json.dumps(page)}
+        registry.pages["/subjects/page/versions/1"] = entry
+        value = b"\0\0\0\0\x07" + b"\x02" + b"\x04a9"
+        assert reader(registry, dst_field="page.id")(value) == EdgeEvent("1", "a9", TS)
+
+
 def test_a_record_that_is_at_fault_is_bad(registry):
     read, good = reader(registry), registry.encode(CLICK)
     causes = {
         registry.encode(CLICK, schema_id=8): "no schema of this id",
+        registry.encode(CLICK, schema_id=2**31): "no schema of this id",
+        UNKNOWN_GUID + good[5:]: "no schema of this id",
         registry.encode(CLICK | {"dst": None}): "no dst id",
         b'{"src": 1, "dst": 2}': "not Avro",
         good[:-4]: "not Avro",

@@ -29,7 +29,10 @@ def test_avro_waits_out_a_registry_outage_and_the_vectors_fit_their_schema(deplo
         output = {"output_format": "json", "topic_per_role": True}
         deployment = deploy(src_field="user", dst_field="page", **avro, **output)
         deployment.send(registry.encode({"user": n, "page": f"p{n % 3}"}) for n in range(20))
-        registry.trouble = (503, "")
+        body = registry.encode({"user": 1, "page": "p"}, schema_id=None)
+        unknown = [b"\0" + (2**31).to_bytes(4) + body, b"\x01" + bytes(16) + body]
+        deployment.send(unknown)
+        registry.trouble = (404, "<html>No such page</html>")
         worker = deployment.start()
         worker.wait_for_log("the schema registry does not answer")
         registry.trouble = None
@@ -37,7 +40,7 @@ def test_avro_waits_out_a_registry_outage_and_the_vectors_fit_their_schema(deplo
         worker.stop()
 
     assert edges_of(deployment.snapshot()) == {(str(n), f"p{n % 3}"): 1 for n in range(20)}
-    assert not deployment.records(deployment.topics.dead_letters)
+    assert [one.value() for one in deployment.records(deployment.topics.dead_letters)] == unknown
     assert "s3cret" not in worker.stderr
     for role, count in (("src", 20), ("dst", 3)):
         records = deployment.records(f"{deployment.name}-vectors-{role}")

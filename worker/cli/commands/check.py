@@ -66,5 +66,7 @@ def _lines(group: Group) -> Iterator[str]:
         if "event" in example:
             event = json.dumps(example["event"], ensure_ascii=False)
             yield f"    -> {event[: 2 * EXAMPLE_CHARACTERS]}"
+            if more := example.get("events", 1) - 1:
+                yield f"       and {more:,} more"
         elif example.get("reason", group.cause) != group.cause:
             yield f"    -> {example['reason']}"

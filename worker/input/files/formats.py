@@ -14,6 +14,7 @@ from edgewake.schemas.decoding import check_size
 from edgewake.schemas.errors import BadRecord, EdgewakeError
 from edgewake.schemas.mapping import Mapper
 from edgewake.schemas.settings import Settings
+from edgewake.worker.input.doubts import SAMPLE_RECORDS, items_of
 from edgewake.worker.input.files.cells import Cleaner, refuse_typed_comparisons
 from edgewake.worker.input.files.columns import asked_names, choose_columns, mapper_for
 from edgewake.worker.input.files.dates import with_iso_dates
@@ -23,7 +24,7 @@ from edgewake.worker.input.files.json_records import open_json
 from edgewake.worker.input.files.paths import name_of, partition_values
 from edgewake.worker.input.files.source import BATCH_ROWS, Batch, Batches, FileProblem, Source
 from edgewake.worker.input.files.unpacking import BLOCK_BYTES, Unpacked, refusing_damage
-from edgewake.worker.input.files.unread_times import SAMPLE_RECORDS, unread_times
+from edgewake.worker.input.files.unread_times import unread_times
 
 Constants = dict[str, Any]
 
@@ -171,5 +172,6 @@ def _sample(batches: Batches) -> list[dict[str, Any]]:
 def _refuse_unread_times(
     sample: list[dict[str, Any]], mapper: Mapper, constants: Constants
 ) -> None:
-    if reason := unread_times((record | constants for record in sample), mapper):
+    items = (item for record in sample for item in items_of(record | constants, mapper))
+    if reason := unread_times(items, mapper):
         raise FileProblem(reason)

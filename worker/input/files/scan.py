@@ -5,12 +5,14 @@ from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import structlog
 
+from edgewake.schemas.decoding import record_mapper
 from edgewake.schemas.errors import BadRecord, EdgewakeError
-from edgewake.schemas.events import Event
+from edgewake.schemas.events import Decoded, Event, Exploded
 from edgewake.schemas.settings import Settings
-from edgewake.worker.input.doubts import Doubt, Doubts
+from edgewake.worker.input.doubts import NO_ID, Doubt, Doubts
 from edgewake.worker.input.files.bulk import bulk_events
 from edgewake.worker.input.files.event_tables import to_table
 from edgewake.worker.input.files.formats import open_source
@@ -19,7 +21,7 @@ from edgewake.worker.input.files.source import Batch, Source
 
 log = structlog.get_logger()
 
-Outcome = Event | BadRecord | None
+Outcome = Decoded | BadRecord | None
 Judge = Callable[[Source, int, object, Outcome], object]
 
 
@@ -96,14 +98,15 @@ class Scan:
         if table is not None:
             self._rows += len(table)
             self._doubts.see(next(batch.rows())[1])
-            self._doubts.see_events(table)
+            self._doubts.see_ids(_odd_ids(table))
         return table
 
     def _map(
         self, source: Source, rows: Iterable[tuple[int, object]], judge: Judge
     ) -> pa.Table | None:
         assert self._doubts
-        events = []
+        events: list[Event] = []
+        to_decoded = record_mapper(source.mapper)
         for number, record in rows:
             outcome: Outcome
             if isinstance(record, BadRecord):
@@ -112,13 +115,19 @@ class Scan:
                 self._doubts.see(record)
                 stamp = -1.0 if source.timed else float(self._rows)
                 try:
-                    if outcome := source.mapper.to_event(record, stamp):
-                        events.append(outcome)
+                    if outcome := to_decoded(record, stamp):
+                        events += outcome.events if isinstance(outcome, Exploded) else [outcome]
                 except BadRecord as verdict:
                     outcome = verdict
             self._rows += 1
             judge(source, number, record, outcome)
         if not events:
             return None
-        self._doubts.see_events(table := to_table(events))
+        self._doubts.see_ids(_odd_ids(table := to_table(events)))
         return table
+
+
+def _odd_ids(events: pa.Table) -> Iterator[list[str]]:
+    """Pick, from each column of ids, those that may mean missing."""
+    for column in events.columns[:-3]:
+        yield column.filter(pc.is_in(pc.ascii_lower(column), pa.array(NO_ID))).to_pylist()

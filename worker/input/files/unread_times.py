@@ -3,17 +3,17 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from edgewake.schemas.errors import BadRecord
 from edgewake.schemas.mapping import Mapper
 from edgewake.schemas.values import PER_SECOND, quote, to_seconds
+from edgewake.worker.input.doubts import leaves
 from edgewake.worker.input.files.columns import simplify
 from edgewake.worker.input.files.dates import looks_like_date
 
-SAMPLE_RECORDS = 100
 EARLIEST = 631_152_000  # 1990. A smaller number is more likely an id or a count
 # Only its name can give away a time that counts from zero.
 TIME_NAME = re.compile(r"ts|(event|unix)?(time|timestamp|date|datetime)|(created|occurred)at")
@@ -40,14 +40,6 @@ def unread_times(records: Iterable[object], mapper: Mapper) -> str | None:
         f"no record has a time in `ts`, but {quote(found[0])}{others} looks like the time; "
         f"set `ts_field` to it{unit}, or to '' to do without"
     )
-
-
-def leaves(value: object, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        for key, inner in value.items():
-            yield from leaves(inner, f"{path}.{key}" if path else str(key))
-    elif path:
-        yield path, value
 
 
 def _unit(values: list[Any]) -> str | None:

@@ -92,7 +92,7 @@ def test_tuples_are_sent_under_their_modes_names(invoke):
     [
         ([], "u,,2", "line 3"),
         ([], "u,a,2200-01-01", "future"),
-        (["--input-format=avro"], "", "Avro"),
+        (["--input-format=avro"], "", "avro"),
     ],
 )
 def test_send_sends_nothing_that_a_worker_would_refuse(invoke, flags, row, cause):

@@ -1,0 +1,50 @@
+"""Looks at a topic's first records for settings that are valid, and yet do not fit them."""
+
+from contextlib import suppress
+
+from edgewake.schemas.errors import BadRecord
+from edgewake.schemas.events import EdgeEvent, TupleEvent
+from edgewake.schemas.mapping import Mapper
+from edgewake.worker.input.doubts import Doubts
+
+MOST_RECORDS = 10_000
+MOST_BYTES = 16 << 20
+
+
+class Sample:
+    """Takes parsed records until it is no longer `open`."""
+
+    def __init__(self, mapper: Mapper) -> None:
+        self.open = True
+        self.records = 0
+        self._mapper, self._doubts = mapper, Doubts(mapper)
+        self._bytes = self._events = 0
+        self._timed = mapper.needs_ts or not mapper.ts
+
+    def note(self, size: int) -> None:
+        """Count a record of `size` bytes, whether or not it parses."""
+        self.records += 1
+        self._bytes += size
+        self.open = self.records < MOST_RECORDS and self._bytes < MOST_BYTES
+
+    def see(self, record: object, stamp: float) -> None:
+        self._doubts.see(record)
+        with suppress(BadRecord):
+            for item in self._mapper.items(record):
+                self._timed |= isinstance(item, dict) and item.get("ts") is not None
+                event = self._mapper.to_event(item, stamp)
+                self._events += event is not None
+                if isinstance(event, EdgeEvent):
+                    self._doubts.see_ids([[event.src], [event.dst]])
+                elif isinstance(event, TupleEvent):
+                    self._doubts.see_ids([[one] for one in event.ids])
+
+    def warnings(self) -> list[str]:
+        texts = [doubt.text for doubt in self._doubts.all()]
+        if self._mapper.filter and self._doubts.sample and not self._events:
+            texts.append("`filter` keeps no record that gives an event")
+        if not self._timed:
+            from edgewake.worker.input.files.unread_times import unread_times  # loads pyarrow
+
+            texts += filter(None, [unread_times(self._doubts.sample, self._mapper)])
+        return texts

@@ -1,0 +1,145 @@
+"""Reads keys and values whose schemas are in a Schema Registry, whatever their format."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from confluent_kafka.schema_registry import SchemaRegistryClient, dual_schema_id_deserializer
+from confluent_kafka.schema_registry.error import SchemaRegistryError
+from confluent_kafka.schema_registry.serde import SchemaId
+from confluent_kafka.serialization import MessageField, SerializationContext
+
+from edgewake.schemas.decoding import check_size
+from edgewake.schemas.errors import BadRecord, EdgewakeError, RegistryUnavailable
+from edgewake.schemas.settings import Settings
+from edgewake.schemas.values import quote
+
+TIMEOUT = 3.0
+NOT_FOUND, SCHEMA_NOT_FOUND = 404, 40403
+LAST_ID = 2**31 - 1  # an id is a signed int, and a registry takes a larger one for a wrong path
+BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}  # the default asks the registry for a subject
+
+# Takes the whole key or value, the part of it after the schema's id, and the record's headers.
+Read = Callable[[bytes, io.BytesIO, Any], object]
+
+
+class Registry(SchemaRegistryClient):
+    """Marks the registry's failures, so that none is taken for a fault of the record."""
+
+    def get_schema(self, schema_id: int, *arguments: Any, **options: Any) -> Any:
+        if schema_id > LAST_ID:
+            raise _unknown_schema()
+        with _asking():
+            return super().get_schema(schema_id, *arguments, **options)
+
+    def get_schema_by_guid(self, *arguments: Any, **options: Any) -> Any:
+        """An unknown GUID gets a plain 404, as a wrong URL does, so see that a registry answers."""
+        with _asking():
+            try:
+                return super().get_schema_by_guid(*arguments, **options)
+            except SchemaRegistryError as error:
+                if error.http_status_code != NOT_FOUND or "AVRO" not in self.get_schema_types():
+                    raise
+            with _asking(
+                NOT_FOUND
+            ):  # again, as the first 404 may have been a proxy's, in an outage
+                return super().get_schema_by_guid(*arguments, **options)
+
+    def get_version(self, *arguments: Any, **options: Any) -> Any:
+        with _asking():
+            return super().get_version(*arguments, **options)
+
+
+@contextmanager
+def _asking(unknown_status: int | None = None) -> Iterator[None]:
+    try:
+        yield
+    except (BadRecord, RegistryUnavailable):
+        raise
+    except Exception as error:
+        if isinstance(error, SchemaRegistryError) and (
+            error.error_code == SCHEMA_NOT_FOUND or error.http_status_code == unknown_status
+        ):
+            raise _unknown_schema() from None
+        raise RegistryUnavailable(
+            f"the Schema Registry gave no schema: {str(error)[:200]!r}; "
+            "check the settings `registry_url`, `registry_auth` and `registry_ca`"
+        ) from None
+
+
+def _unknown_schema() -> BadRecord:
+    return BadRecord("the registry has no schema of this id", "registry_url")
+
+
+def open_registry(settings: Settings) -> Registry:
+    """Raises EdgewakeError for a wrong setting."""
+    if not settings.registry_url:
+        raise EdgewakeError(f"{settings.input_format} input needs the setting `registry_url`")
+    # The caller retries, so that the loop keeps turning during an outage.
+    config: dict[str, Any] = {"url": settings.registry_url, "timeout": TIMEOUT, "max.retries": 0}
+    if settings.registry_auth:
+        config["basic.auth.user.info"] = settings.registry_auth.get_secret_value()
+    if settings.registry_ca:
+        config["ssl.ca.location"] = settings.registry_ca
+    try:
+        return Registry(config)
+    except (ValueError, OSError) as error:
+        raise EdgewakeError(
+            f"settings `registry_url`, `registry_auth`, `registry_ca`: {error}"
+        ) from None
+
+
+class RegisteredParser:
+    """Parses a topic's keys or its values, as `part` says. It asks once for each schema.
+
+    A subclass is one format, and makes the reader of each of its schemas.
+    """
+
+    name: str
+    schema_type: str
+    schema_form: str | None = None
+
+    def __init__(self, settings: Settings, part: str) -> None:
+        self._registry = open_registry(settings)
+        self._topic, self._part = settings.topic, part
+        self._readers: dict[object, Read] = {}
+
+    def parse(self, data: bytes, headers: Any) -> object:
+        """Return the record. Raises BadRecord, or RegistryUnavailable after some seconds."""
+        check_size(data)
+        try:
+            schema_id = SchemaId(self.schema_type)
+            body = dual_schema_id_deserializer(data, self._context(headers), schema_id)
+            key = (schema_id.id, schema_id.guid, *(schema_id.message_indexes or ()))
+            if key not in self._readers:
+                self._readers[key] = self._open(self._schema(schema_id), schema_id)
+            return self._readers[key](data, body, headers)
+        except (BadRecord, RegistryUnavailable):
+            raise
+        except Exception as error:  # damaged bytes surface as nearly any of Python's errors
+            cause = quote(str(error) or type(error).__name__)
+            reason = f"the {self._part} is not {self.name} with a schema id: {cause}"
+            raise BadRecord(reason, "input_format") from None
+
+    def _open(self, schema: Any, schema_id: SchemaId) -> Read:
+        raise NotImplementedError
+
+    def _through(self, deserializer: Callable[[bytes, SerializationContext], object]) -> Read:
+        """Make a reader of one of confluent-kafka's deserialisers."""
+        return lambda data, _, headers: deserializer(data, self._context(headers))
+
+    def _context(self, headers: Any) -> SerializationContext:
+        return SerializationContext(self._topic, MessageField(self._part), headers)
+
+    def _schema(self, schema_id: SchemaId) -> Any:
+        if schema_id.id is None:
+            schema = self._registry.get_schema_by_guid(str(schema_id.guid), self.schema_form)
+        else:
+            subject = f"{self._topic}-{self._part}"
+            schema = self._registry.get_schema(schema_id.id, subject, self.schema_form)
+        if (found := schema.schema_type or "AVRO") != self.schema_type:
+            raise BadRecord(
+                f"the {self._part}'s schema is {found}, not {self.name}", "input_format"
+            )
+        return schema
