@@ -22,8 +22,8 @@ from edgewake.schemas.settings import Settings
 from tests.support.registry import Registry
 
 ROOT = Path(__file__).parents[1]
-RECORDS = 5_000
-ROUNDS = 7
+RECORDS = 1_000
+ROUNDS = 50
 NOW = 1_800_000_000
 CLICK = {
     "type": "record",

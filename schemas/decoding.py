@@ -51,7 +51,7 @@ def record_mapper(mapper: Mapper) -> Callable[[object, float], Decoded | None]:
         events = mapper.to_events(record, stamp)
         return Exploded(events, min(event.ts for event in events)) if events else None
 
-    return explode if mapper.explode else mapper.to_event
+    return explode if mapper.explode else mapper.compile()
 
 
 def make_parser(input_format: str) -> Callable[[bytes], object]:

@@ -6,6 +6,7 @@ closures here, which give the same results; every other node is left to the inte
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 Node = dict[str, Any]
@@ -79,12 +80,15 @@ def _follow(path: list[str]) -> Find:
         [name] = path
         return lambda value: value.get(name) if isinstance(value, dict) else None
 
+    *outer, parent, name = path
+
     def find(value: Any) -> Any:
-        for name in path:
-            if not isinstance(value, dict):
-                return None
-            value = value.get(name)
-        return value
+        try:
+            if outer:
+                value = reduce(operator.getitem, outer, value)
+            return value[parent][name]
+        except (KeyError, TypeError):
+            return None
 
     return find
 
@@ -120,7 +124,9 @@ def _compare(how: str, left: Find, constant: Any, rest: Find) -> Find:
         wanted = how == "eq"
         return lambda value: (left(value) is constant) is wanted
     if how not in ORDERINGS and isinstance(constant, str):
-        return lambda value: compare(left(value), constant)
+        if how == "eq":
+            return lambda value: left(value) == constant
+        return lambda value: left(value) != constant
     alike = {int: (int, float), float: (int, float), str: (str,)}.get(type(constant), ())
 
     def find(value: Any) -> Any:

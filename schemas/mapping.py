@@ -1,7 +1,7 @@
 """Maps a decoded record to its events, as the input settings say."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
 from edgewake.schemas.errors import BadRecord, EdgewakeError
@@ -10,7 +10,17 @@ from edgewake.schemas.events import MAX_ID_BYTES, EdgeEvent, Event, Op, TextEven
 from edgewake.schemas.expressions import Expression
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.settings.input import InputSettings
-from edgewake.schemas.values import LAST_TIME, MAX_WEIGHT, quote, to_id, to_seconds, to_weight
+from edgewake.schemas.values import (
+    DAY,
+    FIRST_FINE_TIME,
+    LAST_TIME,
+    MAX_WEIGHT,
+    PER_SECOND,
+    quote,
+    to_id,
+    to_seconds,
+    to_weight,
+)
 
 Record = Mapping[str, Any]
 
@@ -41,7 +51,6 @@ class Mapper:
         self.filter = _optional(settings.filter, "filter")
         self.explode = _optional(settings.explode, "explode")
         self._list_path = _list_path(self.explode)
-        self._ends = tuple(self.ids.values())
         self._defaults = (
             None if self.needs_ts else self.ts,
             self.weight if settings.weight_field is None else None,
@@ -115,27 +124,57 @@ class Mapper:
         """
         if not isinstance(record, dict):
             raise _not_an_object(record)
-        if self.filter and (kept := self.filter.find(record)) is not True and not is_true(kept):
+        if self.filter and not is_true(self.filter.find(record)):
             return None
         named = self.op.find(record) if self.op else None
         op = "add" if named is None else self._op(named)
         if op == "erase":
             return self._erasure(record, stamp)
-        if self.is_edge:
-            first, second = self._ends
-            src, dst = first.find(record), second.find(record)
-            if type(src) is not str or not 0 < len(src) <= SHORT_ID:
-                src = _id(src, "src", first)
-            if type(dst) is not str or not 0 < len(dst) <= SHORT_ID:
-                dst = _id(dst, "dst", second)
-            return EdgeEvent(src, dst, self._ts(record, stamp), self._weight(record), op)
         if self.text:
             text = self.text.find(record)
             if not isinstance(text, str):
                 raise BadRecord(f"the text is missing or not a string: {quote(text)}", "text")
             return TextEvent(text, self._ts(record, stamp), self._weight(record))
         ids = [_id(where.find(record), role, where) for role, where in self.ids.items()]
+        if self.is_edge:
+            return EdgeEvent(ids[0], ids[1], self._ts(record, stamp), self._weight(record), op)
         return TupleEvent(tuple(ids), self._ts(record, stamp), self._weight(record))
+
+    def compile(self) -> Callable[[object, float], Event | None]:
+        """Return `to_event`; for edges, as one flat function that takes half the time."""
+        if not self.is_edge:
+            return self.to_event
+        general, seconds, weigh, to_op = self.to_event, self._seconds, self._weigh, self._op
+        src_at, dst_at = self.ids.values()
+        find_src, find_dst = src_at.find, dst_at.find
+        keep, find_ts, find_weight, find_op = (
+            where.find if where else None for where in (self.filter, self.ts, self.weight, self.op)
+        )
+        weight_name, op_name = (where and where.name for where in (self.weight, self.op))
+        scale = PER_SECOND[self.ts_unit]
+        first, last = FIRST_FINE_TIME * scale, LAST_TIME * scale
+
+        def to_edge(record: Any, stamp: float) -> Event | None:
+            if type(record) is not dict:
+                return general(record, stamp)
+            if keep and (kept := keep(record)) is not True and (kept is False or not is_true(kept)):
+                return None
+            named = record.get(op_name) if op_name else find_op and find_op(record)
+            op = "add" if named is None else to_op(named)
+            if op == "erase":
+                return general(record, stamp)
+            if type(src := find_src(record)) is not str or not 0 < len(src) <= SHORT_ID:
+                src = _id(src, "src", src_at)
+            if type(dst := find_dst(record)) is not str or not 0 < len(dst) <= SHORT_ID:
+                dst = _id(dst, "dst", dst_at)
+            ts: Any = find_ts and find_ts(record)
+            plain = type(ts) is float or type(ts) is int
+            usual = plain and first <= ts <= (stamp + DAY) * scale <= last
+            ts = ts / scale if usual else seconds(ts, stamp)
+            weight = record.get(weight_name) if weight_name else find_weight and find_weight(record)
+            return EdgeEvent(src, dst, ts, 1.0 if weight is None else weigh(weight), op)
+
+        return to_edge
 
     def _erasure(self, record: Record, stamp: float) -> EdgeEvent:
         src, dst = (_id_if_any(where.find(record), role, where) for role, where in self.ids.items())
@@ -152,7 +191,9 @@ class Mapper:
         return op
 
     def _ts(self, record: Record, stamp: float) -> float:
-        value = self.ts.find(record) if self.ts else None
+        return self._seconds(self.ts.find(record) if self.ts else None, stamp)
+
+    def _seconds(self, value: object, stamp: float) -> float:
         if value is not None:
             return to_seconds(value, self.ts_unit, stamp)
         if self.needs_ts or not 0 <= stamp <= LAST_TIME:
@@ -161,8 +202,9 @@ class Mapper:
 
     def _weight(self, record: Record) -> float:
         value = self.weight.find(record) if self.weight else None
-        if value is None:
-            return 1.0
+        return 1.0 if value is None else self._weigh(value)
+
+    def _weigh(self, value: object) -> float:
         return self.weights.get(table_key(value), 1.0) if self.weights else to_weight(value)
 
 
@@ -181,6 +223,8 @@ def flat_text_field(text: str) -> str:
 def _id(value: object, role: str, where: Expression) -> str:
     if where.composite and isinstance(value, list):
         value = ":".join(to_id(part, role, where.setting) for part in value)
+    elif type(value) is str and 0 < len(value) <= SHORT_ID:
+        return value
     return to_id(value, role, where.setting)
 
 

@@ -189,7 +189,16 @@ def test_a_wrong_setting_is_refused_before_any_record(given, cause):
 
 
 @pytest.mark.parametrize("input_format", ENCODERS)
-@pytest.mark.parametrize("given", [{}, {"ts_unit": "ms", "weight_field": ""}, {"ts_field": "x"}])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {},
+        {"ts_unit": "ms", "weight_field": ""},
+        {"ts_field": "x"},
+        {"filter": "x || !ts", "ts_field": "", "op_field": "op || `null`"},
+        {"ts_unit": "ms", "src_field": "src || x", "weight_field": "@.weight"},
+    ],
+)
 def test_any_bytes_get_the_same_verdict_with_and_without_the_shortcut(input_format, given):
     settings, rng = Settings(input_format=input_format, **given), random.Random(0)
     mapper, parse, fast = Mapper(settings), make_parser(input_format), make_decoder(settings)

@@ -18,6 +18,7 @@ from edgewake.schemas.values import quote
 TIMEOUT = 3.0
 NOT_FOUND, SCHEMA_NOT_FOUND = 404, 40403
 LAST_ID = 2**31 - 1  # an id is a signed int, and a registry takes a larger one for a wrong path
+PREFIX = 5  # bytes: a zero, and the id
 BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}  # the default asks the registry for a subject
 
 # Takes the whole key or value, the part of it after the schema's id, and the record's headers.
@@ -104,16 +105,23 @@ class RegisteredParser:
         self._registry = open_registry(settings)
         self._topic, self._part = settings.topic, part
         self._readers: dict[object, Read] = {}
+        self._by_prefix: dict[bytes, Read] = {}  # spares the usual record the work of its id
+        self._field, self._header = MessageField(part), f"__{part}_schema_id"
 
     def parse(self, data: bytes, headers: Any) -> object:
         """Return the record. Raises BadRecord, or RegistryUnavailable after some seconds."""
         check_size(data)
         try:
+            in_header = headers and self._header in dict(headers)
+            if not in_header and (read := self._by_prefix.get(data[:PREFIX])):
+                return read(data, io.BytesIO(data[PREFIX:]), headers)
             schema_id = SchemaId(self.schema_type)
             body = dual_schema_id_deserializer(data, self._context(headers), schema_id)
             key = (schema_id.id, schema_id.guid, *(schema_id.message_indexes or ()))
             if key not in self._readers:
                 self._readers[key] = self._open(self._schema(schema_id), schema_id)
+            if body.tell() == PREFIX:
+                self._by_prefix[data[:PREFIX]] = self._readers[key]
             return self._readers[key](data, body, headers)
         except (BadRecord, RegistryUnavailable):
             raise
@@ -130,7 +138,7 @@ class RegisteredParser:
         return lambda data, _, headers: deserializer(data, self._context(headers))
 
     def _context(self, headers: Any) -> SerializationContext:
-        return SerializationContext(self._topic, MessageField(self._part), headers)
+        return SerializationContext(self._topic, self._field, headers)
 
     def _schema(self, schema_id: SchemaId) -> Any:
         if schema_id.id is None:
