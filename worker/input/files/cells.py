@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from edgewake.schemas.mapping import Mapper
 from edgewake.schemas.values import quote
+from edgewake.worker.input.files.dates import DATE_OR_SECONDS
 from edgewake.worker.input.files.source import Batch, Batches, FileProblem
 
 INTEGER = r"\d+"
@@ -21,7 +22,6 @@ NUMBER_STYLES = {  # by the decimal mark
     mark: rf"(\d+|[1-9]\d{{0,2}}([{thousands}{SPACES}]\d{{3}})+)([{mark}]\d+)?"
     for mark, thousands in (".,", ",.")
 }
-COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?"
 SERIAL_DATE = r"[34]\d{4}([.,]\d+)?"  # a spreadsheet's count of days, from 1982 to 2036
 
 
@@ -57,10 +57,8 @@ class Cleaner:
                     reason = "is an id formatted as a number; save its digits alone"
                     refuse(name, form, reason, f"{INTEGER}|{form}")
         if mapper.ts and (name := mapper.ts.name or "") in columns:
-            remedy = "write dates as 2024-12-31, or wrap `ts_field` in to_number()"
-            for form in (COMPACT_DATE, SERIAL_DATE):
-                if self._all(name, form):
-                    refuse(name, form, f"may be a date or a count of seconds; {remedy}")
+            if self._all(name, SERIAL_DATE):
+                refuse(name, SERIAL_DATE, DATE_OR_SECONDS)
             yield name, self._plain_numbers(name, columns[name])
         if mapper.weight and not mapper.weights and (name := mapper.weight.name or "") in columns:
             if self._delimiter == ";":

@@ -1,6 +1,7 @@
 """Reads CSV and its kin as text cells, with the line on which each row starts."""
 
 import csv
+import re
 from collections.abc import Iterator
 from functools import reduce
 
@@ -15,6 +16,9 @@ from edgewake.worker.input.files.source import Batch, FileProblem
 from edgewake.worker.input.files.unpacking import Unpacked
 
 NULLS = ("NULL", "\\N")  # as databases write it; in quotes, these are text
+
+# Most tab-separated files quote nothing, and a cell such as `"Heroes" (live)` shows it.
+_QUOTED_WORDS = re.compile(r'(?<![^\t])"[^"\t]+"[^"\t][^\t]*')
 
 Numbers = NDArray[np.int64]
 
@@ -73,6 +77,8 @@ def _split_quoted(
         for n, line in enumerate(block):
             if starts[-1] == n and is_comment(line, layout):
                 line = ""  # its quotes mean nothing
+            elif starts[-1] == n and layout.delimiter == "\t":
+                line = _QUOTED_WORDS.sub(lambda cell: '"' + cell[0].replace('"', '""') + '"', line)
             yield (line.replace("\t", " ").strip() if layout.delimiter == " " else line) + "\n"
 
     reader = csv.reader(lines(), delimiter=layout.delimiter, skipinitialspace=True, strict=True)

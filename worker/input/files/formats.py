@@ -22,9 +22,9 @@ from edgewake.worker.input.files.delimited import read_cells
 from edgewake.worker.input.files.header import find_layout
 from edgewake.worker.input.files.json_records import open_json
 from edgewake.worker.input.files.paths import name_of, partition_values
-from edgewake.worker.input.files.source import BATCH_ROWS, Batch, Batches, FileProblem, Source
+from edgewake.worker.input.files.source import Batch, Batches, FileProblem, Source, rows_at_a_time
 from edgewake.worker.input.files.unpacking import BLOCK_BYTES, Unpacked, refusing_damage
-from edgewake.worker.input.files.unread_times import unread_times
+from edgewake.worker.input.files.unread_times import unread_times, value_expressions
 
 Constants = dict[str, Any]
 
@@ -111,12 +111,14 @@ def _open_parquet(file: Unpacked, settings: Settings, constants: Constants) -> S
             pre_buffer=False,
             coerce_int96_timestamp_unit="us",
         )
-    header = parquet.schema_arrow.names
+    header, groups = parquet.schema_arrow.names, range(parquet.num_row_groups)
+    size = sum(parquet.metadata.row_group(group).total_byte_size for group in groups)
+    count = rows_at_a_time(parquet.metadata.num_rows, size)
 
     def read(columns: dict[str, int]) -> Iterator[Batch]:
         first, names = 1, sorted({header[i] for i in columns.values()})
         with refusing_damage():
-            for stored in parquet.iter_batches(BATCH_ROWS, columns=names, use_threads=False):
+            for stored in parquet.iter_batches(count, columns=names, use_threads=False):
                 table = pa.table({field: stored[header[i]] for field, i in columns.items()})
                 plain = pa.schema([one.with_type(_plain_type(one.type)) for one in table.schema])
                 yield Batch(range(first, first + len(table)), table.cast(plain, safe=False))
@@ -147,6 +149,8 @@ def _open_table(
     names = [*header, *(name for name in constants if name not in header)]
     mapper = mapper_for(settings, names)
     chosen = choose_columns(names, mapper, line)
+    if settings.ops and settings.op_field == "op" and "op" not in chosen:
+        chosen = {name: i for i, name in enumerate(names)} | chosen  # which of them holds the ops?
     stored = {field: i for field, i in chosen.items() if i < len(header)}
 
     def batches() -> Iterator[Batch]:
@@ -159,7 +163,8 @@ def _open_table(
 
     timed = mapper.needs_ts or (mapper.ts is not None and "ts" in chosen)
     if mapper.ts and not timed:
-        unread = {name: i for i, name in enumerate(header) if i not in chosen.values()}
+        taken = {chosen[where.name] for where in value_expressions(mapper) if where.name}
+        unread = {name: i for i, name in enumerate(header) if i not in taken}
         _refuse_unread_times(_sample(lambda: read(unread)) if unread else [], mapper, constants)
     return Source(mapper, batches, timed)
 

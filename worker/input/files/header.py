@@ -38,22 +38,21 @@ def find_layout(top: list[str], asked: Collection[str]) -> Layout:
         raise FileProblem("it is not Parquet, nor text in the `encoding` that is set")
     plain = [one for one in filled if not one[1].startswith(COMMENT_MARKS)] or filled
     sample = [line for _, line in plain[:SAMPLE_LINES]]
+    numbered = all(name.isdecimal() for name in asked)
     positions = [int(name) for name in asked if is_position(name)]
     delimiter = _steadiest(sample, max([2, *positions]))
-    first = split_line(sample[0], delimiter)
-    if len(positions) == len(asked) and max(positions) <= len(first):
-        layout = Layout(0, delimiter, [str(n + 1) for n in range(len(first))], has_header=False)
-        layout = layout._replace(line=_unasked_header(filled, layout))
-    else:
+    layout = Layout(plain[0][0], delimiter, split_line(sample[0], delimiter))
+    places = [str(n + 1) for n in range(len(layout.names))]
+    if not numbered:
         last = plain[: MAX_TITLE_LINES + 1][-1][0]
-        header = _best_header([one for one in filled if one[0] <= last], asked)
-        layout = header or Layout(plain[0][0], delimiter, first)
-        if header and "0" in asked:
-            log.warning(
-                "0 is taken for a name in a header, as columns count from 1", line=header.line
-            )
-    rows = islice((line for number, line in plain if number > layout.line), SAMPLE_LINES)
-    return layout._replace(runs_on=_runs_on(list(rows), layout, asked))
+        layout = _best_header([one for one in filled if one[0] <= last], asked) or layout
+    elif set(asked) <= set(layout.names) and not set(asked) <= set(places):
+        log.warning("columns count from 1, so this line is taken for a header", line=layout.line)
+    else:
+        layout = Layout(0, delimiter, places, has_header=False)
+        layout = layout._replace(line=_unasked_header(filled, layout))
+    below = islice((line for number, line in plain if number > layout.line), SAMPLE_LINES)
+    return _with_extra_cells(list(below), layout, asked)
 
 
 def split_line(line: str, delimiter: str) -> list[str]:
@@ -83,14 +82,19 @@ def _steadiest(lines: list[str], width: int) -> str:
     return max(DELIMITERS, key=fit)
 
 
-def _runs_on(rows: list[str], layout: Layout, asked: Collection[str]) -> bool:
+def _with_extra_cells(lines: list[str], layout: Layout, asked: Collection[str]) -> Layout:
     """A few long rows are faults. So are many, if the last column is needed."""
     width, last = len(layout.names), layout.names[-1]
-    long = sum(any(split_line(row, layout.delimiter)[width:]) for row in rows)
-    if 2 * long <= len(rows) or {simplify(last), str(width)} & {"ts", "op", *map(simplify, asked)}:
-        return False
+    rows = [split_line(line, layout.delimiter) for line in lines]
+    if 2 * sum(any(row[width:]) for row in rows) <= len(rows):
+        return layout
+    numbered = all(line.startswith(f'"{n}"') for n, line in enumerate(lines, 1))
+    if numbered and all(len(row) == width + 1 for row in rows):
+        return layout._replace(names=["", *layout.names])  # R numbers its rows, under no name
+    if {simplify(last), str(width)} & {"ts", "op", *map(simplify, asked)}:
+        return layout
     log.warning("most rows have extra cells, which are taken to belong to the last", column=last)
-    return True
+    return layout._replace(runs_on=True)
 
 
 def _unasked_header(filled: list[tuple[int, str]], layout: Layout) -> int:

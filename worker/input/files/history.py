@@ -20,6 +20,7 @@ from edgewake.schemas.events import Event
 from edgewake.schemas.settings import Settings
 from edgewake.worker.input.files.event_tables import to_events
 from edgewake.worker.input.files.scan import Scan
+from edgewake.worker.input.files.source import rows_at_a_time
 
 BATCH_EVENTS = 10_000
 SORT_MEMORY = "400MB"  # DuckDB spills the rest to the disk
@@ -80,7 +81,7 @@ def open_history(
                 positions = np.arange(tally.total, tally.total + len(table))
                 tally.add(table)
                 writer.write_table(table.append_column("position", [positions]))
-        file = file if tally.in_order else _sort(file)
+        file = file if tally.in_order else _sort(file, rows_at_a_time(tally.total, tally.size))
         span = tally.first_ts, tally.last_ts
         yield History(tally.total, scan.timed, *span, tally.fingerprint(), file, settings)
 
@@ -93,7 +94,7 @@ def read_events(path: Path, settings: Settings) -> list[Event]:
 
 class _Tally:
     def __init__(self, columns: int) -> None:
-        self.total, self.in_order = 0, True
+        self.total, self.size, self.in_order = 0, 0, True
         self.first_ts, self.last_ts = float("inf"), 0.0
         # Apart for each column's values and their sizes, so that the cut into tables is no matter.
         self._hashes = [(hashlib.sha256(), hashlib.sha256()) for _ in range(columns)]
@@ -104,6 +105,7 @@ class _Tally:
         self.first_ts = min(self.first_ts, float(ts.min()))
         self.last_ts = max(self.last_ts, float(ts.max()))
         self.total += len(table)
+        self.size += table.nbytes
         for (values, sizes), column in zip(self._hashes, table.columns, strict=True):
             if column.type == pa.string():
                 whole = pa.ListArray.from_arrays([0, len(column)], column.combine_chunks())
@@ -117,7 +119,7 @@ class _Tally:
         return hashlib.sha256(b"".join(digests)).hexdigest()
 
 
-def _sort(file: Path) -> Path:
+def _sort(file: Path, group_rows: int) -> Path:
     import duckdb  # slow to import, and a history that is in order does not need it
 
     ordered = file.with_name("sorted.parquet")
@@ -126,7 +128,7 @@ def _sort(file: Path) -> Path:
         with duckdb.connect(config=config | {"temp_directory": str(file.parent / "runs")}) as db:
             db.execute("SET enable_progress_bar = false")
             events = db.read_parquet(glob.escape(str(file)), hive_partitioning=False)
-            events.order("ts, position").write_parquet(str(ordered))
+            events.order("ts, position").write_parquet(str(ordered), row_group_size=group_rows)
     except duckdb.Error as error:
         cause = str(error).splitlines()[0]
         raise EdgewakeError(f"cannot sort the events in {file.parent}: {cause}") from None

@@ -9,6 +9,12 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.mapping import Mapper
 
 BATCH_ROWS = 65_536
+BATCH_BYTES = 8 << 20
+
+
+def rows_at_a_time(rows: int, size: int) -> int:
+    """Say how many rows make a batch, if `rows` of them take `size` bytes."""
+    return min(BATCH_BYTES * rows // (size + 1) + 1, BATCH_ROWS)
 
 
 class FileProblem(Exception):

@@ -8,6 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from edgewake.schemas.errors import BadRecord
+from edgewake.schemas.expression_parts import paths
+from edgewake.schemas.expressions import Expression
 from edgewake.schemas.mapping import Mapper
 from edgewake.schemas.values import PER_SECOND, quote, to_seconds
 from edgewake.worker.input.doubts import leaves
@@ -19,12 +21,14 @@ EARLIEST = 631_152_000  # 1990. A smaller number is more likely an id or a count
 TIME_NAME = re.compile(r"ts|(event|unix)?(time|timestamp|date|datetime)|(created|occurred)at")
 
 
+def value_expressions(mapper: Mapper) -> list[Expression]:
+    """List those that give an event's ids, text and weight, which are thus no times."""
+    return [*mapper.ids.values(), *filter(None, (mapper.weight, mapper.text))]
+
+
 def unread_times(records: Iterable[object], mapper: Mapper) -> str | None:
-    """Say which fields look like the time, of those that no setting reads."""
-    read = {
-        simplify(one) for where in mapper.ids.values() for one in (where.text, where.name or "")
-    }
-    read |= {simplify(where.text) for where in (mapper.weight, mapper.text) if where}
+    """Say which fields look like the time, of those that give no other part of an event."""
+    read = {simplify(".".join(path)) for one in value_expressions(mapper) for path in paths(one)}
     columns = defaultdict(list)
     for record in records:
         for path, value in leaves(record):
@@ -32,6 +36,7 @@ def unread_times(records: Iterable[object], mapper: Mapper) -> str | None:
                 columns[path].append(value)
     units = {path: _unit(values) for path, values in columns.items()}
     found = [path for path, unit in units.items() if unit or TIME_NAME.fullmatch(simplify(path))]
+    found.sort(key=lambda path: not units[path])
     if not (mapper.ts and found):
         return None
     unit = "" if units[found[0]] in (None, "s") else f" and `ts_unit` to {units[found[0]]}"

@@ -71,6 +71,7 @@ SAVED = {
     "the last column runs on": CLEAN.replace("ts", "ts,tags")
     .replace("5\n", "5,a,b\n")
     .replace("0\n", "0,a,b,c\n"),
+    "R's row names": f'"src" "dst" "ts"\n"1" "007" "é" 1704164645.5\n"2" {BIG} "NA" 1705276800\n',
     "UTF-16": CLEAN.encode("utf-16"),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
@@ -292,3 +293,44 @@ def test_json_lines_may_have_comments_and_local_dates(save):
     assert read_events(save(lines, "a.jsonl"), Settings()) == [EdgeEvent("u", "a", 1705276800)]
     with pytest.raises(EdgewakeError, match=r"line 2: the value is not json.* at 'NaN}'"):
         read_events(save(lines.replace('"15.01.2024"', "NaN"), "a.jsonl"), Settings())
+
+
+def test_a_time_is_noticed_though_the_filter_reads_it(save):
+    with pytest.raises(EdgewakeError, match="'day' looks like the time"):
+        read_events(save("src,dst,day\nu,a,2024-01-02\n"), Settings(filter="day > '2024-01-01'"))
+
+
+def test_a_date_without_marks_is_refused_in_json_too(save):
+    with pytest.raises(EdgewakeError, match="'20240304' may be a date"):
+        read_events(save('{"src": "u", "dst": "a", "ts": 20240304}', "a.jsonl"), Settings())
+
+
+def test_the_items_of_sessions_are_sorted_among_each_other(save, tmp_path):
+    sessions = [
+        {"id": n, "events": [{"aid": 7, "ts": 1659300000000 + n + ms} for ms in (0, 500)]}
+        for n in (0, 1)
+    ]
+    pq.write_table(pa.Table.from_pylist(sessions), parquet := tmp_path / "a.parquet")
+    given = {"explode": "events", "src_field": "id", "dst_field": "events.aid"}
+    for path in (save("\n".join(map(json.dumps, sessions)), "a.jsonl"), parquet):
+        events = read_events(path, Settings(**given, ts_field="events.ts", ts_unit="ms"))
+        assert [event.src for event in events] == ["0", "1", "0", "1"]
+        with pytest.raises(EdgewakeError, match=r"'events\.ts' looks like the time.* ms"):
+            read_events(path, Settings(**given))
+
+
+def test_a_number_past_the_last_column_is_refused_unless_it_is_a_name(save):
+    with pytest.raises(EdgewakeError, match="no column is named '3' among '1', '2';"):
+        read_events(save("1 2\n1 3\n"), Settings(src_field="1", dst_field="3"))
+    events = read_events(save("0,1\nu,a\n"), Settings(src_field="0", dst_field="1"))
+    assert events == [EdgeEvent("u", "a", 0)]
+
+
+def test_quotes_within_a_tab_separated_cell_are_text(save):
+    events = read_events(save('src\tdst\nu\t"Heroes" (live)\nu\t"a ""b"""\n'), Settings())
+    assert [event.dst for event in events] == ['"Heroes" (live)', 'a "b"']
+
+
+def test_ops_under_another_name_are_noticed(save):
+    with pytest.raises(EdgewakeError, match="they have 'action'"):
+        read_events(save("src,dst,action\nu,a,unlike\n"), Settings(ops={"unlike": "remove"}))
