@@ -5,10 +5,16 @@ import pytest
 from tests.support.chaos import Chaos
 from tests.support.promises import check_promises
 
+QUICK_ELECTIONS = {
+    "broker.heartbeat.interval.ms": 250,
+    "broker.session.timeout.ms": 2_500,
+    "controller.quorum.fetch.timeout.ms": 1_500,
+}
+
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_the_promises_hold_through_a_few_random_faults(deploy, seed):
-    chaos = Chaos(deploy, seed, broker=None)
+    chaos = Chaos(deploy, seed, cluster=None)
 
     chaos.run(faults=5)
 
@@ -16,16 +22,16 @@ def test_the_promises_hold_through_a_few_random_faults(deploy, seed):
 
 
 @pytest.fixture(scope="module")
-def own_broker(start_broker):
-    return start_broker()
+def cluster(start_cluster):
+    return start_cluster(QUICK_ELECTIONS)
 
 
 @pytest.mark.on_demand
-@pytest.mark.parametrize("seed", range(100, 120))
-def test_the_promises_hold_through_many_random_faults(own_broker, deploy, seed):
-    chaos = Chaos(deploy, seed, own_broker)
+@pytest.mark.parametrize("seed", range(100, 110))
+def test_the_promises_hold_through_many_random_faults(cluster, deploy, seed):
+    chaos = Chaos(deploy, seed, cluster)
 
-    chaos.run(faults=12)
+    chaos.run(faults=20)
 
     check_promises(chaos.deployment)
     print(f"seed {seed}: {len(chaos.deployment.sent)} events, faults {dict(chaos.struck)}")

@@ -73,6 +73,7 @@ def test_every_command_waits_for_a_broker_that_has_just_died(cluster, deploy, fi
     assert worker.logs("waiting for Kafka")
 
 
+@pytest.mark.on_demand
 def test_a_partition_with_no_leader_is_named_and_then_waited_for(cluster, deploy):
     deployment = deploy(cluster.address)
     topic = f"{deployment.name}-single"

@@ -8,6 +8,7 @@ import string
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Self
 
 from confluent_kafka import KafkaException
@@ -102,6 +103,11 @@ class Broker:
     @property
     def pid(self) -> int:
         return self._host.pid
+
+    @property
+    def folder(self) -> Path:
+        """Where a broker that is not in a container keeps its files."""
+        return self._host.folder
 
     def start(self) -> None:
         """Start, or start again with the same ports and data. Returns once Kafka answers."""

@@ -1,6 +1,7 @@
 """A real Apache Kafka of three nodes on loopback, with replication 3."""
 
 import contextlib
+import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
@@ -58,6 +59,16 @@ class Cluster:
 
         return self._ask(leader, f"a leader of {topic}")
 
+    def controller(self) -> Broker:
+        """Read from the nodes' disks, as the metadata names a node at random."""
+        file = "kafka-data/__cluster_metadata-0/quorum-state"
+
+        def elected() -> Broker | None:
+            views = [json.loads((one.folder / file).read_text()) for one in self.nodes.values()]
+            return self.nodes.get(max((one["leaderEpoch"], one["leaderId"]) for one in views)[1])
+
+        return wait_until(elected, "a controller")
+
     def group_coordinator(self, group: str) -> Broker:
         return self.leader_of("__consumer_offsets", _partition_of(group))
 
@@ -73,6 +84,19 @@ class Cluster:
         finally:
             broker.start()
             self.wait_until_in_sync()
+
+    def wait_until_replaced(self, lost: Broker) -> None:
+        """Wait until another node names new leaders for all that the lost one led."""
+        others = ",".join(one.address for one in self.nodes.values() if one is not lost)
+        admin = AdminClient({"bootstrap.servers": others, "log_level": 0})
+
+        def replaced() -> bool:
+            with contextlib.suppress(KafkaException):
+                topics = admin.list_topics(timeout=0.5).topics.values()
+                leaders = {one.leader for topic in topics for one in topic.partitions.values()}
+                return not leaders & {lost.node, -1}
+
+        wait_until(replaced, "new leaders")
 
     def wait_until_in_sync(self) -> None:
         def in_sync(admin: AdminClient) -> bool:

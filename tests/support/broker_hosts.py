@@ -89,20 +89,20 @@ class JavaHost:
         self, files: Mapping[str, bytes], ports: Sequence[int], java_options: Sequence[str]
     ) -> None:
         self._script = _script(kafka_jars(), java_options)
-        self._folder = Path(tempfile.mkdtemp(prefix="edgewake-kafka-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="edgewake-kafka-"))
         self._process: subprocess.Popen[bytes] | None = None
         for name, content in files.items():
-            (self._folder / name).write_bytes(content)
+            (self.folder / name).write_bytes(content)
 
     @property
     def pid(self) -> int:
         return self._process.pid
 
     def start(self) -> None:
-        with (self._folder / "broker.log").open("ab") as log:
+        with (self.folder / "broker.log").open("ab") as log:
             self._process = subprocess.Popen(
                 ["sh", "-c", self._script],
-                cwd=self._folder,
+                cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -119,10 +119,10 @@ class JavaHost:
         self._process.wait(timeout=120)
 
     def log(self) -> str:
-        return (self._folder / "broker.log").read_text(errors="replace")
+        return (self.folder / "broker.log").read_text(errors="replace")
 
     def remove(self) -> None:
-        shutil.rmtree(self._folder)
+        shutil.rmtree(self.folder)
 
 
 class ContainerHost:

@@ -3,6 +3,7 @@
 The seed fixes the faults and their victims, but not where in the stream each one lands.
 """
 
+import contextlib
 import random
 import shutil
 import signal
@@ -13,6 +14,7 @@ from confluent_kafka.admin import NewPartitions
 
 from tests.support import damage
 from tests.support.broker import Broker
+from tests.support.broker_cluster import Cluster
 from tests.support.click_stream import clicks
 from tests.support.deployments import by_src
 from tests.support.faulty import FaultyDeployment, ForkedProcess
@@ -29,23 +31,28 @@ DAMAGES = (
 
 
 class Chaos:
-    """Give a `broker` only if it may be restarted. `struck` counts the faults by kind."""
+    """Strikes the brokers too, if given a `cluster`. `struck` counts the faults by kind."""
 
-    def __init__(self, deploy: Callable[..., FaultyDeployment], seed: int, broker: Broker | None):
+    def __init__(self, deploy: Callable[..., FaultyDeployment], seed: int, cluster: Cluster | None):
         self.struck: Counter[str] = Counter()
-        self._seed, self._rng, self._broker = seed, random.Random(seed), broker
+        self._seed, self._rng, self._cluster = seed, random.Random(seed), cluster
+        self._down: Broker | None = None
         self._static = bool(seed & 1)
         self._keyed = not seed & 2
         self._partitions = self._rng.choice([1, 3, 4, 6])
         self._running: dict[str, ForkedProcess] = {}
-        own = {"brokers": broker.address} if broker else {}
+        own = {"brokers": cluster.address} if cluster else {}
         self.deployment = deploy(partitions=self._partitions, shards=SHARDS, **own)
 
     def run(self, faults: int) -> None:
-        """Return with the load off and at least one worker running."""
+        """Return with the load off, every broker in sync and at least one worker running."""
         for name in WORKERS[:2]:
             self._start(name)
-        with self.deployment.under_load(self._events(), by_src if self._keyed else None):
+        with (
+            self.deployment.under_load(self._events(), by_src if self._keyed else None),
+            contextlib.ExitStack() as stack,
+        ):
+            stack.callback(self._heal)
             self.deployment.wait_for_progress(20)
             for _ in range(faults):
                 fault = self._rng.choice(self._possible_faults())
@@ -124,15 +131,76 @@ class Chaos:
     def add_partition(self, _victim: str) -> None:
         self._partitions += 1
         topic = self.deployment.topics.input
-        grown = NewPartitions(topic, self._partitions)
-        self.deployment.admin.create_partitions([grown])[topic].result()
+
+        def grown() -> bool:  # a controller that has just changed may fail a try, or its answer
+            new = NewPartitions(topic, self._partitions)
+            self.deployment.admin.create_partitions([new], request_timeout=5)[topic].exception()
+            return len(self.deployment.spans(topic)) == self._partitions
+
+        self.deployment.wait_until(grown, "a new partition")
         self.deployment.refresh_input()
 
-    def restart_broker(self, _victim: str) -> None:
-        for worker in self._running.values():
-            worker.wait_for_log("preparing")  # until then it exits if Kafka does not answer
-        with self.deployment.broker_down(self._broker, kill=self._rng.choice([False, True])):
-            pass
+    def lose_leader(self, victim: str) -> None:
+        topic = self._rng.choice(self.deployment.topics.lasting)
+        self._lose_broker(victim, lambda: self._cluster.leader_of(topic))
+
+    def lose_group_coordinator(self, victim: str) -> None:
+        self._lose_broker(victim, lambda: self._cluster.group_coordinator(self.deployment.name))
+
+    def lose_transaction_coordinator(self, victim: str) -> None:
+        def coordinator() -> Broker:
+            worker = victim if self._static else self._worker_id(victim)
+            return self._cluster.transaction_coordinator(f"{self.deployment.name}-{worker}")
+
+        self._lose_broker(victim, coordinator)
+
+    def lose_controller(self, victim: str) -> None:
+        self._lose_broker(victim, self._cluster.controller)
+
+    def move_leaders_back(self, victim: str) -> None:
+        self._heal()
+        with self._in_commit(victim):
+            self._cluster.elect_preferred_leaders()
+
+    def slow_broker(self, victim: str) -> None:
+        """A worker is killed in a commit, and comes back, while the broker stutters."""
+        self._heal()
+        with self._rng.choice(list(self._cluster.nodes.values())).slowed():
+            self.kill_in_commit(victim)
+            self.deployment.wait_for_progress(20)
+
+    def _lose_broker(self, victim: str, find: Callable[[], Broker]) -> None:
+        """Kill, stop or freeze a broker in the victim's commit. It recovers in the next faults."""
+        self._heal()
+        how = self._rng.choice(["kill", "kill", "stop", "freeze"])
+        with contextlib.ExitStack() as outage:
+            with self._in_commit(victim):
+                self._down = find()
+                if how == "freeze":
+                    outage.enter_context(self._down.frozen())
+                else:
+                    (self._down.kill if how == "kill" else self._down.stop)()
+                    outage.callback(self._down.launch)
+            print(f"  {how} node {self._down.node}")
+            self._cluster.wait_until_replaced(self._down)
+
+    def _heal(self) -> None:
+        """Only one node may be missing at a time, or Kafka itself would stop."""
+        if self._down:
+            self._down.wait_until_up()
+            self._cluster.wait_until_in_sync()
+            self._down = None
+
+    @contextlib.contextmanager
+    def _in_commit(self, victim: str) -> Iterator[None]:
+        stage = self._rng.choice(COMMIT_STAGES)
+        self.deployment.hold_in_commit(victim, stage)
+        yield
+        self.deployment.release(victim, stage)
+
+    def _worker_id(self, worker: str) -> str:
+        disk = self.deployment.disk(worker)
+        return f"{(disk / 'worker-id').read_text()}-{disk.stat().st_ino}"
 
     def _possible_faults(self) -> list[Callable[[str], None]]:
         faults = [self.kill_in_commit, self.lose_disk, self.corrupt_disk]
@@ -143,8 +211,10 @@ class Chaos:
             faults += [self.make_zombie, self.make_zombie, self.stop_worker, self.kill_worker]
         if not self._keyed:  # it would move srcs between partitions, which reorders removals
             faults.append(self.add_partition)
-        if self._broker and not self.struck["restart_broker"]:
-            faults.append(self.restart_broker)
+        if self._cluster:
+            faults += [self.lose_leader, self.lose_controller, self.move_leaders_back]
+            faults += [self.lose_group_coordinator, self.lose_transaction_coordinator]
+            faults.append(self.slow_broker)
         return faults
 
     def _events(self) -> Iterator[dict]:

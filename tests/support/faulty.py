@@ -12,10 +12,11 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
-from confluent_kafka import ConsumerGroupState, TopicPartition
+from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, TopicPartition
 
 from edgewake.schemas.stored.manifest import MANIFEST_KEY, ShardManifest, decode_manifest
-from edgewake.worker.kafka.clients import make_consumer
+from edgewake.worker.kafka.clients import make_consumer, make_lazy_admin
+from edgewake.worker.kafka.membership import NO_TIMEOUT
 from tests.support import traps
 from tests.support.deployments import Deployment, by_src
 from tests.support.process import Process
@@ -68,6 +69,7 @@ class FaultyDeployment(Deployment):
         self, *arguments: Any, constants: Mapping[str, object] = {}, **settings: Any
     ) -> None:
         self.constants = dict(constants)
+        self._group_admin = None
         self._sending = threading.Lock()
         kafka = QUICK_EVICTION | settings.pop("kafka", {})
         super().__init__(*arguments, kafka=kafka, **settings)
@@ -196,7 +198,13 @@ class FaultyDeployment(Deployment):
             feeding.result()
 
     def _group(self) -> Any:
-        return self.admin.describe_consumer_groups([self.name])[self.name].result()
+        """A client that has lost the coordinator is dropped, for the reason at NO_TIMEOUT."""
+        admin = self._group_admin = self._group_admin or make_lazy_admin(self.settings)
+        answer = admin.describe_consumer_groups([self.name], request_timeout=NO_TIMEOUT)[self.name]
+        if concurrent.futures.wait([answer], 3).not_done or answer.exception():
+            self._group_admin = None
+            raise KafkaException(KafkaError(KafkaError.NOT_COORDINATOR))
+        return answer.result()
 
     def _trap(self, worker: str, stage: str, sprung: bool = False) -> Path:
         return traps.trap_file(self.disk(worker).parent, stage, sprung)

@@ -25,7 +25,11 @@ ASSIGNOR, OLD_ASSIGNOR = "roundrobin", "range"
 
 MSK_IAM = "AWS_MSK_IAM"  # the `sasl.mechanism` of Java's clients, which librdkafka lacks
 
-COMMON_DEFAULTS = {"log_level": 4, "reconnect.backoff.max.ms": 1_000}
+COMMON_DEFAULTS = {
+    "log_level": 4,
+    "reconnect.backoff.max.ms": 1_000,
+    "retry.backoff.max.ms": 250,  # also paces the search for a new leader
+}
 ADMIN_PROPERTIES = {
     "log_level": 0,
     "allow.auto.create.topics": False,
