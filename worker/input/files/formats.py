@@ -19,7 +19,7 @@ from edgewake.worker.input.files.cells import Cleaner, refuse_typed_comparisons
 from edgewake.worker.input.files.columns import asked_names, choose_columns, mapper_for
 from edgewake.worker.input.files.dates import with_iso_dates
 from edgewake.worker.input.files.delimited import read_cells
-from edgewake.worker.input.files.header import find_layout
+from edgewake.worker.input.files.header import MAX_TITLE_LINES, SAMPLE_LINES, find_layout
 from edgewake.worker.input.files.json_records import open_json
 from edgewake.worker.input.files.paths import name_of, partition_values
 from edgewake.worker.input.files.source import Batch, Batches, FileProblem, Source, rows_at_a_time
@@ -91,7 +91,10 @@ def _open_json(parsed: Batches, unit: str, settings: Settings, constants: Consta
 
 
 def _open_delimited(file: Unpacked, settings: Settings, constants: Constants) -> Source:
-    top = next(file.lines(), (1, []))[1]
+    top: list[str] = []
+    for _, lines in file.lines():
+        if len(top := top + lines) > MAX_TITLE_LINES + SAMPLE_LINES:
+            break
     layout = find_layout(top, asked_names(settings))
     cells = {name: value if value is None else str(value) for name, value in constants.items()}
 

@@ -67,8 +67,10 @@ def is_comment(line: str, layout: Layout) -> bool:
     """A row may begin with an id such as `#tag`, so a comment must also not look like a row."""
     if not line.startswith(COMMENT_MARKS):
         return False
-    spaced = line[1:2] == " " and (layout.delimiter == " " or not layout.has_header)
-    return spaced or len(split_line(line, layout.delimiter)) != len(layout.names)
+    cells, width = len(split_line(line, layout.delimiter)), len(layout.names)
+    if line[1:2] == " ":
+        return layout.delimiter == " " or not layout.has_header or cells != width
+    return cells < width and (cells == 1 or layout.delimiter == " ")
 
 
 def _steadiest(lines: list[str], width: int) -> str:

@@ -112,6 +112,7 @@ def test_a_file_as_people_save_it_gives_the_clean_files_events(save, blocks, how
             "'when' looks like the time; set `ts_field` to it and `ts_unit` to ms",
         ),
         ("src,dst,Tag\n1,2,31.12.2024\n", "'Tag' looks like the time"),
+        (CLEAN + "#tag,2\n", "line 4: 2 cell(s)"),
         (CLEAN + "NULL,2,3\n", "line 4: no src id"),
         (CLEAN + "1,2,\n", "line 4: no time"),
         (CLEAN + "1,2,nan\n", "line 4: the time is neither"),
