@@ -2,20 +2,31 @@
 
 import json
 import re
+import time
+from contextlib import closing
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 
 import pytest
 from confluent_kafka.admin import NewTopic
+from prometheus_client import REGISTRY
 
+from edgewake.worker.input import feed as feeding
 from edgewake.worker.input.decoders import FLAT_HEADER
 from edgewake.worker.kafka.clients import make_producer
+from edgewake.worker.kafka.offsets import OffsetReader, Span
 from edgewake.worker.kafka.topics import create_topics
 from tests.support.click_stream import clicks
 from tests.support.promises import check_promises, edges_of
+from tests.support.waiting import wait_until
 
 BAD_RUN = [b"not json"] * 2_500
+
+
+@pytest.fixture(scope="module")
+def cluster(start_cluster):
+    return start_cluster()
 
 
 def counts(deployment):
@@ -110,28 +121,29 @@ def test_a_burst_of_large_compressed_records_is_read_in_bounded_memory(deploy):
 
 
 @pytest.mark.on_demand
-def test_a_partition_with_no_leader_stops_a_replay_but_not_a_live_worker(start_cluster, deploy):
-    cluster, topic = start_cluster(), "one-replica"
+def test_a_partition_with_no_leader_stops_a_replay_but_not_a_live_worker(cluster, deploy):
+    topic = "one-replica"
     live, replayed, reference = (deploy(cluster.address, topic=topic, shards=1) for _ in range(3))
     create_topics(live.admin, [NewTopic(topic, 3, replica_assignment=[[1], [2], [3]])])
     producer, stream = make_producer(live.settings), clicks()
 
-    def send(count, partitions):
+    def send(count):
         for number, event in enumerate(islice(stream, count)):
-            live.sent.append(event)
-            producer.produce(
-                topic, json.dumps(event), partition=partitions[number % len(partitions)]
-            )
+            producer.produce(topic, json.dumps(event), partition=number % 3)
         assert producer.flush(60) == 0
 
     def wait_for_events(count):
-        live.wait_until(lambda: counts(live)[0] == count, f"{count} events")
+        def committed():
+            with closing(OffsetReader(live.settings)) as reader:
+                return sum(one.offset for one in reader.committed((topic, n) for n in range(3)))
 
-    send(300, [0, 1, 2])
+        live.wait_until(lambda: committed() >= count, f"{count} events", pause=0.5)
+
+    send(300)
     worker = live.start()
     wait_for_events(300)
     worker.stop()
-    send(6_000, [0, 1, 2])
+    send(6_000)
 
     with cluster.without(cluster.nodes[3], kill=False):
         worker, replay = live.start(), replayed.start_replay()
@@ -143,11 +155,35 @@ def test_a_partition_with_no_leader_stops_a_replay_but_not_a_live_worker(start_c
     assert replay.wait() == 0
     reference.command("replay")
     assert replayed.digest() == reference.digest()
+    assert counts(live) == (6_300, 0)
 
-    worker.pause()  # so that the leader goes while the worker has a backlog
-    send(90_000, [0, 1, 2])
-    with cluster.without(cluster.nodes[3], kill=False):
-        worker.wake()
-        worker.wait_for_log("waiting for an input partition", 2)
-        live.wait_until(lambda: counts(live)[0] >= 66_300, "the other partitions")
-    wait_for_events(96_300)
+
+@pytest.mark.on_demand
+def test_a_leader_that_goes_in_a_backlog_holds_only_its_own_partition(cluster, deploy, monkeypatch):
+    monkeypatch.setattr(feeding, "BUFFER_BYTES", 100_000)
+    topic, each = "backlog", 20_000
+    deployment = deploy(cluster.address, topic=topic)
+    create_topics(deployment.admin, [NewTopic(topic, 3, replica_assignment=[[1], [2], [3]])])
+    producer, events = make_producer(deployment.settings), []
+    for ts in range(3 * each):
+        producer.produce(topic, json.dumps({"src": ts % 3, "dst": "a", "ts": ts}), partition=ts % 3)
+    assert producer.flush(60) == 0
+
+    def turn_until(condition, what):
+        def turn():
+            feed.read(0.05)
+            events.extend(feed.take().events)
+            return condition()
+
+        wait_until(turn, what, pause=0)
+
+    inputs = dict.fromkeys(range(3), Span(0, each))
+    with closing(feeding.Feed(deployment.settings, inputs, {}, False, time)) as feed:
+        turn_until(lambda: events, "the first events")
+        with cluster.without(cluster.nodes[3], kill=False):
+            turn_until(lambda: feed.positions()[0] == feed.positions()[1] == each, "the other two")
+            assert feed.lag().records == each - feed.positions()[2] > 0
+            assert feed.lag().seconds > 0
+            assert REGISTRY.get_sample_value("edgewake_stuck_partitions") == 1
+        turn_until(lambda: feed.lag() == (0, 0), "the third")
+    assert sorted(event.ts for event in events) == list(range(3 * each))
