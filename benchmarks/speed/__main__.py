@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from benchmarks import streams
-from benchmarks.speed import globo, growth, many_shards, quality, tuples
+from benchmarks.speed import client_speed, globo, growth, many_shards, quality, tuples
 from benchmarks.speed.latency import measure_delays
 from benchmarks.speed.results import heading
 from benchmarks.speed.targets import print_comparison
@@ -38,7 +38,7 @@ PYTHON = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option(
     "--part",
     "chosen",
-    type=click.Choice([*globo.PARTS, *APART]),
+    type=click.Choice([*globo.PARTS, *APART, "client-search"]),
     multiple=True,
     default=globo.COMPARED,
     show_default=True,
@@ -73,8 +73,8 @@ def main(
     longest_cycle: int,
 ) -> None:
     parts = set(chosen)
-    if "peers" in parts and not peer_python:
-        raise click.UsageError("the part `peers` needs --peer-python")
+    if parts & {"peers", "client-search"} and not peer_python:
+        raise click.UsageError("the parts `peers` and `client-search` need --peer-python")
     with ExitStack() as stack:
         brokers = brokers or stack.enter_context(Broker(BROKER, java_options=FULL_SPEED)).address
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="edgewake-speed-"))
@@ -85,6 +85,8 @@ def main(
         for name, measure in APART.items():
             if name in parts:
                 measure(rig)
+        if "client-search" in parts:
+            client_speed.measure_search(rig, peer_python)
     click.echo(f"\n{streams.credit(*quality.STREAMS)}")
 
 

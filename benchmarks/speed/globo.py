@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import streams
-from benchmarks.speed import peers
+from benchmarks.speed import client_speed, peers
 from benchmarks.speed.checkpoint_cycle import Cycle
 from benchmarks.speed.latency import LiveEvents
 from benchmarks.speed.peak_rate import find_peak_rate
@@ -32,7 +32,7 @@ from benchmarks.speed.timed_deployment import (
 from benchmarks.speed.traffic import read_vectors
 
 COMPARED = ("backfill", "live", "recovery", "group", "peak")
-PARTS = (*COMPARED, "peers", "cost")
+PARTS = (*COMPARED, "peers", "cost", "client-start")
 
 BACKLOG_INTERVAL = 10  # the most seconds for which a backfill coalesces
 IDLE_SECONDS = 8
@@ -58,6 +58,8 @@ def measure(
         _send(deployment, stream)
         done = backfill(deployment)
         rows = {Row.BACKFILL: done.rate, Row.BACKFILL_MEMORY: done.peak_memory}
+        if "client-start" in parts:
+            client_speed.measure_start(deployment, stream)
         if "backfill" in parts:
             _count_vectors(deployment, stream)
             reading = peers.time_reading(deployment)

@@ -1,23 +1,17 @@
-"""Feeds events to a worker in this process, and reads its vectors back as they are published."""
+"""Feeds events to a worker in this process."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from confluent_kafka import OFFSET_BEGINNING, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient
+from confluent_kafka import Producer
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import Event
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.stored.manifest import RecordCounts
 from edgewake.worker.input.sending import encode_event
-from edgewake.worker.kafka.clients import CONNECT_TIMEOUT, make_consumer, make_producer
-from edgewake.worker.kafka.offsets import OffsetReader, is_end, partition_of, read_leaders
+from edgewake.worker.kafka.clients import CONNECT_TIMEOUT, make_producer
 from edgewake.worker.kafka.retrying import retry
-from edgewake.worker.output.published import Published
 from edgewake.worker.runtime.loop import Worker
 
 # The built-in broker drops all but a partition's last 5 MiB, so the feeder may not run ahead.
@@ -38,35 +32,6 @@ def feed(
             worker.step()
         report(sent, len(events))
     worker.flush()
-
-
-@contextmanager
-def reading_back(settings: Settings, admin: AdminClient, topic: str) -> Iterator[Published]:
-    """Follow the output topic in a thread. On leaving, wait until it has been read to its end."""
-    published, finish = Published(settings.output_format), threading.Event()
-    numbers = retry("describe the output topic", partial(read_leaders, admin, topic))
-    reached = {(topic, number): 0 for number in numbers}
-
-    def follow() -> None:
-        with closing(make_consumer(settings)) as consumer:
-            consumer.assign([TopicPartition(*one, OFFSET_BEGINNING) for one in reached])
-            while not finish.is_set() or any(reached[one] < end for one, end in ends.items()):
-                for message in consumer.consume(1_000, 0.05):
-                    if message.error() is None:
-                        published.add([message])
-                    elif is_end(message):
-                        reached[partition_of(message)] = message.offset() or 0
-
-    ends = dict(reached)
-    with ThreadPoolExecutor(1) as pool:
-        follower = pool.submit(follow)
-        try:
-            yield published
-            with closing(OffsetReader(settings)) as reader:
-                ends |= reader.ends(ends)
-        finally:
-            finish.set()
-        follower.result()
 
 
 def _send_burst(producer: Producer, settings: Settings, events: Sequence[Event]) -> int:

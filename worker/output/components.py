@@ -8,7 +8,8 @@ import numpy as np
 from edgewake.core.tensor.words import TEXT_MODES
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
-from edgewake.worker.output.published import Table, read_published
+from edgewake.worker.output.published import read_published
+from edgewake.worker.output.vector_index import Table
 
 TOP = 4
 FAINT = 0.1  # of a mode's top entry; smaller entries say little of the component

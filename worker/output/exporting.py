@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
-from edgewake.worker.output.published import Table, read_published
+from edgewake.worker.output.published import read_published
 from edgewake.worker.output.similarity import similarity_tables
+from edgewake.worker.output.vector_index import Table
 
 
 def export_vectors(settings: Settings, file: Path) -> dict[str, Table]:

@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping
 
-from edgewake.worker.output.published import Table
+from edgewake.worker.output.vector_index import Floats, Table
+
+
+def similarity_part(rows: Mapping[str, Floats]) -> slice:
+    """Given each role's vectors, return the part of a vector whose cosine means "alike"."""
+    dst = rows.get("dst")
+    if dst is not None and rows.keys() <= {"src", "dst"} and (dst[:, -1] == 1).all():
+        return slice(dst.shape[1] // 4)
+    return slice(None)
 
 
 def similarity_tables(tables: Mapping[str, Table]) -> dict[str, Table]:
-    """Cut every role's vectors to the part whose cosine means "alike"."""
-    is_default_preset = tables.keys() <= {"src", "dst"} and _ends_in_one(tables.get("dst"))
-    if not is_default_preset:
-        return dict(tables)
-    quarter = tables["dst"].rows.shape[1] // 4
-    return {role: table._replace(rows=table.rows[:, :quarter]) for role, table in tables.items()}
-
-
-def _ends_in_one(table: Table | None) -> bool:
-    return table is not None and bool((table.rows[:, -1] == 1).all())
+    """Cut every role's vectors to that part."""
+    part = similarity_part({role: table.rows for role, table in tables.items()})
+    return {role: table._replace(rows=table.rows[:, part]) for role, table in tables.items()}

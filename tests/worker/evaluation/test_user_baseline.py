@@ -12,7 +12,7 @@ from edgewake.worker.evaluation.ranking import rank_baselines
 from edgewake.worker.evaluation.timeline import Timeline
 from edgewake.worker.evaluation.user_baseline import UserBaseline
 from edgewake.worker.output.exporting import _write_npz, _write_parquet
-from edgewake.worker.output.published import Table
+from edgewake.worker.output.vector_index import Table
 from tests.worker.evaluation.small_streams import parse
 
 EVENTS = parse("ax bx cx dy ey uz uy uz uy ax")  # the last four are the queries

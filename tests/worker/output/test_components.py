@@ -5,7 +5,7 @@ import pytest
 
 from edgewake.worker.cli.component_table import print_components
 from edgewake.worker.output.components import find_components
-from edgewake.worker.output.published import Table
+from edgewake.worker.output.vector_index import Table
 
 
 def table(**rows):

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from edgewake.worker.output.published import Table, read_published
+from edgewake.worker.output.published import read_published
 from edgewake.worker.output.similarity import similarity_tables
+from edgewake.worker.output.vector_index import Table
 from tests.support.click_stream import clicks
 
 

@@ -32,11 +32,12 @@ def demo(settings: Settings, file: tuple[Path, ...], limit: int) -> None:
     It uses a built-in broker unless --brokers names a real one.
     """
     events = _events(settings, file, limit)
-    tables = learn_and_read_back(settings, events, show_progress("learning"))
+    with learn_and_read_back(settings, events, show_progress("learning")) as client:
+        tables = client.tables()
+        rows = sample_recommendations(events, client)
     counts = " and ".join(f"{len(table.ids):,} {role}" for role, table in tables.items())
     click.echo(f"Learned {len(events):,} events; read {counts or 'no'} vectors back from Kafka.\n")
     if settings.model == "edge" and len(tables) == 2:
-        rows = sample_recommendations(events, tables)
         print_table("Recommendations", ("src", "latest dst", "top unseen dst"), rows)
     elif settings.model == "tensor" and tables:
         print_components(find_components(tables, settings.modes))

@@ -1,0 +1,157 @@
+"""One role's latest vectors in one array, which one thread updates while many search it."""
+
+import threading
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgewake.schemas.errors import EdgewakeError
+
+FIRST_CAPACITY = 1024
+
+Floats = NDArray[np.float32]
+Ranking = list[tuple[str, float]]
+
+
+class Table(NamedTuple):
+    """The latest vectors of one role, sorted by id."""
+
+    ids: list[str]
+    rows: Floats
+    ts: NDArray[np.float64]
+
+
+class VectorIndex:
+    """An exact index. Its rows stay dense: the last one fills the place of one that is removed."""
+
+    def __init__(self) -> None:
+        self.updates = 0
+        self._lock = threading.Lock()
+        self._ids: list[str] = []
+        self._slots: dict[str, int] = {}
+        self._rows, self._ts = np.empty((0, 0), np.float32), np.empty(0, np.float64)
+        self._removals = 0
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __contains__(self, node: object) -> bool:
+        return node in self._slots
+
+    def update(self, changes: Mapping[str, tuple[Floats, float] | None]) -> None:
+        """Store each id's vector and time, or remove it for None. Raises EdgewakeError."""
+        with self._lock:
+            for node, change in changes.items():
+                if change is None:
+                    self._remove(node)
+                else:
+                    self._store(node, *change)
+            self.updates += 1
+
+    def vector(self, node: str) -> Floats | None:
+        with self._lock:
+            slot = self._slots.get(node)
+            return None if slot is None else self._rows[slot].copy()
+
+    def latest(self, count: int) -> Floats:
+        """Return the vectors with the latest times, in no order."""
+        with self._lock:
+            return self._rows[_largest(self._ts[: len(self)], count)]
+
+    def rows(self) -> Floats:
+        """Return a view of all vectors, which later updates may change."""
+        with self._lock:
+            return self._rows[: len(self)]
+
+    def table(self) -> Table:
+        """Return a copy."""
+        with self._lock:
+            ids = sorted(self._ids)
+            slots = self._find(ids)
+            return Table(ids, self._rows[slots], self._ts[slots])
+
+    def top(
+        self,
+        score: Callable[[Floats], Floats],
+        count: int,
+        exclude: Collection[str],
+        among: Collection[str] | None,
+    ) -> Ranking:
+        """Return the ids whose rows score highest, best first. Unknown ids are ignored.
+
+        The scan holds no lock, so that many run at once; it may meet a row in mid-update. Its
+        winners are therefore scored again, and it is repeated if a removal moved rows under it.
+        """
+        with self._lock:
+            removals, candidates = self._removals, self._candidates(exclude, among)
+        slots = candidates.best(score, count)
+        with self._lock:
+            if removals != self._removals:
+                slots = self._candidates(exclude, among).best(score, count)
+            ids, rows = [self._ids[slot] for slot in slots], self._rows[slots]
+        ranking = zip(ids, score(rows).tolist() if ids else (), strict=True)
+        return sorted(ranking, key=lambda match: (-match[1], match[0]))
+
+    def _candidates(self, exclude: Collection[str], among: Collection[str] | None) -> "_Candidates":
+        chosen = None if among is None else np.unique(self._find(among))
+        return _Candidates(self._rows[: len(self)], self._find(exclude), chosen)
+
+    def _find(self, ids: Iterable[str]) -> NDArray[np.intp]:
+        return np.array([slot for slot in map(self._slots.get, ids) if slot is not None], np.intp)
+
+    def _store(self, node: str, vector: Floats, ts: float) -> None:
+        if len(self._rows) and len(vector) != self._rows.shape[1]:
+            raise EdgewakeError(
+                f"the output holds vectors of {self._rows.shape[1]} and of {len(vector)} numbers; "
+                "give each deployment an `output_topic` of its own"
+            )
+        slot = self._slots.setdefault(node, len(self._ids))
+        if slot == len(self._ids):
+            if slot == len(self._rows):
+                self._grow(len(vector))
+            self._ids.append(node)
+        self._rows[slot], self._ts[slot] = vector, ts
+
+    def _grow(self, width: int) -> None:
+        """Spare rows take no memory until they are written."""
+        size, capacity = len(self), max(2 * len(self), FIRST_CAPACITY)
+        rows, ts = np.empty((capacity, width), np.float32), np.empty(capacity, np.float64)
+        if size:
+            rows[:size], ts[:size] = self._rows, self._ts
+        self._rows, self._ts = rows, ts
+
+    def _remove(self, node: str) -> None:
+        if (slot := self._slots.pop(node, None)) is None:
+            return
+        self._removals += 1
+        moved, last = self._ids.pop(), len(self._ids)
+        if slot != last:
+            self._ids[slot], self._slots[moved] = moved, slot
+            self._rows[slot], self._ts[slot] = self._rows[last], self._ts[last]
+
+
+class _Candidates(NamedTuple):
+    """The slots that a search may return: the `chosen` ones or all, less the `excluded`."""
+
+    rows: Floats
+    excluded: NDArray[np.intp]
+    chosen: NDArray[np.intp] | None
+
+    def best(self, score: Callable[[Floats], Floats], count: int) -> NDArray[np.intp]:
+        if not len(self.rows):
+            return np.empty(0, np.intp)
+        if self.chosen is not None:
+            slots = np.setdiff1d(self.chosen, self.excluded)
+            return slots[_largest(score(self.rows[slots]), count)]
+        scores = score(self.rows)
+        scores[self.excluded] = -np.inf
+        slots = _largest(scores, count)
+        return slots[scores[slots] > -np.inf]
+
+
+def _largest(values: NDArray[np.floating], count: int) -> NDArray[np.intp]:
+    if count >= len(values):
+        return np.arange(len(values))
+    return np.argpartition(values, -count)[len(values) - count :]
