@@ -47,7 +47,8 @@ class Recommender(OutputFollower):
             query = self._visitor(indexes, page)
         if query is None or "dst" not in indexes:
             return []
-        return _top(indexes["dst"], lambda rows: rows @ query, k, exclude, among, page)
+        # For one query `vecdot` is faster than `@`, and it keeps to the caller's thread.
+        return _top(indexes["dst"], lambda rows: np.vecdot(rows, query), k, exclude, among, page)
 
     def similar(
         self,
@@ -66,7 +67,8 @@ class Recommender(OutputFollower):
         unit = _unit(vector[part])
 
         def cosines(rows: Floats) -> Floats:
-            return rows[:, part] @ unit / _lengths(rows[:, part])
+            scores: Floats = np.vecdot(rows[:, part], unit) / _lengths(rows[:, part])
+            return scores
 
         return _top(indexes[role], cosines, k, exclude, among, str(id))
 
@@ -122,7 +124,7 @@ def _similarity_part(indexes: dict[str, VectorIndex]) -> slice:
 
 def _lengths(rows: Floats) -> Floats:
     """Never 0, so that they can divide. `norm` would copy the rows."""
-    lengths: Floats = np.sqrt(np.einsum("...i,...i", rows, rows)) + TINY
+    lengths: Floats = np.sqrt(np.vecdot(rows, rows)) + TINY
     return lengths
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from edgewake.schemas.errors import EdgewakeError
 
 FIRST_CAPACITY = 1024
+SAMPLE_EVERY = 64
 
 Floats = NDArray[np.float32]
 Ranking = list[tuple[str, float]]
@@ -152,6 +153,11 @@ class _Candidates(NamedTuple):
 
 
 def _largest(values: NDArray[np.floating], count: int) -> NDArray[np.intp]:
+    """Return the places of the largest values, in no order. `count` is at least 1."""
     if count >= len(values):
         return np.arange(len(values))
-    return np.argpartition(values, -count)[len(values) - count :]
+    # The best of a sample set a bar that the best of all reach too. It spares most of the sorting.
+    sample = values[::SAMPLE_EVERY]
+    bar = np.partition(sample, -count)[-count] if count <= len(sample) else -np.inf
+    passed = np.flatnonzero(values >= bar)
+    return passed[np.argpartition(values[passed], -count)[-count:]]
