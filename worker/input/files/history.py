@@ -23,7 +23,8 @@ from edgewake.worker.input.files.scan import Scan
 from edgewake.worker.input.files.source import rows_at_a_time
 
 BATCH_EVENTS = 10_000
-SORT_MEMORY = "400MB"  # DuckDB spills the rest to the disk
+SORT_BYTES = 400_000_000  # DuckDB spills the rest to the disk
+SORT_ROWS = 500_000  # it fails without room for about so many rows, which long documents need
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def open_history(
                 positions = np.arange(tally.total, tally.total + len(table))
                 tally.add(table)
                 writer.write_table(table.append_column("position", [positions]))
-        file = file if tally.in_order else _sort(file, rows_at_a_time(tally.total, tally.size))
+        file = file if tally.in_order else _sort(file, tally.total, tally.size)
         span = tally.first_ts, tally.last_ts
         yield History(tally.total, scan.timed, *span, tally.fingerprint(), file, settings)
 
@@ -119,11 +120,12 @@ class _Tally:
         return hashlib.sha256(b"".join(digests)).hexdigest()
 
 
-def _sort(file: Path, group_rows: int) -> Path:
+def _sort(file: Path, rows: int, size: int) -> Path:
     import duckdb  # slow to import, and a history that is in order does not need it
 
     ordered = file.with_name("sorted.parquet")
-    config: dict[str, Any] = {"memory_limit": SORT_MEMORY, "threads": 2}
+    memory, group_rows = max(SORT_BYTES, SORT_ROWS * size // rows), rows_at_a_time(rows, size)
+    config: dict[str, Any] = {"memory_limit": f"{memory}B", "threads": 2}
     try:
         with duckdb.connect(config=config | {"temp_directory": str(file.parent / "runs")}) as db:
             db.execute("SET enable_progress_bar = false")
