@@ -10,13 +10,14 @@ from confluent_kafka.admin import NewTopic
 from structlog.testing import capture_logs
 
 from edgewake.schemas.settings import Settings
+from edgewake.worker.kafka import membership
 from edgewake.worker.kafka.clients import make_admin
 from edgewake.worker.kafka.maintenance import TopicMaintenance
 from edgewake.worker.kafka.offsets import OffsetReader, Span
 from edgewake.worker.kafka.topics import create_topics, prepare_topics
 from edgewake.worker.observability import metrics
 from tests.support.click_stream import clicks
-from tests.support.faulty import ForkedProcess
+from tests.support.faulty import NO_EVICTION, ForkedProcess
 from tests.support.promises import check_promises
 
 
@@ -108,6 +109,40 @@ def test_a_partition_with_no_leader_is_named_and_then_waited_for(cluster, deploy
             return hasty.spans([(topic, 0)]) == {(topic, 0): Span(1, 1)}
 
         deployment.wait_until(trimmed, "the trim to succeed")
+
+
+@pytest.mark.on_demand
+def test_a_worker_starts_beside_a_broker_that_answers_nothing(cluster, deploy):
+    deployment = deploy(cluster.address, partitions=3)
+    deployment.send(islice(clicks(), 300))
+
+    with cluster.leader_of(deployment.topics.input).frozen():
+        deployment.start().wait_for_log("restored")
+    cluster.wait_until_in_sync()
+
+    check_promises(deployment)
+
+
+@pytest.mark.on_demand
+def test_the_question_before_an_upgrade_outlasts_the_coordinator(cluster, deploy, monkeypatch):
+    monkeypatch.setattr(membership, "CONNECT_TIMEOUT", 0.5)
+    deployment, failures = deploy(cluster.address, kafka=NO_EVICTION), []
+    layout = prepare_topics(deployment.admin, deployment.settings)
+
+    def answered():
+        try:
+            for _ in group.has_old_member():
+                group.poll()
+        except KafkaException as error:
+            failures.append(error)
+            return False
+        return True
+
+    with closing(membership.Membership(deployment.settings, layout, lambda: None)) as group:
+        deployment.wait_until(lambda: group.poll(0.1) or group.assignment, "an assignment")
+        with cluster.without(cluster.group_coordinator(deployment.name)):
+            deployment.wait_until(answered, "the group's description")
+    assert failures
 
 
 def test_state_topics_with_one_replica_get_a_warning(cluster, deploy):
