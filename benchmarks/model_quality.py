@@ -37,7 +37,6 @@ def without(*parts: int) -> Variant:
 
 ABLATION = {
     "no popularity": without(*range(layout.HALF_LIVES)),
-    "no activity": without(*range(layout.HALF_LIVES, layout.COUNTS)),
     "no context embedding": without(layout.CONTEXT),
     "no own embedding": without(layout.OWN),
     "no recent dst": without(layout.LATEST, layout.EARLIER),

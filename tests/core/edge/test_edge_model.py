@@ -152,19 +152,17 @@ def test_the_digest_leaves_out_the_gap_s_budget():
     assert with_budget.digest() != without.digest()
 
 
-def test_a_dst_ages_alike_whether_it_is_chosen_or_its_twin_acts():
+def test_a_dst_ages_when_it_is_chosen_and_not_when_its_twin_acts():
     model = EdgeModel()
     model.learn(["u", "u"], ["chosen", "active"], [0, 0])
     model.learn(["v"] * 48, ["other"] * 48, np.zeros(48))
     model.learn(["u", "active"], ["chosen", "other"], [0, 0])
     g = model._graph
     slots = g.ids.find(encode(["chosen", "active"]), DST)
-    assert g.nodes.info["tick"][slots].tolist() == [51, 52]
-    # Both were first chosen 50 events before, which is the shortest half-life.
-    # The second visit of one src counts half.
-    assert g.nodes.rows[slots, dst_columns(32, "counts", "counts").start] == pytest.approx(
-        [1.0, 0.5]
-    )
+    assert g.nodes.info["tick"][slots].tolist() == [51, 2]
+    # The first visit was 50 events before, which is the shortest half-life. The second counts half.
+    fastest = g.nodes.rows[slots[0], dst_columns(32, "counts", "counts").start]
+    assert fastest == pytest.approx(0.5 + 0.5)
 
 
 def test_rows_of_another_width_need_no_compiling():

@@ -18,7 +18,7 @@ DIM = 128
 DIMS = range(64, 1025, 32)  # so that an embedding is a whole number of SIMD registers
 
 HALF_LIVES = 7  # decayed counts of the events that chose a dst
-COUNTS = HALF_LIVES + 2  # and of those that its id caused as a src
+COUNTS = HALF_LIVES + 2  # and two that only state format 1 fills, as its vectors have them
 CONTEXT_SIZE = 12  # distinct dst in a src's recent context
 NAMED_RECENT = 6  # of them are named in its vector
 FAVOURITES = 6  # dst that a src returns to most

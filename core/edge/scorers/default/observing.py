@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from edgewake.core.edge.gap_budget import is_full
 from edgewake.core.edge.graph.dirty_tracking import edit
 from edgewake.core.edge.graph.node_table import DST
@@ -19,7 +17,6 @@ from edgewake.core.edge.scorers.default.id_hashes import (
 )
 from edgewake.core.edge.scorers.default.layout import (
     ALWAYS,
-    COUNTS,
     HALF_LIVES,
     HEAT,
     NEWNESS,
@@ -42,7 +39,7 @@ from edgewake.core.edge.scorers.default.naming import (
     count_succession,
     note_sender,
 )
-from edgewake.core.edge.scorers.default.trend import age_node
+from edgewake.core.edge.scorers.default.trend import count_event
 from edgewake.core.edge.scorers.scorer_arrays import Scorer, embedding_dim
 from edgewake.core.native.jit import inline_routine, routine
 from edgewake.core.native.rng import hashed_unit, random_unit
@@ -96,14 +93,6 @@ def _wants_update(s: Scorer) -> bool:
 
 
 @routine
-def _count(s: Scorer, slot: int, first: int, end: int, amount: float) -> None:
-    counts = dst_fields(edit(s.dirty, slot), embedding_dim(s)).counts
-    age_node(s, slot)
-    for i in range(first, end):
-        counts[i] += np.float32(amount)
-
-
-@routine
 def _update_habits(user: Any, item: Any, weight: float, earlier: float) -> None:
     user.events += weight
     rate, features = weight / min(max(user.events, 1), HABIT_EVENTS), user.features
@@ -152,9 +141,7 @@ def observe(s: Scorer, src: int, edge: Any, weight: float, ts: float, previous_t
     train_src(s, src, dst, weight, 1.0)
     train_dst(s, user, dst, amount)
     count_succession(s, user, dst, amount)
-    _count(s, dst, 0, HALF_LIVES, amount)
-    if twin_slot >= 0:
-        _count(s, twin_slot, HALF_LIVES, COUNTS, shared)
+    count_event(s, dst, amount)
     if _happens(s, amount):
         s.pool[int(state.turn)], state.turn = dst, (state.turn + 1) % POOL
 

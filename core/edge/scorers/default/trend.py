@@ -1,13 +1,14 @@
 """A dst's decayed counts.
 
-Popularity counts the events that chose it, at half-lives from 50 to 781,250 events. Activity
-counts those that its id caused as a src, at half-lives of 50 and 1,250.
+They count the events that chose it, at half-lives from 50 to 781,250 events. Two more counts are
+zero, but in a row of state format 1: there they fade, at half-lives of 50 and 1,250.
 """
 
 import math
 
 import numpy as np
 
+from edgewake.core.edge.graph.dirty_tracking import edit
 from edgewake.core.edge.graph.node_table import advance_tick
 from edgewake.core.edge.scorers.default.layout import COUNTS, HALF_LIVES, dst_fields
 from edgewake.core.edge.scorers.scorer_arrays import Scorer, embedding_dim
@@ -16,7 +17,7 @@ from edgewake.core.native.jit import inline_routine, routine
 from edgewake.core.native.structs import Array
 
 SLOWEST = math.log(2) / (50 * 5 ** (HALF_LIVES - 1))
-ACTIVITY_HALF_LIVES = (0, 2)
+FORMAT_1_HALF_LIVES = (0, 2)
 SHARE_HALF_LIFE = 4  # 31,250 events
 FAINT = 0.05  # a count well below this adds little to a score
 NEGLIGIBLE = 1e-9  # smaller factors are taken as 0, since subnormal numbers are slow
@@ -28,7 +29,7 @@ def _write_decayed(counts: Array, elapsed: int, out: Array) -> None:
     kept = math.exp(-SLOWEST * elapsed)
     for half_life in range(HALF_LIVES - 1, -1, -1):
         out[half_life] = counts[half_life] * kept
-        if half_life in ACTIVITY_HALF_LIVES:
+        if half_life in FORMAT_1_HALF_LIVES:
             out[HALF_LIVES + half_life // 2] = counts[HALF_LIVES + half_life // 2] * kept
         kept *= (kept * kept) * (kept * kept)
         kept = kept if kept > NEGLIGIBLE else 0.0
@@ -41,11 +42,14 @@ def age(s: Scorer, row: Array, elapsed: int) -> None:
 
 
 @routine
-def age_node(s: Scorer, slot: int) -> None:
-    """Decay a dirty dst's counts up to the present event."""
+def count_event(s: Scorer, slot: int, amount: float) -> None:
+    """Decay a dst's counts up to the present event, and add to them."""
+    row = edit(s.dirty, slot)
     elapsed = advance_tick(s.nodes, slot, s.clock.scalars[0].events)
     if elapsed:
-        age(s, s.nodes.rows[slot], elapsed)
+        age(s, row, elapsed)
+    for i in range(HALF_LIVES):
+        dst_fields(row, embedding_dim(s)).counts[i] += np.float32(amount)
 
 
 @routine

@@ -4,7 +4,7 @@ import pytest
 from edgewake.core import EdgeModel
 from edgewake.core.edge.graph.node_table import DST, SRC
 from edgewake.core.edge.scorers.default.composing import TREND_SCALE
-from edgewake.core.edge.scorers.default.layout import COUNTS, src_fields
+from edgewake.core.edge.scorers.default.layout import COUNTS, HALF_LIVES, src_fields
 from edgewake.core.edge.scorers.default.mixing import write_scores
 from edgewake.core.edge.scorers.default.naming import list_named
 from edgewake.core.native.byte_strings import encode
@@ -46,7 +46,8 @@ def test_the_score_that_training_computes_is_the_dot_product_of_the_vectors(dim)
 def test_a_dst_s_vector_ends_in_the_logarithms_of_its_counts_and_a_one():
     model = learn(EdgeModel(), [("a", "a")] + [(f"u{i}", "a") for i in range(500)] + [("a", "a")])
     [vector], [counts] = model.dst_vectors(["a"]), fields(model, DST, ["a"])["counts"]
-    assert counts.all()
+    assert counts[:HALF_LIVES].all()
+    assert not counts[HALF_LIVES:].any()
     expected = [*TREND_SCALE * np.log1p(20 * counts.astype(float)), 1]
     np.testing.assert_allclose(vector[-COUNTS - 1 :], expected, rtol=1e-6)
 
