@@ -1,30 +1,36 @@
 """Hides the cache misses of the next events and draws."""
 
-from edgewake.core.edge.graph.node_table import DST, SRC
+from edgewake.core.edge.graph.node_table import DST, SRC, Nodes
 from edgewake.core.edge.sampling.sampler import Sampler, draw_order, draw_target
 from edgewake.core.edge.sampling.segment_trees import draw_together, tree_weight
 from edgewake.core.native.intrinsics import prefetch
 from edgewake.core.native.jit import inline_routine, routine
 
+_LINE = 16  # the numbers in a cache line
+ROW_HEAD = 48  # numbers: an embedding of the usual size, and a dst's counts and hash
+
 
 @inline_routine
-def _fetch_node(s: Sampler, slot: int) -> None:
+def prefetch_node(nodes: Nodes, slot: int, numbers: int) -> None:
+    """Load a node's record, and the first numbers of its row."""
+    prefetch(nodes.info, slot)
+    for column in range(0, numbers + _LINE - 1, _LINE):
+        prefetch(nodes.rows, slot * nodes.rows.shape[1] + column)
+
+
+@inline_routine
+def _fetch_end(s: Sampler, slot: int, numbers: int) -> None:
     prefetch(s.inner.trees, slot)
     prefetch(s.inner.trees, slot + 1)  # a tree may straddle two cache lines
     prefetch(s.outer.places, slot)
-    prefetch(s.nodes.info, slot)
-    for column in (0, 16, 32, 40):  # an embedding of the usual size
-        prefetch(s.nodes.rows, slot * s.nodes.rows.shape[1] + column)
+    prefetch_node(s.nodes, slot, numbers)
 
 
 @inline_routine
 def prefetch_event(s: Sampler, src: int, dst: int) -> None:
     """Load into the cache the ends of an event that is soon to be applied."""
-    for role in (SRC, DST):
-        slot = src if role == SRC else dst
-        _fetch_node(s, slot)
-        for column in range(48, s.nodes.widths[role] + 15, 16):
-            prefetch(s.nodes.rows, slot * s.nodes.rows.shape[1] + column)
+    _fetch_end(s, src, s.nodes.widths[SRC])
+    _fetch_end(s, dst, s.nodes.widths[DST])
 
 
 @routine
@@ -47,7 +53,7 @@ def prefetch_draws(s: Sampler, seed: int, count: int) -> None:
     draw_together(s.outer, walks)
     for i in range(count):
         walks[i].tree = walks[i].item
-        _fetch_node(s, walks[i].tree)
+        _fetch_end(s, walks[i].tree, ROW_HEAD)
     for i in range(count):
         walks[i].target = draw_target(seed + i, 2, tree_weight(s.inner, walks[i].tree))
     draw_together(s.inner, walks)
@@ -57,7 +63,7 @@ def prefetch_draws(s: Sampler, seed: int, count: int) -> None:
     for i in range(count):
         e = s.edges.log[walks[i].item >> 1]
         walks[i].tree = e.src if walks[i].item & 1 else e.dst
-        _fetch_node(s, walks[i].tree)
+        _fetch_end(s, walks[i].tree, ROW_HEAD)
     for i in range(count):
         slot = walks[i].tree
         prefetch(s.inner.sums, s.inner.trees[slot].leaves + s.inner.places[walks[i].item ^ 1])

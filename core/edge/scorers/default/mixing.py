@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from edgewake.core.edge.graph.edge_log import find_edge
+from edgewake.core.edge.sampling.prefetching import ROW_HEAD, prefetch_node
 from edgewake.core.edge.sampling.uniform import dst_count, random_dst
 from edgewake.core.edge.scorers.default.id_hashes import (
     MATCH,
@@ -44,7 +45,7 @@ from edgewake.core.edge.scorers.default.layout import (
 from edgewake.core.edge.scorers.default.naming import list_named, named_weight
 from edgewake.core.edge.scorers.default.trend import write_trends
 from edgewake.core.edge.scorers.scorer_arrays import Scorer, embedding_dim
-from edgewake.core.native.intrinsics import count_ones, dot, prefetch
+from edgewake.core.native.intrinsics import count_ones, dot
 from edgewake.core.native.jit import routine
 from edgewake.core.native.rng import random_below
 from edgewake.core.native.structs import Array
@@ -108,9 +109,7 @@ def _pick_candidates(s: Scorer, dst: int, named: int) -> tuple[int, int]:
         for other in range(exact):
             unfit |= picks[other] == slot
         if not unfit:
-            prefetch(s.nodes.info, slot)
-            for column in (0, 16, 32, 48):
-                prefetch(s.nodes.rows, slot * s.nodes.rows.shape[1] + column)
+            prefetch_node(s.nodes, slot, ROW_HEAD)
             picks[count], stands_for[count] = slot, 1 if i < named else 1 / _expected_picks(s, slot)
             count += 1
             exact += i < named
