@@ -20,6 +20,7 @@ from benchmarks.markdown import print_table
 from benchmarks.paper_methods import Diffused, Slots, Streamed
 from benchmarks.streams import Stream
 from edgewake.core.edge.scorers import paper
+from edgewake.core.native.pipeline import KernelCompiler
 
 EVENTS = 400_000
 STEPS = 10  # an event's floor and its share of the gap's budget
@@ -51,7 +52,7 @@ def time_peers(python: Path, slots: Slots) -> dict[str, float]:
 
 def vector_arithmetic(stream: Stream) -> set[str]:
     """Compile the step afresh, and list the vector types that it multiplies, in LLVM's words."""
-    step = numba.njit(lambda g: paper.step(g.scorer, 0, 1, 1.0, 1.0))
+    step = numba.njit(lambda g: paper.step(g.scorer, 0, 1, 1.0, 1.0), pipeline_class=KernelCompiler)
     step.compile((numba.typeof(Diffused(stream.part(0, 1), 1).graph),))
     code = step.inspect_llvm(step.signatures[0])
     return set(re.findall(r"fmul [a-z ]*(<\d+ x \w+>)", code))

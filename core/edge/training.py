@@ -42,9 +42,8 @@ class Events(NamedTuple):
     op: Array
 
 
-@lean_kernel
-def take_steps(g: Graph, steps: int) -> int:
-    """Draw, train and diffuse, until the steps are taken or no weight is left. Count the steps."""
+@routine
+def _take_steps(g: Graph, steps: int) -> int:
     uniform, seed = g.settings[0].uniform, random_bits(g.rng) >> 1
     prefetching = g.edges.scalars[0].live > CACHED_EDGES and not uniform
     for taken in range(steps):
@@ -58,6 +57,12 @@ def take_steps(g: Graph, steps: int) -> int:
         if not uniform:
             diffuse(g.sampler, edge)
     return steps
+
+
+@lean_kernel
+def take_steps(g: Graph, steps: int) -> int:
+    """Draw, train and diffuse, until the steps are taken or no weight is left. Count the steps."""
+    return _take_steps(g, steps)
 
 
 @routine
@@ -125,7 +130,7 @@ def apply_events(g: Graph, events: Events, start: int) -> int:
             shard.time = max(shard.time, min(now.time, ts))
         if op == ADD:
             _add(g, src, dst, ts, events.weight[i])
-            take_steps(g, settings.steps - settings.eager)
+            _take_steps(g, settings.steps - settings.eager)
         elif op == REMOVE:
             _remove(g, src, dst, ts)
         elif op == VISIT:

@@ -4,6 +4,7 @@ A named tuple of arrays reads the same in a kernel, but is passed as seven words
 slows both the calls and their compilation.
 """
 
+from functools import reduce
 from typing import Any
 
 import numba
@@ -19,7 +20,7 @@ from numba.extending import (
     register_model,
     unbox,
 )
-from numba.np.arrayobj import populate_array
+from numba.np.numpy_support import as_dtype
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -81,6 +82,9 @@ class _StructType(numba.types.Type):  # type: ignore[misc]
     def key(self) -> Any:
         return self.name, self.members
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # the key's would visit every nested member
+
     def member(self, name: str) -> tuple[int, Any]:
         found = ((index, kind) for index, (each, kind) in enumerate(self.members) if each == name)
         return next(found, (-1, None))
@@ -111,17 +115,23 @@ def _get_member(context: Any, builder: Any, struct: _StructType, table: Any, nam
 
     if isinstance(kind, _StructType):
         return builder.inttoptr(word(0), ir.IntType(8).as_pointer())
-    array = context.make_array(kind)(context, builder)
-    size = cgutils.intp_t(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
-    populate_array(
-        array,
-        data=builder.inttoptr(word(0), array.data.type),
-        shape=[word(1), word(2)][: kind.ndim],
-        strides=[builder.mul(word(2), size), size][-kind.ndim :],
-        itemsize=size,
-        meminfo=None,
+    # Built in registers: numba's `populate_array` goes through memory, and compiles slower.
+    model = context.data_model_manager[kind]
+    size, shape = (
+        cgutils.intp_t(as_dtype(kind.dtype).itemsize),
+        [word(1 + i) for i in range(kind.ndim)],
     )
-    return array._getvalue()
+    fields = {
+        "nitems": reduce(builder.mul, shape),
+        "itemsize": size,
+        "data": builder.inttoptr(word(0), context.get_data_type(kind.dtype).as_pointer()),
+        "shape": cgutils.pack_array(builder, shape),
+        "strides": cgutils.pack_array(builder, [*(builder.mul(n, size) for n in shape[1:]), size]),
+    }
+    array = model.get_value_type()(None)
+    for field, value in fields.items():
+        array = model.set(builder, array, value, field)
+    return array
 
 
 register_model(_StructType)(models.OpaqueModel)

@@ -1,13 +1,16 @@
 """The cache of compiled kernels, mostly in a small package with its own copy of `jit`."""
 
+import gc
 import os
+import platform
 import shutil
 import subprocess
 import sys
 
+import numba
 import pytest
 
-from edgewake.core.native import jit
+from edgewake.core.native import jit, precompiled
 
 CALLEE = """
 from toy.native.jit import routine
@@ -24,7 +27,14 @@ from toy.parts import answer
 def ask():
     return answer()
 """
-PROGRAM = "from toy.caller import ask; print(ask(), len(ask.stats.cache_hits))"
+PROGRAM = """
+from pathlib import Path
+from edgewake.core.native import precompiled
+from toy.caller import ask
+
+precompiled.FOLDER = Path("precompiled")
+print(ask(), len(ask.stats.cache_hits))
+"""
 
 
 @pytest.fixture
@@ -40,10 +50,11 @@ def toy(tmp_path):
     return root
 
 
-def run(toy):
-    """Return the kernel's answer in a new process, and whether it came from the cache."""
-    env = os.environ | {"NUMBA_CACHE_DIR": str(toy.parent / "kernels")}
-    output = subprocess.check_output([sys.executable, "-Bc", PROGRAM], cwd=toy.parent, env=env)
+def run(toy, then="", **variables):
+    """Return the kernel's answer in a new process, and whether it came from a cache."""
+    env = os.environ | {"NUMBA_CACHE_DIR": str(toy.parent / "kernels")} | variables
+    command = [sys.executable, "-Bc", PROGRAM + then]
+    output = subprocess.check_output(command, cwd=toy.parent, env=env)
     answer, hits = map(int, output.split())
     return answer, bool(hits)
 
@@ -63,6 +74,35 @@ def test_moving_files_compiles_again_though_none_is_edited(toy):
     (toy / "parts/callee.py").rename(toy / "parts/old.py")
     (toy / "spare/callee.py").rename(toy / "parts/callee.py")
     assert run(toy) == (2, False)
+
+
+def test_a_precompiled_kernel_needs_no_writable_cache_and_never_runs_stale(toy):
+    run(toy, "precompiled.store()", NUMBA_CPU_NAME=precompiled.level(), NUMBA_CPU_FEATURES="")
+    unwritable = {
+        "NUMBA_CACHE_DIR": str(toy / "caller.py" / "kernels"),
+        "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
+    }
+    assert run(toy, **unwritable) == (1, True)
+    (toy / "parts/callee.py").write_text(CALLEE.format(2))
+    assert run(toy, **unwritable) == (2, False)
+
+
+@pytest.mark.parametrize(
+    ("lacking", "on_x86"),
+    [("", "x86-64-v4"), ("avx512vl", "x86-64-v3"), ("fma", "generic"), ("popcnt", "generic")],
+)
+def test_a_cpu_gets_the_best_level_whose_every_feature_it_has(lacking, on_x86):
+    features = {name: name != lacking for needs in precompiled.LEVELS.values() for name in needs}
+    expected = on_x86 if platform.machine() == "x86_64" else "generic"
+    assert precompiled.best_level(features) == expected
+
+
+def test_a_kernel_that_fails_to_compile_leaves_numba_and_the_collector_as_they_were():
+    before = numba.types.Function.get_call_type
+    with pytest.raises(numba.TypingError):
+        jit.lean_kernel(lambda number: number.no_such_field)(1)
+    assert numba.types.Function.get_call_type is before
+    assert gc.isenabled()
 
 
 @pytest.mark.on_demand
