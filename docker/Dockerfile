@@ -15,12 +15,14 @@ RUN /opt/edgewake/bin/pip install --no-cache-dir --constraint constraints.txt \
     && cd /opt/edgewake/lib/python3*/site-packages \
     && find numba numpy pyarrow -name tests -type d -prune -exec rm -r {} + \
     && rm -r pyarrow/include pyarrow/*flight*
+COPY docker/precompile.py .
+RUN /opt/edgewake/bin/python precompile.py
 
 FROM ${PYTHON_IMAGE}
 RUN useradd --uid 10001 --user-group --home-dir /var/lib/edgewake edgewake \
     && install -d -o edgewake -g root -m 775 /var/lib/edgewake
 COPY --from=build /opt/edgewake /opt/edgewake
-# numba's cache is for one CPU model, so the kernels compile on a volume's first start.
+# NUMBA_CACHE_DIR takes only kernels that are not precompiled.
 ENV PATH=/opt/edgewake/bin:$PATH \
     EDGEWAKE_STATE_DIR=/var/lib/edgewake/state \
     NUMBA_CACHE_DIR=/var/lib/edgewake/kernels

@@ -3,10 +3,12 @@
 # engine of its own in a network namespace, with stand-ins for the base images.
 # Usage, as root, from the checkout: docker/check-offline.sh [image] [compose] [tests]
 # Needs Debian's docker.io, debootstrap and iproute2, a JDK, docker-compose 2+, and `make test`'s
-# environment. It pulls no image and leaves any other engine alone.
+# environment. It pulls no image and leaves any other engine alone. The image's demo must compile
+# nothing, with the kernels for this CPU and with those for each of LEVELS.
 set -euo pipefail
 export PYTHON=${PYTHON:-.venv/bin/python}
 cache=${STAND_INS:-$PWD/.cache/stand-ins}
+read -ra levels <<<"${LEVELS:-generic}"
 read -ra tests <<<"${TESTS:-tests/deploy/test_security.py tests/deploy/test_broker.py}"
 
 if [ -z "${ENGINE_FOLDER:-}" ]; then
@@ -60,7 +62,11 @@ build() {
 check_image() {
     build
     [ "$(docker run --rm --entrypoint id edgewake:0.2.0 -u)" = 10001 ]
-    docker run --rm --read-only --tmpfs /tmp --cap-drop ALL edgewake:0.2.0 demo
+    for level in "" "${levels[@]}"; do
+        echo "== kernels for: ${level:-this CPU}"
+        docker run --rm --read-only --tmpfs /tmp --cap-drop ALL ${level:+--env NUMBA_CPU_NAME=$level} \
+            --entrypoint sh edgewake:0.2.0 -c 'edgewake demo && ! find kernels -type f | grep .'
+    done
 }
 
 compose() { KAFKA_IMAGE=stand-in/kafka docker-compose --file docker/compose.yaml "$@"; }
