@@ -6,6 +6,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from edgewake.core.record_columns import RecordColumns
+
+ALL = 1 << 62  # as a count of records
+OWED = 1e30  # as a distance from the published vector: it must be published again
+
 
 class Ownership(NamedTuple):
     """The shards that one model holds, out of `shards`.
@@ -58,11 +63,45 @@ class Changes(NamedTuple):
     vectors: list[Vectors]
 
 
+class Publication(NamedTuple):
+    """What a commit tells the outside, and what it leaves for a checkpoint.
+
+    `outdated` counts the records that it added to those that `save` must write. `erased` says
+    whether any stored record or event may now hold the id of an erased node.
+    """
+
+    mail: list[tuple[int, bytes]]
+    vectors: list[Vectors]
+    outdated: int
+    erased: bool
+
+
+class Saved(NamedTuple):
+    """Records in parts, of which the later override the earlier. `done` if none is left."""
+
+    private: list[RecordColumns]
+    shared: list[RecordColumns]
+    done: bool
+
+    def with_publication(self, publication: Publication) -> Changes:
+        private, shared = (
+            Records(*RecordColumns.concatenate(parts).to_lists())
+            for parts in (self.private, self.shared)
+        )
+        return Changes(private, shared, publication.mail, publication.vectors)
+
+
 class ModelState(Protocol):
-    """A model's state for the shards that it owns, as records to store and load."""
+    """A model's state for the shards that it owns, as records to store and load.
+
+    A worker calls `publish` in every commit, and `save` and `rewrite` only right after it.
+    """
 
     def load(self, shard: int, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
         """Take stored records, in any order: private ones of owned shards, shared ones of all."""
+
+    def load_columns(self, records: RecordColumns) -> None:
+        """Do as `load`, for records that `save` or `rewrite` made, less the deletions."""
 
     def finish_load(self) -> None:
         """Make the loaded records a model that can learn. Called once, also for an empty state."""
@@ -80,20 +119,48 @@ class ModelState(Protocol):
         """Spend up to `steps` of the gap's budget. Return the steps taken: 0 once it is spent."""
 
     def dirty_bytes(self) -> int:
-        """Estimate, in constant time, the size of what `changes` would return."""
+        """Bound, in constant time, the size of what `changes` would return, less its sweep."""
+
+    def dirty_vectors(self) -> int:
+        """Bound, in constant time, the vectors and tombstones of `publish`, less its sweep."""
 
     def unsettled(self) -> bool:
-        """Say whether `changes` has work left: dirty state, messages, an erasure or a sweep.
+        """Say whether a commit has work left: dirty state, messages, an erasure or a sweep.
 
-        With no new events or messages, a bounded number of calls to `changes` makes this false.
+        With no new events or messages, a bounded number of calls to `publish` makes this false.
+        """
+
+    def publish(self, hurry: bool = False, now: float = 0.0, interval: float = 0.0) -> Publication:
+        """Return the vectors and messages since the last call, with a slice of the sweep.
+
+        `hurry` takes a slice of some MB, to finish the sweep at shutdown. A dst that was published
+        less than `interval` seconds before `now` waits for a later call.
+        """
+
+    def assume_published(self) -> None:
+        """Do in place of `publish`, after events that an earlier process has published.
+
+        That one may have had other floats, so the sweep publishes the changed vectors again.
+        """
+
+    def save(self, count: int) -> Saved:
+        """Return about `count` of the records that are out of date.
+
+        Learning may go on between calls. Whenever one is `done`, the records from all calls so
+        far, applied in order, restore the model as it is then.
+        """
+
+    def start_rewrite(self) -> None:
+        """Begin to write every record again. Call it right after a `save` that was `done`."""
+
+    def rewrite(self, count: int) -> Saved:
+        """Return about `count` more records of the rewrite.
+
+        Once it is `done`, and then a `save`, no record from before the rewrite is needed.
         """
 
     def changes(self, hurry: bool = False) -> Changes:
-        """Return what changed since the last call, with a bounded slice of background work.
-
-        Records from all calls so far, applied in order, always restore the model as it is now.
-        `hurry` takes a slice of some MB, to finish the sweep at shutdown.
-        """
+        """Do `publish` and a whole `save`, for a program that stores each record under its key."""
 
     def counts(self) -> dict[str, int]:
         """Count, in constant time, the owned nodes by role, and `edges` where there are any."""

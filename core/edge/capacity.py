@@ -45,6 +45,8 @@ def reserve_nodes(g: Graph, count: int, text: int) -> None:
 def admit(g: Graph, src: ByteStrings, dst: ByteStrings) -> tuple[Array, Array]:
     """Give slots to ids. One that is not alive, dirty or held keeps it only until the next call."""
     reserve_nodes(g, len(src.sizes) + len(dst.sizes), int(src.sizes.sum() + dst.sizes.sum()))
+    longest = g.dirty.scalars["longest_id"]
+    longest[0] = src.sizes.max(initial=dst.sizes.max(initial=longest[0]))
     slots = np.empty(len(src.sizes), np.int32), np.empty(len(dst.sizes), np.int32)
     assign_slots(g.ids, g.nodes, g.clock.shards, SRC, src, slots[SRC])
     assign_slots(g.ids, g.nodes, g.clock.shards, DST, dst, slots[DST])

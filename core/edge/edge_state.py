@@ -1,6 +1,5 @@
 """The edge model as a worker sees it."""
 
-from collections import deque
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -10,19 +9,19 @@ from numpy.typing import NDArray
 from edgewake.core.edge.applying import apply, apply_to_dst
 from edgewake.core.edge.edge_model import EdgeModel
 from edgewake.core.edge.format_1 import upgrade_message, upgrade_records
-from edgewake.core.edge.graph.dirty_tracking import OPEN_CHUNK, dirty_slots, mark_nodes
+from edgewake.core.edge.graph.dirty_tracking import dirty_slots
 from edgewake.core.edge.graph.event_clock import SHARD
-from edgewake.core.edge.graph.node_ids import forget
-from edgewake.core.edge.graph.node_table import DST, FOREIGN, HOME, SRC
+from edgewake.core.edge.graph.node_table import DST, HOME, SRC
 from edgewake.core.edge.publishing import Publisher
+from edgewake.core.edge.replication import messages
 from edgewake.core.edge.replication.exchange import Exchange
 from edgewake.core.edge.state import edge_records as records
-from edgewake.core.edge.state import record_writing
 from edgewake.core.edge.state.loading import Restore
-from edgewake.core.edge.training import ERASE_DST, EVICT
-from edgewake.core.native.byte_strings import ByteStrings, blocks, encode
-from edgewake.core.native.structs import Array
-from edgewake.core.protocol import Changes, Ownership, Records
+from edgewake.core.edge.state.saving import Saver, read_progress
+from edgewake.core.edge.training import ERASE_DST, ERASE_SRC, EVICT
+from edgewake.core.native.byte_strings import ByteStrings, encode
+from edgewake.core.protocol import ALL, Changes, Ownership, Publication, Records, Saved
+from edgewake.core.record_columns import RecordColumns
 
 SLICE = 2048  # records of background work in one commit
 HURRY = 8  # slices in a hurried commit
@@ -39,24 +38,29 @@ class EdgeLedger:
         )
         g.dirty.scalars["tracking"], g.settings["epoch"] = True, ownership.epoch
         g.settings["dst_charge"] = ownership.shards / len(ownership.owned)
-        self._lowest = min(ownership.owned)
-        self._restore = Restore(g, self._lowest)
+        self._foreign_shards = ownership.shards - len(ownership.owned)
+        self._restore = Restore(g, min(ownership.owned))
+        self._saver = Saver(g, min(ownership.owned), self._restore.obsolete)
         self._exchange = Exchange(g, self.model._preset)
         self._publisher = Publisher(g, self.model._preset, drift)
         self._backlog: list[int] = []
-        self._waiting: deque[Array] = deque()  # stale chunks that are not urgent
-        self._obsolete = self._restore.obsolete
-        self._applied = 0  # events since the last commit
-        self._clocks = g.clock.shards.copy()  # as last written
-        self._progress = self._read_progress()
+        self._applied, self._erased = 0, False  # events since the last commit, and any erasure
+        self._progress = read_progress(g)  # at the last commit
 
     def load(self, shard: int, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
-        self._restore.load(shard, keys, upgrade_records(self.model._preset, keys, values))
+        upgraded = upgrade_records(self.model._preset, keys, values)
+        self.load_columns(RecordColumns.of([shard] * len(keys), keys, upgraded))
+
+    def load_columns(self, records: RecordColumns) -> None:
+        self._restore.load(records)
 
     def finish_load(self) -> None:
-        self._publisher.to_republish = self._restore.finish()
+        changed_twins = self._restore.finish()
+        self._publisher.resume()
+        self._publisher.owe(changed_twins)
         self._exchange.pending_erasures = self._restore.pending_erasures
-        self._clocks, self._progress = self._g.clock.shards.copy(), self._read_progress()
+        self._saver.resume()
+        self._progress = read_progress(self._g)
 
     def apply(
         self,
@@ -74,6 +78,7 @@ class EdgeLedger:
         dst_ids = encode(dst)
         apply(self._g, encode(src), dst_ids, ts, weight, op)
         self._applied += len(op)
+        self._erased |= bool((op >= ERASE_SRC).any())
         erased = np.flatnonzero(op == ERASE_DST)
         if len(erased):
             self._exchange.note_erased(self._g.ids.find(dst_ids.take(erased), DST))
@@ -81,7 +86,7 @@ class EdgeLedger:
     def follow(self, shard: int, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
         if self._g.clock.shards["owned"][shard]:
             raise ValueError(f"shard {shard} is owned, and cannot be followed")
-        latest = dict(zip(keys, upgrade_records(self.model._preset, keys, values), strict=True))
+        latest = dict(zip(keys, values, strict=True))
         clock = latest.get(records.shard_key(records.CLOCK_KEY, shard))
         events = records.read_clock(self._g, shard, clock) if clock else 0
         self._hold_expiry()
@@ -113,96 +118,72 @@ class EdgeLedger:
         return self.model.train(steps)
 
     def dirty_bytes(self) -> int:
-        dirty, preset = self._g.dirty.scalars, self.model._preset
-        node, chunk = 4 * (preset.src_width + preset.dim) + 400, 400
-        return int(dirty["count"][0] * node + dirty["stale"][0] * chunk)
+        preset, dirty = self.model._preset, self._g.dirty.scalars[0]
+        longest = int(dirty["longest_id"])
+        src, chunk, dst = records.most_bytes(preset.src_width, preset.dst_width, longest)
+        dst += messages.most_bytes(preset.dst_width, longest, self._foreign_shards)
+        nodes = dirty["count"] * (src + dst if preset.twins else max(src, dst))
+        others = (dirty["stale"] + self._saver.unsaved.count) * max(src, chunk)
+        changed = nodes + others + self.dirty_vectors() * (4 * preset.dim + 8 + longest)
+        return int(changed and changed + self._saver.most_progress_bytes)
+
+    def dirty_vectors(self) -> int:
+        return int(self._g.dirty.scalars["count"][0]) * (1 + self.model._preset.twins)
 
     def unsettled(self) -> bool:
+        dirty = self._g.dirty.scalars[0]
         return bool(
-            self.dirty_bytes()
-            or self._waiting
-            or self._obsolete
-            or self._progress != self._read_progress()
+            dirty["count"]
+            or dirty["stale"]
+            or self._progress != read_progress(self._g)
+            or self._saver.unsettled()
             or self._exchange.unsettled()
             or self._publisher.unsettled()
         )
 
-    def changes(self, hurry: bool = False) -> Changes:
+    def publish(self, hurry: bool = False, now: float = 0.0, interval: float = 0.0) -> Publication:
         g, slices = self._g, HURRY if hurry else 1
-        private, shared = Records([], [], []), Records([], [], [])
-        stale = self._take_stale(slices * SLICE + 2 * self._applied)
-        self._write_chunks(stale, private)
-        self._publisher.sweep(slices)
+        rested = now - interval if interval else np.inf
+        self._publisher.sweep(slices, rested)
         dirty = dirty_slots(g.dirty)
-        src, home, copies = (
-            dirty[g.nodes.info["order"][dirty] == each] for each in (SRC, HOME, FOREIGN)
-        )
-        vectors = [self._publisher.publish(SRC, src), self._publisher.publish(DST, home)]
-        messages = self._exchange.outgoing(dirty)
-        for block in blocks(src):
-            record_writing.write_src(g, block, private)
-        for block in blocks(home):
-            record_writing.write_dst(g, block, shared)
-        for block in blocks(copies):
-            record_writing.write_copies(g, block, self._lowest, private)
-        self._exchange.write_erasures(private)
-        self._write_progress(len(dirty) > 0, private, shared)
-        for _ in range(min(slices * SLICE, len(self._obsolete))):
-            private.add(*self._obsolete.pop(), None)
-        g.nodes.info["dirty"][dirty] = g.nodes.info["due"][dirty] = 0
-        g.dirty.scalars["count"] = self._applied = 0
-        np.subtract.at(g.nodes.info["holds"], stale["slot"], np.int32(1))
-        forget(g.ids, g.nodes, np.concatenate((dirty, stale["slot"])))
-        return Changes(
-            private, shared, messages, [each for each in vectors if each.ids or each.gone]
-        )
+        orders = g.nodes.info["order"][dirty]
+        vectors = [
+            self._publisher.publish(role, dirty[orders == order], now, rested)
+            for role, order in ((SRC, SRC), (DST, HOME))
+        ]
+        mail, erased = self._exchange.outgoing(dirty), self._erased
+        erased |= self._exchange.heard_of_erasure
+        outdated = self._end_commit(slices * SLICE + 2 * self._applied)
+        return Publication(mail, [one for one in vectors if one.ids or one.gone], outdated, erased)
 
-    def _take_stale(self, allowance: int) -> Array:
-        """Take all the urgent stale chunks, and up to `allowance` of the others."""
-        g = self._g
-        stale = g.dirty.stale[: g.dirty.scalars["stale"][0]]
-        urgent = stale["urgent"] > 0
-        g.dirty.scalars["stale"] = 0
-        if not urgent.all():
-            self._waiting.append(stale[~urgent])
-        taken = [stale[urgent]]
-        while self._waiting and allowance > 0:
-            entries = self._waiting.popleft()
-            taken.append(entries[:allowance])
-            if len(entries) > allowance:
-                self._waiting.appendleft(entries[allowance:])
-            allowance -= len(entries)
-        return np.concatenate(taken)
+    def assume_published(self) -> None:
+        self._publisher.assume_published()
+        self._end_commit(0)
 
-    def _write_chunks(self, stale: Array, private: Records) -> None:
-        is_open = stale["chunk"] == OPEN_CHUNK
-        mark_nodes(self._g.dirty, stale["slot"][is_open])
-        closed = stale[~is_open]
-        for pairs in blocks(np.unique(closed["slot"].astype(np.int64) << 32 | closed["chunk"])):
-            slots, chunks = (pairs >> 32).astype(np.int32), pairs.astype(np.int32)
-            record_writing.write_chunks(self._g, slots, chunks, private)
+    def _end_commit(self, background: int) -> int:
+        self._applied, self._progress = 0, read_progress(self._g)
+        self._erased = self._exchange.heard_of_erasure = False
+        return self._saver.take_dirty(background)
 
-    def _read_progress(self) -> list[int]:
-        g = self._g
-        parts = g.rng.state, g.clock.scalars["stamp"], g.budget.scalars["left"]
-        return [int(part[0]) for part in parts]
+    def save(self, count: int) -> Saved:
+        saved = self._saver.save(count)
+        if saved.done:
+            erasures = Records([], [], [])
+            self._exchange.write_erasures(erasures)
+            if erasures.keys:
+                saved.private.append(RecordColumns.of(*erasures))
+        return saved
 
-    def _write_progress(self, dirty: bool, private: Records, shared: Records) -> None:
-        """Write the clocks of owned shards, and the state that belongs to this worker."""
-        g, lowest = self._g, self._lowest
-        for shard in np.flatnonzero(
-            g.clock.shards["owned"] & (g.clock.shards != self._clocks)
-        ).tolist():
-            key = records.shard_key(records.CLOCK_KEY, shard)
-            shared.add(shard, key, record_writing.clock_value(g, shard))
-        progressed = self._progress != self._read_progress()
-        if dirty or progressed:
-            key = records.shard_key(records.WORKER_KEY, lowest)
-            private.add(lowest, key, record_writing.worker_value(g))
-            if len(g.scorer.state):
-                key = records.shard_key(records.SCORER_KEY, lowest)
-                shared.add(lowest, key, record_writing.scorer_value(g))
-        self._clocks, self._progress = g.clock.shards.copy(), self._read_progress()
+    def start_rewrite(self) -> None:
+        self._saver.start_rewrite()
+        self._exchange.rewrite_erasures()
+
+    def rewrite(self, count: int) -> Saved:
+        return self._saver.rewrite(count)
+
+    def changes(self, hurry: bool = False) -> Changes:
+        publication = self.publish(hurry)
+        return self.save(ALL).with_publication(publication)
 
     def counts(self) -> dict[str, int]:
         src, dst = self._g.outer.trees["live"][[SRC, HOME]].tolist()

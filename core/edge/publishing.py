@@ -3,14 +3,14 @@
 import numpy as np
 
 from edgewake.core.edge.graph.dirty_tracking import dirty_slots, mark_nodes
-from edgewake.core.edge.graph.node_table import FOREIGN, HOME, ROLES
+from edgewake.core.edge.graph.node_table import DST, FOREIGN, HOME, ROLES
 from edgewake.core.edge.model_arrays import Graph
 from edgewake.core.edge.node_vectors import lengths, vectors
 from edgewake.core.edge.sampling.segment_trees import items_of
 from edgewake.core.edge.scorers.presets import Preset
 from edgewake.core.native.byte_strings import blocks
 from edgewake.core.native.structs import Array
-from edgewake.core.protocol import Vectors
+from edgewake.core.protocol import OWED, Vectors
 
 SWEEP_SLICE = 2048  # dst that one commit checks for decay, besides the latest
 LATEST = 1024  # the dst that decay fastest, and are checked at every commit
@@ -20,17 +20,30 @@ class Publisher:
     """Keeps for each node a bound on how far its vector is from the one last published.
 
     The bound, `moved`, sums the distances from commit to commit. A node is published when
-    moved > drift * |vector|, and `moved` then starts again from 0.
+    moved > drift * |vector|, and `moved` then starts again from 0. One that must be published
+    later, whatever its drift, has a `moved` of OWED, which its record keeps through a restart.
     """
 
     def __init__(self, g: Graph, preset: Preset, drift: float) -> None:
         self._g, self._preset, self._drift = g, preset, drift
-        self.to_republish = np.zeros(0, np.int32)  # src whose twins may have changed
+        self._owed = [np.zeros(0, np.int64)]
         self._cursor = 0
         self._began = self._swept = 0  # the event counts at which this pass and the last began
 
+    def resume(self) -> None:
+        """Find the vectors that were owed when the loaded records were written."""
+        nodes = self._g.nodes.info
+        owed = nodes["alive"] & (nodes["order"] != FOREIGN) & (nodes["moved"] >= OWED)
+        self._owed = [np.flatnonzero(owed)]
+
+    def owe(self, slots: Array) -> None:
+        """Have later sweeps publish nodes that are alive and at home. No slot may repeat."""
+        slots = slots[self._g.nodes.info["moved"][slots] < OWED]
+        self._g.nodes.info["moved"][slots] = OWED
+        self._owed.append(slots)
+
     def unsettled(self) -> bool:
-        return len(self.to_republish) > 0 or self._decayed()
+        return any(map(len, self._owed)) or self._decayed()
 
     def _decayed(self) -> bool:
         return self._preset.decays and self._swept != int(self._g.clock.scalars["events"][0])
@@ -51,14 +64,17 @@ class Publisher:
         mark_nodes(self._g.dirty, slots)
         self._g.nodes.info["due"][slots] = True
 
-    def sweep(self, slices: int) -> None:
-        """Look among the nodes that nothing touched for vectors to publish."""
+    def sweep(self, slices: int, rested: float) -> None:
+        """Look among the nodes that nothing touched for vectors to publish.
+
+        A dst that was published after the time `rested` must wait.
+        """
         g, size = self._g, slices * SWEEP_SLICE
-        self._make_due(self.to_republish[:size])
-        self.to_republish = self.to_republish[size:]
+        self._pay_owed(size, rested)
         if self._decayed():
             slots = np.union1d(items_of(g.outer, HOME, LATEST), self._next_slice(size))
             slots = slots[g.nodes.info["dirty"][slots] == 0]
+            slots = slots[g.nodes.info["moved"][slots] < OWED]
             moved, length = self._distances(slots)
             self._make_due(slots[g.nodes.info["moved"][slots] + moved > self._drift * length])
         if self._preset.twins:
@@ -66,6 +82,15 @@ class Publisher:
             twins = g.nodes.info["twin"][dirty[g.nodes.info["role"][dirty] > 0]]
             twins = twins[(twins >= 0) & (g.nodes.info["dirty"][twins] == 0)]
             mark_nodes(g.dirty, twins[self._distances(twins)[0] > 0])
+
+    def _pay_owed(self, count: int, rested: float) -> None:
+        nodes, owed = self._g.nodes.info, np.concatenate(self._owed)
+        if len(owed):
+            owed = owed[nodes["alive"][owed] & (nodes["moved"][owed] >= OWED)]
+            ready = np.flatnonzero(nodes["published_at"][owed] <= rested)[:count]
+            self._make_due(owed[ready])
+            owed = np.delete(owed, ready)
+        self._owed = [owed]
 
     def _next_slice(self, size: int) -> Array:
         g, start = self._g, self._cursor
@@ -78,16 +103,40 @@ class Publisher:
             self._cursor, self._swept = 0, self._began
         return slots[:size]
 
-    def publish(self, role: int, slots: Array) -> Vectors:
+    def publish(self, role: int, slots: Array, now: float, rested: float) -> Vectors:
         """Account for the drift of dirty nodes at home, before their records are written."""
         g, nodes = self._g, self._g.nodes.info
-        alive = nodes["alive"][slots]
-        gone, slots = slots[~alive & nodes["stored"][slots]], slots[alive]
+        slots, gone = self._part_with_dead(slots)
         quiet = slots[~nodes["due"][slots]]
         moved, length = self._distances(quiet)
         nodes["moved"][quiet] += moved
         nodes["due"][quiet] = nodes["moved"][quiet] > self._drift * length
         due = slots[nodes["due"][slots]]
+        if role == DST:
+            early = nodes["published"][due] & (nodes["published_at"][due] > rested)
+            self.owe(due[early])
+            due = due[~early]
+            nodes["published_at"][due] = now
         nodes["moved"][due], nodes["moved_tick"][slots] = 0, g.clock.scalars["events"]
+        nodes["published"][due] = True
         rows, ids = vectors(g, due, self._preset.dim), g.ids.of(due).to_text()
         return Vectors(ROLES[role], ids, rows, nodes["ts"][due], g.ids.of(gone).to_text())
+
+    def assume_published(self) -> None:
+        """Take the dirty nodes as published, with unknown vectors. A lone worker has no copies."""
+        g, nodes = self._g, self._g.nodes.info
+        dirty = dirty_slots(g.dirty)
+        twins = nodes["twin"][dirty[nodes["role"][dirty] == DST]]
+        mark_nodes(g.dirty, twins[twins >= 0])
+        slots, _ = self._part_with_dead(dirty_slots(g.dirty))
+        nodes["published"][slots] = True
+        self.owe(slots)
+
+    def _part_with_dead(self, slots: Array) -> tuple[Array, Array]:
+        """Split slots into those that are alive, and those that need a tombstone."""
+        nodes = self._g.nodes.info
+        alive = nodes["alive"][slots]
+        dead = slots[~alive]
+        gone = dead[nodes["published"][dead]]
+        nodes["published"][dead], nodes["moved"][dead] = False, 0
+        return slots[alive], gone

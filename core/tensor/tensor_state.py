@@ -10,16 +10,17 @@ from numpy.typing import NDArray
 
 from edgewake.core.native.byte_strings import encode, join
 from edgewake.core.native.string_table import Slots
-from edgewake.core.protocol import Changes, Ownership, Records, Vectors
+from edgewake.core.protocol import ALL, OWED, Changes, Ownership, Publication, Saved, Vectors
+from edgewake.core.record_columns import RecordColumns
 from edgewake.core.tensor import tensor_records as records
 from edgewake.core.tensor.nodes import grow
 from edgewake.core.tensor.sals import DirtyNodes
 from edgewake.core.tensor.tensor_model import TensorModel
+from edgewake.core.tensor.tensor_saving import TensorSaver
 
-SHARD = 0
 _SWEEP_BYTES = 1 << 19
 _HURRIED_SWEEP_BYTES = 1 << 22
-_KEY_BYTES = 64  # an estimate, with a record's framing
+_KEY_BYTES, _USUAL_KEY_BYTES = 520, 64  # the longest id with its mode, and a record's overhead
 
 
 class TensorLedger:
@@ -39,10 +40,11 @@ class TensorLedger:
         self._sals = self.model._sals
         self._nodes = self._sals.nodes
         self._dirty_nodes = self._sals.dirty_nodes = DirtyNodes()
-        self._node_bytes = records.node_layout(self._nodes).itemsize + _KEY_BYTES
+        self._node_bytes = records.node_layout(self._nodes).itemsize
         self._published = np.zeros_like(self._nodes.rows)
         self._written = np.zeros(0, np.bool_)  # by slot: it held a node at the last commit
-        self._rest: dict[bytes, bytes] = {}  # the records other than nodes, as last written
+        self._saver = TensorSaver(self._sals)
+        self._all_owed = False
         self._loaded_names: list[bytes] = []
         self._loaded_values = bytearray()
         self._cursor = 0
@@ -54,13 +56,17 @@ class TensorLedger:
                 self._loaded_names.append(key.removeprefix(records.NODE))
                 self._loaded_values += value
             else:
-                self._rest[key] = value
+                self._saver.rest[key] = value
+
+    def load_columns(self, records: RecordColumns) -> None:
+        _, keys, values = records.to_lists()
+        self.load(0, keys, [value or b"" for value in values])
 
     def finish_load(self) -> None:
         names, values = self._loaded_names, self._loaded_values
         self._loaded_names, self._loaded_values = [], bytearray()
-        if names or self._rest:
-            self._published = records.unpack(self._sals, self._rest, names, values)
+        if names or self._saver.rest:
+            self._published = records.unpack(self._sals, self._saver.rest, names, values)
         grow(self._written, self._nodes.keys.top)
         self._written[self._nodes.keys.in_use()] = True
         self._unswept = self._nodes.keys.top
@@ -79,37 +85,60 @@ class TensorLedger:
         return 0
 
     def dirty_bytes(self) -> int:
-        dirty_nodes = self._dirty_nodes
-        nodes = 2 * len(dirty_nodes.named) + len(
-            dirty_nodes.stored
-        )  # a named node is published too
-        return nodes * self._node_bytes + 2 * len(dirty_nodes.left) * _KEY_BYTES
+        count = self.dirty_vectors() + len(self._dirty_nodes.stored) + self._saver.count
+        vector = _KEY_BYTES + 4 * self._sals.settings.rank + 8
+        changed = count * (self._node_bytes + _KEY_BYTES) + self.dirty_vectors() * vector
+        return changed and changed + self._saver.most_rest_bytes()
+
+    def dirty_vectors(self) -> int:
+        nodes = len(self._dirty_nodes.named) + len(self._dirty_nodes.left)
+        return nodes * self._nodes.rows.shape[1]
 
     def unsettled(self) -> bool:
         return bool(self._dirty_nodes.named or self._unswept)
 
-    def changes(self, hurry: bool = False) -> Changes:
-        dirty_nodes, nodes = self._dirty_nodes, self._nodes
-        grow(self._published, nodes.keys.top)
-        grow(self._written, nodes.keys.top)
-        state: dict[bytes, bytes | None] = {}
-        if dirty_nodes.named:  # any entry moves every row
-            self._unswept = nodes.keys.top
-            state = self._changed_rest()
-        gone = self._gone()
-        due = dirty_nodes.named.union(self._sweep(_HURRIED_SWEEP_BYTES if hurry else _SWEEP_BYTES))
-        slots = self._in_use(due)
-        self._written[slots] = True
+    def publish(self, hurry: bool = False, now: float = 0.0, interval: float = 0.0) -> Publication:
+        gone = self._start_commit()
+        swept = self._sweep(_HURRIED_SWEEP_BYTES if hurry else _SWEEP_BYTES)
+        slots = self._in_use(self._dirty_nodes.named.union(swept))
         vectors = [self._publish(mode, slots, gone) for mode in range(len(self.model.modes))]
+        self._all_owed = False
+        outdated = self._end_commit(slots, gone)
+        return Publication([], [one for one in vectors if one.ids or one.gone], outdated, False)
 
-        dirty = self._in_use(due | dirty_nodes.stored)
-        keys = map(records.node_key, nodes.keys.of(dirty).to_text())
-        values = records.pack_nodes(nodes, dirty, self._published[dirty])
-        state.update(zip(keys, values, strict=True))
-        state.update(dict.fromkeys(map(records.node_key, gone)))
+    def assume_published(self) -> None:
+        gone, slots = self._start_commit(), self._in_use(self._dirty_nodes.named)
+        if len(slots) and not self._all_owed:
+            slots, self._all_owed = self._nodes.keys.in_use(), True
+        self._published[slots] = OWED
+        self._end_commit(slots, gone)
+
+    def _start_commit(self) -> list[str]:
+        top = self._nodes.keys.top
+        grow(self._published, top)
+        grow(self._written, top)
+        if self._dirty_nodes.named:  # any entry moves every row
+            self._unswept = top
+        return self._gone()
+
+    def _end_commit(self, published: Slots, gone: list[str]) -> int:
+        self._written[published] = True
+        changed = np.union1d(published, self._in_use(self._dirty_nodes.stored))
         self._dirty_nodes = self._sals.dirty_nodes = DirtyNodes()
-        private = Records([SHARD] * len(state), list(state), list(state.values()))
-        return Changes(private, Records([], [], []), [], [v for v in vectors if v.ids or v.gone])
+        return self._saver.note(changed, gone)
+
+    def save(self, count: int) -> Saved:
+        return self._saver.save(count, self._published)
+
+    def start_rewrite(self) -> None:
+        self._saver.start_rewrite()
+
+    def rewrite(self, count: int) -> Saved:
+        return self._saver.rewrite(count, self._published)
+
+    def changes(self, hurry: bool = False) -> Changes:
+        publication = self.publish(hurry)
+        return self.save(ALL).with_publication(publication)
 
     def counts(self) -> dict[str, int]:
         return {name: self._sals.count(mode) for mode, name in enumerate(self.model.modes)}
@@ -124,11 +153,6 @@ class TensorLedger:
             digest.update(array[: nodes.keys.top].tobytes())
         return digest.hexdigest()
 
-    def _changed_rest(self) -> dict[bytes, bytes | None]:
-        before, self._rest = self._rest, records.pack_rest(self._sals)
-        keys = sorted(before.keys() | self._rest.keys())
-        return {key: self._rest.get(key) for key in keys if self._rest.get(key) != before.get(key)}
-
     def _gone(self) -> list[str]:
         """Return the keys that the last commit held and that have left since."""
         left = self._dirty_nodes.left
@@ -142,7 +166,7 @@ class TensorLedger:
     def _sweep(self, size: int) -> list[int]:
         """Look at the next nodes, and return the slots of those that have drifted."""
         sals, top = self._sals, self._nodes.keys.top
-        count = min(self._unswept, size // self._node_bytes)
+        count = min(self._unswept, size // (self._node_bytes + _USUAL_KEY_BYTES))
         if not count:
             return []
         window = self._nodes.keys.in_use((self._cursor + np.arange(count)) % top)

@@ -31,6 +31,13 @@ class WorkerSettings(BaseModel):
     commit_interval: float = Field(
         0.1, gt=0, le=60, description="Seconds between commits while the worker is caught up."
     )
+    publish_interval: float = Field(
+        0.0,
+        ge=0,
+        le=3600,
+        description="Edge model: the least seconds between two publications of a dst. Its last "
+        "change is always published, and a tombstone never waits.",
+    )
     max_bad_share: float = Field(
         0.95,
         gt=0,

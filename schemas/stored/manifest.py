@@ -1,6 +1,6 @@
 """A shard's manifest: where it stands in its topics, and the settings that made its state."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgpack
@@ -45,11 +45,50 @@ class RecordCounts(msgspec.Struct, frozen=True):
         )
 
 
+class Blocks(msgspec.Struct, frozen=True, array_like=True):
+    """The blocks of one partition, from the last full checkpoint to the last partial one.
+
+    They are numbered from `first` to before `end`, and lie at or after `offset`. Number 0 stands
+    for the records of format 1. `size` is their bytes, and `full_size` those of the full one.
+    """
+
+    first: int = 1
+    end: int = 1
+    offset: int = 0
+    size: int = 0
+    full_size: int = 0
+
+    @property
+    def numbers(self) -> range:
+        return range(max(self.first, 1), self.end)
+
+    @property
+    def over_format_1(self) -> bool:
+        return self.first == 0
+
+
+class Journal(msgspec.Struct, frozen=True, array_like=True):
+    """The journal's records since the last checkpoint, and the CPU seconds that they take to run.
+
+    While it is open, shard 0's manifest speaks for all, and the others only point to it.
+    """
+
+    first: int = 0
+    end: int = 0
+    seconds: float = 0.0
+    is_open: bool = False
+
+    @property
+    def numbers(self) -> range:
+        return range(self.first, self.end)
+
+
 class ShardManifest(msgspec.Struct, frozen=True, kw_only=True):
-    """Where a shard stands. Every commit writes one for each shard that its worker owns.
+    """Where a shard stands. A commit that completes a checkpoint writes one for each owned shard.
 
     `format` is the one that it was stored in; its other fields are always read as today's.
-    A worker adds its `record_counts` to its lowest shard, so only their sum has meaning.
+    A worker puts its `record_counts` and `counts` in its lowest shard, so only sums have meaning.
+    `erased_at` is the time of the oldest erasure that no full checkpoint has followed.
     """
 
     format: int = FORMAT
@@ -58,6 +97,7 @@ class ShardManifest(msgspec.Struct, frozen=True, kw_only=True):
     topic_ids: dict[str, str]
     owned: tuple[int, ...]
     epoch: int
+    writer: int = 0  # random for each task, so that it knows its own commit
     commit: int
     positions: dict[int, int]
     mailbox_position: int = msgspec.field(name="mail_position")
@@ -65,6 +105,11 @@ class ShardManifest(msgspec.Struct, frozen=True, kw_only=True):
     proven_mapping: str | msgspec.UnsetType = msgspec.UNSET  # the first release stored none
     record_counts: RecordCounts = msgspec.field(name="tally")
     replay: Replay | None
+    private: Blocks = Blocks()
+    shared: Blocks = Blocks()
+    journal: Journal = Journal()
+    erased_at: float | None = None
+    counts: dict[str, int] = {}
 
 
 def encode_manifest(manifest: ShardManifest) -> bytes:
@@ -82,6 +127,31 @@ def decode_manifest(value: bytes) -> ShardManifest:
         ) from None
 
 
+def decode_manifests(values: Mapping[int, bytes | None]) -> dict[int, ShardManifest]:
+    """Read manifests by shard. Each then says where its shard stands, also in an open journal."""
+    manifests = {shard: decode_manifest(value) for shard, value in sorted(values.items()) if value}
+    lead = manifests.get(0)
+    if lead is None or not lead.journal.is_open:
+        return manifests
+    return {
+        shard: msgspec.structs.replace(
+            own,
+            settings=lead.settings,
+            topic_ids=lead.topic_ids,
+            positions=positions_of(lead.positions, shard, lead.shards),
+            behind=lead.behind,
+            proven_mapping=lead.proven_mapping,
+            replay=lead.replay,
+        )
+        for shard, own in manifests.items()
+    }
+
+
+def positions_of(positions: Mapping[int, int], shard: int, shards: int) -> dict[int, int]:
+    """Keep the positions in the input partitions that a shard's owner reads."""
+    return {number: at for number, at in positions.items() if number % shards == shard}
+
+
 def is_upgrade(manifests: Iterable[ShardManifest]) -> bool:
     """Say whether there is state, and the next commit would be its first in today's format."""
     return max((manifest.format for manifest in manifests), default=FORMAT) < FORMAT
@@ -91,6 +161,11 @@ def stored_settings(settings: Settings) -> dict[str, Any]:
     """The settings that a manifest records: enough to load the model without any others."""
     names = {*FIXED_SETTINGS, *ModelSettings.model_fields}
     return settings.model_dump(mode="json", include=names) | {"dim": settings.edge_dim()}
+
+
+def recorded_settings(manifest: ShardManifest, given: Settings) -> Settings:
+    """The given settings, with those that the manifest records laid over them."""
+    return given.model_copy(update=manifest.settings)
 
 
 def check_settings(manifest: ShardManifest, settings: Settings) -> None:

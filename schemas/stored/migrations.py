@@ -19,7 +19,7 @@ ADDED_SETTINGS: dict[str, Callable[[Fields], Any]] = {
 
 # For each older format, the function that turns its manifest's fields into the next format's.
 MANIFEST_UPGRADES: dict[int, Callable[[Fields], Fields]] = {
-    1: lambda fields: fields,  # only the model's rows changed, and each shows its own format
+    1: lambda fields: fields | {"private": [0], "shared": [0]},  # its records count as block 0
 }
 
 

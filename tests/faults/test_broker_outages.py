@@ -54,7 +54,7 @@ def test_a_commit_whose_answer_never_came_is_not_applied_twice(own_broker, deplo
 
     with own_broker.frozen():
         deployment.release("a", "offsets-sent")
-        worker.wait_for_log("dropping memory")
+        worker.wait_for_log("keeping the model")
     deployment.send(islice(events, 500))
 
     check_promises(deployment)

@@ -60,7 +60,7 @@ def test_kills_in_a_restore_leave_no_trace(deploy, undisturbed):
     assert check_promises(deployment).learner.state.digest() == undisturbed
 
 
-def test_a_transaction_that_times_out_is_learned_again_from_the_commit_before(deploy, undisturbed):
+def test_a_transaction_that_times_out_is_sent_again_from_memory(deploy, undisturbed):
     deployment = deploy(gap_steps=0, kafka={"transaction.timeout.ms": "3000"})
     deployment.send(EVENTS[:500])
     worker = deployment.start()
@@ -71,7 +71,8 @@ def test_a_transaction_that_times_out_is_learned_again_from_the_commit_before(de
     deployment.release("a", "offsets-sent")
 
     assert check_promises(deployment).learner.state.digest() == undisturbed
-    assert worker.logs("dropping memory")
+    assert worker.logs("kept the model in memory")
+    assert len(worker.logs("restored")) == 1
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])

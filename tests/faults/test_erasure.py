@@ -8,13 +8,14 @@ from tests.support.cleaning import compact_eagerly, wait_until_cleaned
 from tests.support.click_stream import FIRST_TIME, at_home, clicks
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises
+from tests.support.stored_bytes import plain_bytes
 
 SECRET = "forget-me"
 SRC, DST = f"{SECRET}-user", f"{SECRET}-article"
 
 
 def mentions_secret(record) -> bool:
-    return SECRET.encode() in (record.key() or b"") + (record.value() or b"")
+    return SECRET.encode() in plain_bytes(record.key(), record.value())
 
 
 def files_with_secret(disk: Path) -> list[Path]:
@@ -108,23 +109,31 @@ def test_an_erased_node_that_comes_back_starts_afresh(deploy):
     assert DST in check_promises(deployment).learner.state.model.ids("dst")
 
 
-def test_erasing_a_hub_spans_commits_and_survives_a_kill_between_them(deploy):
+def test_an_erasure_keeps_its_deadline_through_a_kill_and_leaves_no_block_or_entry(deploy):
     deployment = deploy(gap_steps=0, steps=1)
     deployment.send({"src": f"u{n}", "dst": DST, "ts": FIRST_TIME} for n in range(20_000))
     deployment.send(islice(clicks(), 10))
     worker = deployment.start()
     check_promises(deployment)
+    worker.stop()
+    worker = deployment.start()
 
     deployment.hold_in_commit("a", "stored", [{"op": "erase", "dst": DST}])
     worker.kill()
+    assert live_records_with_secret(deployment)
+    deployment.constants = {"state.checkpoints.ERASURE_DELAY": 1 / 86_400}
     worker = deployment.start()
 
     assert not secrets_in_memory([worker])
-    worker.stop()
-    check_promises(deployment)
+    deployment.wait_until(lambda: not live_records_with_secret(deployment), "a full checkpoint")
+    assert check_promises(deployment).manifests[0].erased_at is None
+
+
+def live_records_with_secret(deployment) -> list[bytes]:
+    """The keys of those that no later record replaces or deletes."""
     state = [deployment.topics.changelog, deployment.topics.shared]
-    latest = {record.key(): record for topic in state for record in deployment.records(topic)}
-    assert not [key for key, one in latest.items() if one.value() and mentions_secret(one)]
+    latest = {(topic, one.key()): one for topic in state for one in deployment.records(topic)}
+    return [key for key, one in latest.items() if mentions_secret(one)]
 
 
 def dst_at_home_in(shard: int) -> str:

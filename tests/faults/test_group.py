@@ -47,7 +47,7 @@ def test_going_from_one_worker_to_three_to_two_under_load_applies_each_event_onc
 
     check_promises(deployment)
     for worker in (a, *others):  # no commit failed during a rebalance, to force another
-        assert not worker.logs("dropping memory")
+        assert not worker.logs("dropping memory") + worker.logs("keeping the model")
 
 
 def test_the_shards_of_a_worker_killed_in_mid_commit_go_to_the_others(deploy):
@@ -74,7 +74,7 @@ def test_a_worker_that_joins_in_the_middle_of_a_transaction_waits_its_turn(deplo
 
     check_promises(deployment)
     assert [len(worker.logs("assigned")) for worker in (a, b)] == [2, 1]
-    assert not a.logs("dropping memory")
+    assert not a.logs("dropping memory") + a.logs("keeping the model")
 
 
 def test_shards_move_with_their_vectors_and_edges(deploy):

@@ -10,7 +10,7 @@ from tests.support.promises import check_output_equals_state, check_promises, ed
 from tests.support.waiting import eventually
 
 DAY = 86_400.0
-SLOW_READER = {"input.feed.BATCH": 20, "runtime.commit_schedule.MOST_DIRTY_BYTES": 1}
+SLOW_READER = {"input.feed.BATCH": 20, "runtime.commit_size.MOST_BYTES": 1}
 
 
 def regulars(shard: int, first_day: float, last_day: float, length: int) -> list[dict]:

@@ -117,7 +117,7 @@ def test_a_burst_of_large_compressed_records_is_read_in_bounded_memory(deploy):
     assert int(peak) // 1024 < 1_536
     good = sum(number // 32 % 2 for number in range(records))
     assert counts(deployment) == (good, records - good)
-    assert not worker.logs("dropping memory")
+    assert not worker.logs("dropping memory") + worker.logs("keeping the model")
 
 
 @pytest.mark.on_demand

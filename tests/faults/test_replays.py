@@ -8,7 +8,7 @@ from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises
 
 SMALL_COMMITS = {
-    "runtime.commit_schedule.MOST_DIRTY_BYTES": 20_000,
+    "runtime.commit_size.MOST_BYTES": 20_000,
     "input.feed.BATCH": 50,
     "input.partition_buffers.LEAST_WINDOW": 16,
 }
@@ -90,9 +90,7 @@ def test_a_replay_works_only_while_it_holds_every_shard(deploy):
 
 
 def test_a_backlog_is_committed_in_parts_of_bounded_size(deploy):
-    deployment = deploy(
-        constants=SMALL_COMMITS | {"runtime.commit_schedule.MOST_DIRTY_BYTES": 200_000}
-    )
+    deployment = deploy(constants=SMALL_COMMITS | {"runtime.commit_size.MOST_BYTES": 200_000})
     deployment.send(islice(clicks(users=100_000, items=1_000), 10_000))
 
     replay = deployment.start_replay()

@@ -83,7 +83,7 @@ def test_a_rebalance_in_mid_restore_leaves_no_partition_unread(deploy, stage):
     deployment.wait_until_caught_up()
     first.stop()
 
-    deployment.constants = {"kafka.offsets.READ_BATCH": 20, "state.disk.SCAN_BATCH": 5}
+    deployment.constants = {"kafka.offsets.READ_BATCH": 20, "state.restore.YIELD_EVERY": 0}
     deployment.set_trap("b", stage)
     b = deployment.start("b", static=False)
     deployment.wait_until_trapped("b", stage)

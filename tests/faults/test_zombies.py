@@ -31,7 +31,7 @@ def test_a_zombie_woken_before_it_sent_its_offsets_commits_nothing(deploy, stage
     deployment.release("a", stage)
     zombie.wake()
 
-    zombie.wait_for_log("dropping memory")
+    zombie.wait_for_log("keeping the model")
     assert len(zombie.commits()) == committed
     deployment.wait_for_owners(2)
     check_promises(deployment)
@@ -50,7 +50,7 @@ def test_no_vector_of_a_zombie_is_visible_to_a_reader_of_committed_records(deplo
 
     deployment.release("a", "begun")
     zombie.wake()
-    zombie.wait_for_log("dropping memory")
+    zombie.wait_for_log("keeping the model")
 
     assert b"src:leaver" in deployment.uncommitted_keys(output, erased_at)
     late = [record for record in deployment.records(output) if record.offset() >= erased_at]
@@ -109,7 +109,7 @@ def test_a_commit_that_consumed_nothing_is_fenced_too(deploy):
     deployment.release("a", IDLE_COMMIT)
     zombie.wake()
 
-    zombie.wait_for_log("dropping memory")
+    zombie.wait_for_log("keeping the model")
     check_promises(deployment)
 
 
@@ -164,7 +164,7 @@ def test_a_static_member_that_is_fenced_once_joins_again(deploy):
 
 
 @pytest.mark.parametrize("stage", ["begun", "half-produced"])
-def test_a_worker_whose_producer_is_fenced_in_mid_commit_restores(deploy, stage):
+def test_a_worker_whose_producer_is_fenced_in_mid_commit_sends_it_again(deploy, stage):
     deployment, events = deploy(partitions=2, kafka=NO_EVICTION), clicks(removals=0.1)
     worker = deployment.start("a")
     deployment.hold_in_commit("a", stage, islice(events, 300))
@@ -173,4 +173,4 @@ def test_a_worker_whose_producer_is_fenced_in_mid_commit_restores(deploy, stage)
     deployment.release("a", stage)
 
     check_promises(deployment)
-    assert worker.logs("dropping memory")
+    assert worker.logs("keeping the model")

@@ -14,7 +14,7 @@ from typing import Any
 
 from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, TopicPartition
 
-from edgewake.schemas.stored.manifest import MANIFEST_KEY, ShardManifest, decode_manifest
+from edgewake.schemas.stored.manifest import MANIFEST_KEY, ShardManifest, decode_manifests
 from edgewake.worker.kafka.clients import make_consumer, make_lazy_admin
 from edgewake.worker.kafka.membership import NO_TIMEOUT
 from tests.support import traps
@@ -127,8 +127,7 @@ class FaultyDeployment(Deployment):
 
     def manifests(self) -> dict[int, ShardManifest]:
         records = [one for one in self.records(self.topics.shared) if one.key() == MANIFEST_KEY]
-        latest = {one.partition(): one.value() for one in records}
-        return {shard: decode_manifest(value) for shard, value in latest.items()}
+        return decode_manifests({one.partition(): one.value() for one in records})
 
     def uncommitted_keys(self, topic: str, start: int) -> list[bytes]:
         """The keys in a topic's first partition from an offset on, aborted records included."""

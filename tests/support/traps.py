@@ -75,7 +75,7 @@ class _Traps:
             _wrap(TransactionalProducer, method, functools.partial(self._before, stage))
         _wrap(TransactionalProducer, "commit", self._commit)
         _wrap(Disk, "write", self._write)
-        _wrap(Disk, "scan", self._scan)
+        _wrap(restore_module, "load_partition", self._load)
         _wrap(Restore, "_catch_up", self._catch_up)
         _wrap(Restore, "_start", self._start)
         _wrap(restore_module, "make_learner", self._make_learner)
@@ -109,10 +109,10 @@ class _Traps:
         if changing:
             self._reach("stored")
 
-    def _scan(self, method: Callable, *arguments: object) -> Iterator:
-        for batch in method(*arguments):
-            yield batch
+    def _load(self, function: Callable, *arguments: object) -> Iterator[None]:
+        for _ in function(*arguments):
             self._reach("loading")
+            yield
 
     def _catch_up(self, method: Callable, restore: Restore, spans: dict) -> Iterator[None]:
         own = any(shard in restore.owned for _, shard in spans)

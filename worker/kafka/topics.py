@@ -28,6 +28,7 @@ KEPT_UNTIL_READ = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.
 # Set on a topic that the worker creates, but not asked of one that exists.
 SMALL_SEGMENTS = {"segment.bytes": str(64 << 20)}
 TIMELY_CLEANING = {"delete.retention.ms": str(DAY_MS), "max.compaction.lag.ms": str(DAY_MS)}
+DAILY_SEGMENTS = {"segment.ms": str(DAY_MS)}  # a compacted topic has them by its compaction lag
 KEPT_A_MONTH = {"cleanup.policy": "delete", "retention.ms": str(30 * DAY_MS)}
 
 
@@ -200,6 +201,7 @@ def _shard_count(settings: Settings, input_partitions: int, mailbox: Any) -> int
 
 def _new_topic(name: str, partitions: int, required: dict[str, str]) -> NewTopic:
     advised = TIMELY_CLEANING if required == COMPACTED else KEPT_A_MONTH
+    advised = advised | DAILY_SEGMENTS if required == KEPT_UNTIL_READ else advised
     return NewTopic(name, partitions, config=SMALL_SEGMENTS | advised | required)
 
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count, repeat
 from queue import Empty, SimpleQueue
@@ -19,6 +19,7 @@ from edgewake.worker.kafka.topics import Topics
 
 STAGE_TIMEOUT = 20.0  # seconds for which one stage of a commit is tried
 OFFSETS_TIMEOUT = 5.0
+ROLL_KEY = b"edgewake:roll"  # has the form of a vector's key
 LINGER_MS = 100  # fills the batches of a large commit; the flush waits for none of it
 
 # librdkafka's call that sends offsets ignores its timeout, and nothing cancels it: not a close, an
@@ -90,6 +91,23 @@ class TransactionalProducer:
             self._end()
         return self._ends
 
+    def roll_segments(self, owned: Collection[int], shards: int) -> None:
+        """Abort a tombstone in each owned partition, which no reader of committed records sees.
+
+        Kafka compacts and deletes only closed segments, and closes one only when it appends. So a
+        silent partition would keep the bytes of erased nodes for ever. Raises KafkaException.
+        """
+        with self._closing_on_failure():
+            self._producer.begin_transaction()
+            for topic in (*self._topics.sharded, *self._topics.outputs):
+                for number in (
+                    self._producer.list_topics(topic, QUERY_TIMEOUT).topics[topic].partitions
+                ):
+                    if number % shards in owned:
+                        self._producer.produce(topic, None, ROLL_KEY, number)
+            self._flush()
+            self._retry(self._producer.abort_transaction)
+
     def poll(self) -> None:
         """Serve the producer's logs between commits. Raises KafkaException for a fatal error."""
         with self._closing_on_failure():
@@ -146,10 +164,13 @@ class TransactionalProducer:
             self._ends[partition_of(message)] = offset + 1
 
     def _flush(self) -> None:
-        deadline = time.monotonic() + STAGE_TIMEOUT
-        while self._producer.flush(1.0):
+        """Wait for as long as records keep leaving, as they do slowly under a quota."""
+        before, deadline = 0, 0.0
+        while unsent := self._producer.flush(1.0):
             self._beat()
-            if time.monotonic() > deadline:
+            if unsent != before:
+                before, deadline = unsent, time.monotonic() + STAGE_TIMEOUT
+            elif time.monotonic() > deadline:
                 raise _timed_out("the broker takes no records")
 
     def _send_offsets(self, offsets: list[TopicPartition], generation: Any) -> None:

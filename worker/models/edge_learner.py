@@ -18,6 +18,8 @@ ADD, REMOVE, ERASE_SRC, ERASE_DST = range(4)
 class EdgeLearner:
     """A `Learner` for which an event's home is its src's, or that of the dst it erases."""
 
+    event_type = EdgeEvent
+
     def __init__(self, state: EdgeLedger, ownership: Ownership, settings: Settings) -> None:
         self.state = state
         self._shards = ownership.shards

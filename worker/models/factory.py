@@ -33,7 +33,7 @@ def make_learner(settings: Settings, ownership: Ownership) -> Learner:
     """Make a learner whose state is still to be loaded."""
     if settings.model == "tensor":
         tensor = TensorLedger(ownership, drift=settings.drift, **tensor_options(settings))
-        return TensorLearner(tensor)
+        return TensorLearner(tensor, settings)
     state = EdgeLedger(ownership, drift=settings.drift, **edge_options(settings))
     return EdgeLearner(state, ownership, settings)
 

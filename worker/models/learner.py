@@ -13,6 +13,9 @@ class Learner(Protocol):
     @property
     def state(self) -> ModelState: ...
 
+    @property
+    def event_type(self) -> type[Event]: ...
+
     def route(self, events: list[Any]) -> tuple[list[Any], dict[int, list[Event]]]:
         """Split input events into those to learn here and, by shard, those to forward."""
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from edgewake.core import TensorLedger, TensorModel
-from edgewake.schemas.events import Event, TextEvent
+from edgewake.schemas.events import Event, TextEvent, TupleEvent
 from edgewake.schemas.settings import Settings
 
 TENSOR_OPTIONS = {"modes", "rank", "seed", "step_entries", "min_step_size", "l2", "max_nodes"}
@@ -13,8 +13,9 @@ TENSOR_OPTIONS = {"modes", "rank", "seed", "step_entries", "min_step_size", "l2"
 class TensorLearner:
     """A `Learner` for the one shard, whose owner reads all input while the others stand by."""
 
-    def __init__(self, state: TensorLedger) -> None:
+    def __init__(self, state: TensorLedger, settings: Settings) -> None:
         self.state = state
+        self.event_type: type[Event] = TupleEvent if settings.modes else TextEvent
 
     def route(self, events: list[Event]) -> tuple[list[Event], dict[int, list[Event]]]:
         return events, {}

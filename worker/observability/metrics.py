@@ -19,10 +19,16 @@ PUBLISH_DELAY = Histogram(
     "Time from the timestamp of a commit's oldest record to the commit's end.",
     buckets=SECONDS,
 )
-FAILED_COMMITS = Counter("edgewake_failed_commits", "Commits that failed and led to a restore.")
+FAILED_COMMITS = Counter("edgewake_failed_commits", "Attempts to commit that failed.")
 FAILED_TRIMS = Counter("edgewake_failed_trims", "Failed tries to delete records no longer needed.")
 PUBLISHED = Counter("edgewake_published", "Vectors and tombstones published.")
 STATE_BYTES = Counter("edgewake_state_bytes", "Bytes of state records committed.")
+CHECKPOINTS = Counter(
+    "edgewake_checkpoints", "Checkpoints completed, by kind: full or partial.", ["kind"]
+)
+JOURNAL_SECONDS = Gauge(
+    "edgewake_journal_seconds", "CPU time that a restore would now spend running the journal."
+)
 NODES = Gauge("edgewake_nodes", "Nodes at home on this worker, by role.", ["role"])
 EDGES = Gauge("edgewake_edges", "Edges on this worker.")
 SHARDS = Gauge("edgewake_shards", "Shards assigned to this worker.")
@@ -39,5 +45,6 @@ QUALITY = Gauge(
     ["ranker"],
 )
 
+CHECKPOINTS_BY_KIND = {kind: CHECKPOINTS.labels(kind) for kind in ("full", "partial")}
 FLOOR_STEPS = STEPS.labels("floor")
 GAP_STEPS = STEPS.labels("gap")

@@ -6,6 +6,12 @@ from edgewake.schemas.vectors import encode_vectors, output_topic, vector_key
 from edgewake.worker.kafka.transaction import VectorRecords
 
 
+def most_record_bytes(settings: Settings) -> int:
+    """Estimate a vector's record from above, for ids of a usual length."""
+    numbers = settings.edge_dim() or settings.rank
+    return 100 + 4 * numbers if settings.output_format == "msgpack" else 500 + 24 * numbers
+
+
 def vector_records(settings: Settings, vectors: Vectors) -> VectorRecords:
     """A record for each vector, and a tombstone for each node that has left."""
     role, ids, rows, ts, gone = vectors

@@ -5,7 +5,6 @@ from typing import Protocol
 
 from edgewake.worker.clock import Clock
 
-MOST_DIRTY_BYTES = 256 << 20
 # Seconds between commits under a backlog. Rows coalesce, but a group must keep exchanging them.
 LONE_BACKLOG_INTERVAL = 10.0
 GROUP_BACKLOG_INTERVAL = 0.25
@@ -16,7 +15,7 @@ IDLE_WAIT = 0.1
 class Workload(Protocol):
     """What the schedule asks of a task. It asks the dearer questions only when it must."""
 
-    def dirty_bytes(self) -> int: ...
+    def is_full(self) -> bool: ...
 
     def has_uncommitted_work(self) -> bool: ...
 
@@ -33,19 +32,19 @@ class CommitSchedule:
         self, interval: float, in_group: bool, tombstone_retention: float, clock: Clock
     ) -> None:
         self._interval, self._clock = interval, clock
-        self._idle_interval = min(IDLE_INTERVAL, tombstone_retention / 8)
+        self.idle_interval = min(IDLE_INTERVAL, tombstone_retention / 8)
         backlog_interval = GROUP_BACKLOG_INTERVAL if in_group else LONE_BACKLOG_INTERVAL
-        self._backlog_interval = min(backlog_interval, self._idle_interval)
+        self._backlog_interval = min(backlog_interval, self.idle_interval)
         self._committed_at = -math.inf
 
     def is_due(self, work: Workload) -> bool:
         waited = self._clock.monotonic() - self._committed_at
-        if work.dirty_bytes() >= MOST_DIRTY_BYTES:
+        if work.is_full():
             return True
         if waited < self._interval:
             return False
         if not work.has_uncommitted_work():
-            return waited >= self._idle_interval
+            return waited >= self.idle_interval
         return waited >= self._backlog_interval or not work.is_behind()
 
     def longest_wait(self) -> float:

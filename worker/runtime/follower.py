@@ -1,15 +1,21 @@
 """Follows the shared rows and manifests of the shards that other workers own."""
 
+from collections import defaultdict
+
 from confluent_kafka import Message
 
 from edgewake.core.protocol import ModelState, Records
+from edgewake.core.record_columns import RecordColumns
 from edgewake.schemas.stored.manifest import MANIFEST_KEY
+from edgewake.schemas.stored.state_records import BLOCK, numbered_key, unseal
 from edgewake.worker.clock import Clock
 from edgewake.worker.kafka.offsets import Partition, partition_of
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.runtime.mailbox import Mailboxes
 from edgewake.worker.runtime.manifests import Manifests
+from edgewake.worker.state.blocks import Block
 from edgewake.worker.state.disk import Disk, StoredOffset
+from edgewake.worker.state.restore import OutOfStep
 
 
 class Follower:
@@ -30,7 +36,7 @@ class Follower:
         self._clock = clock
 
     def apply(self, messages: list[Message], model: ModelState) -> None:
-        """Take records and ends of partitions. Raises DiskCorrupt or EdgewakeError."""
+        """Take records and ends of partitions. Raises DiskCorrupt, OutOfStep or EdgewakeError."""
         rows = Records([], [], [])
         reached: dict[Partition, StoredOffset] = {}
         for message in messages:
@@ -54,14 +60,28 @@ class Follower:
             model.note_backlog(self._manifests.shards_behind())
 
     def _apply_rows(self, rows: Records, model: ModelState) -> None:
-        by_shard = {shard: Records([], [], []) for shard in set(rows.shards)}
+        """Take blocks once a manifest names them."""
+        arrived: dict[tuple[int, bytes], bytes] = {}
+        by_shard: dict[int, list[RecordColumns]] = defaultdict(list)
         for shard, key, value in zip(*rows, strict=True):
-            if key != MANIFEST_KEY:
-                by_shard[shard].add(shard, key, value)
+            if value and key != MANIFEST_KEY:
+                arrived[shard, key] = value
             elif value:
+                last = self._manifests.latest.get(shard)
                 manifest = self._manifests.follow(shard, value)
                 self._mailboxes.note_read(shard, manifest.mailbox_position)
+                new = range(last.shared.end if last else 1, manifest.shared.end)
+                by_shard[shard] += (self._block(shard, number, arrived) for number in new)
         self.note_backlog(model)
-        for shard, records in by_shard.items():
-            if records.keys:
-                model.follow(shard, records.keys, records.values)
+        for shard, parts in by_shard.items():
+            if parts:
+                model.follow(shard, *RecordColumns.concatenate(parts).to_lists()[1:])
+
+    def _block(
+        self, shard: int, number: int, arrived: dict[tuple[int, bytes], bytes]
+    ) -> RecordColumns:
+        key = numbered_key(BLOCK, number)
+        value = arrived.get((shard, key)) or self._disk.read((self._topic, shard), key)
+        if (payload := unseal(key, value)) is None:
+            raise OutOfStep(f"block {number} of shard {shard} was replaced before it was read")
+        return Block.read(shard, payload).records()

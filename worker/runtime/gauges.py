@@ -13,6 +13,7 @@ def report_task(task: Task | None) -> None:
     lag = task.feed.lag() if task else Lag()
     metrics.LAG_RECORDS.set(lag.records)
     metrics.LAG_SECONDS.set(lag.seconds)
+    metrics.JOURNAL_SECONDS.set(task.checkpoints.journal.seconds if task else 0)
     counts = dict(task.learner.state.counts()) if task else {}
     metrics.EDGES.set(counts.pop("edges", 0))
     _set_by_label(metrics.NODES, counts)

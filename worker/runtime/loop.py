@@ -9,8 +9,9 @@ from confluent_kafka.admin import AdminClient
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
-from edgewake.schemas.stored.manifest import Replay, is_upgrade
-from edgewake.schemas.stored.migrations import FORMAT
+from edgewake.schemas.stored.manifest import (
+    Replay,
+)
 from edgewake.worker.kafka.clients import is_refusal
 from edgewake.worker.kafka.maintenance import TopicMaintenance
 from edgewake.worker.kafka.membership import Membership
@@ -19,7 +20,10 @@ from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.kafka.transaction import TransactionalProducer
 from edgewake.worker.observability import metrics
 from edgewake.worker.observability.health import Health
+from edgewake.worker.runtime.commit_size import CommitSize
+from edgewake.worker.runtime.commits import Purpose
 from edgewake.worker.runtime.gauges import report_task
+from edgewake.worker.runtime.recovery import Recovery
 from edgewake.worker.runtime.states import (
     AwaitingUpgrade,
     Lifecycle,
@@ -31,12 +35,13 @@ from edgewake.worker.runtime.states import (
 )
 from edgewake.worker.runtime.task import Task
 from edgewake.worker.state.disk import Disk, DiskCorrupt, StateFolder
-from edgewake.worker.state.restore import ConcurrentWrite, Restore
+from edgewake.worker.state.restore import OutOfStep, Restore
 
 log = structlog.get_logger()
 
 WAIT = 0.1
 PERIODIC_WORK_EVERY = 2.0
+ROLLS, FIRST_ROLL = 4, 600.0  # in each `delete.retention.ms`; seconds until the first
 OFFSETS_PATIENCE = 10.0  # then the loop takes a turn, to stay in the group
 
 
@@ -58,7 +63,8 @@ class Worker:
     ) -> None:
         self._settings, self._layout, self._health, self._plan = settings, layout, health, plan
         self._maintenance = TopicMaintenance(admin)
-        self._periodic_work_at = 0.0
+        self._roll_at = time.monotonic() + min(FIRST_ROLL, layout.tombstone_retention / ROLLS)
+        self._periodic_work_at, self._size = 0.0, CommitSize()
         needs, max_age = layout.shards if plan else 0, layout.longest_absence
         self._lifecycle = Lifecycle(self._restore, self._on_change, needs, max_age, time)
         worker_id = settings.instance_id or folder.worker_id
@@ -94,9 +100,9 @@ class Worker:
                     if not task.apply(messages):
                         task.train_in_gap()
                     if task.commit_is_due():
-                        self._commit(state)  # checkpoint and publish, in one transaction
+                        self._commit(task)  # store and publish, in one transaction
             self._do_periodic_work()
-        except (KafkaException, DiskCorrupt, ConcurrentWrite) as error:
+        except (KafkaException, DiskCorrupt, OutOfStep) as error:
             self._recover(error)
 
     @property
@@ -110,14 +116,16 @@ class Worker:
 
         Blocks for as many commits as that takes. Raises FlushFailed if one fails.
         """
-        if not isinstance(state := self._lifecycle.state, Running):
+        if not (task := self.task):
             return
         try:
-            while state.task.has_uncommitted_work():
-                self._commit(state, hurry=True)
-            if state.task.replaying and not state.task.feed.lag().records:
-                state.task.manifests.finish_replay()
-                self._commit(state)
+            if ends_replay := task.replaying and not task.feed.lag().records:
+                task.checkpoints.request_full()
+            while not task.can_stop() or (ends_replay and task.has_uncommitted_work()):
+                self._commit(task, Purpose.SHUTDOWN)
+            if ends_replay:
+                task.manifests.finish_replay()
+                self._commit(task, Purpose.SHUTDOWN)
         except (KafkaException, DiskCorrupt) as error:
             self._recover(error)
             raise FlushFailed(
@@ -132,39 +140,32 @@ class Worker:
         self._resources.close()
 
     def _restore(self, shards: tuple[int, ...], suspended: Task | None) -> RestoreSteps:
-        settings, layout, disk = self._settings, self._layout, self._disk
-        restore = Restore(settings, layout, disk, *self._readers, shards, self._plan)
-        manifests = yield from restore.copy_own_shards()
-        if suspended and suspended.is_untouched(manifests):
-            log.info("kept the model in memory", shards=list(shards))
-            return suspended
-        if suspended:
-            suspended.close()
-        learner, start = yield from restore.load()  # first, so that a rollout halts if it fails
-        if is_upgrade(start.manifests.values()):
-            if (yield from self._group.has_old_member()):
-                log.info("waiting until no worker of the earlier release remains")
-                return None
-            log.info("upgrading the state", format=FORMAT)
-        return Task(settings, layout, disk, learner, start, time)
+        where = self._settings, self._layout, self._disk
+        restore = Restore(*where, *self._readers, shards, self._plan)
+        return Recovery(restore, self._group, self._commit, self._size, time).steps(suspended)
 
-    def _commit(self, state: Running, hurry: bool = False) -> None:
+    def _commit(self, task: Task, purpose: Purpose = Purpose.ROUTINE) -> None:
+        assignment = self._lifecycle.state.assignment
+        assert assignment, "a task has one, until it is suspended"
         try:
-            state.task.commit(self._producer, state.assignment.generation, hurry)
+            task.commit(self._producer, assignment.generation, purpose)
         except KafkaException:
             metrics.FAILED_COMMITS.inc()
+            self._size.note_failure()
             raise
 
     def _on_revoke(self) -> None:
-        """Commit while the group's generation still holds."""
-        if not isinstance(state := self._lifecycle.state, Running):
+        """Commit, and close the journal, while the group's generation still holds."""
+        if not (task := self.task):
             return
         try:
-            self._commit(state)
+            self._commit(task, Purpose.HAND_OVER)
+            while task.checkpoints.journal.stored.is_open:
+                self._commit(task, Purpose.HAND_OVER)
         except (KafkaException, DiskCorrupt) as error:
             self._recover(error)
         else:
-            self._lifecycle.suspend(state)
+            self._lifecycle.suspend()
 
     def _on_change(self, state: State) -> None:
         if isinstance(state, StandingBy):
@@ -174,15 +175,19 @@ class Worker:
         metrics.AWAITING_UPGRADE.set(isinstance(state, AwaitingUpgrade))
 
     def _recover(self, error: Exception) -> None:
-        """Drop memory, so that the next step restores. Raises a refusal again."""
-        self._lifecycle.drop_memory()
-        if isinstance(error, DiskCorrupt):
-            self._disk.set_aside(error)
-        elif isinstance(error, KafkaException) and is_refusal(error.args[0]):
+        """Have the next step restore, or find out what became of a commit. Raises a refusal."""
+        if isinstance(error, KafkaException) and is_refusal(error.args[0]):
             raise error
+        if isinstance(error, KafkaException) and self._lifecycle.can_keep_memory():
+            log.warning("keeping the model until Kafka answers", cause=_cause(error))
+            self._lifecycle.suspend()
+        elif isinstance(error, DiskCorrupt):
+            self._lifecycle.drop_memory()
+            self._disk.set_aside(error)
         else:
             log.warning("dropping memory, to restore from the last commit", cause=_cause(error))
-            time.sleep(WAIT)
+            self._lifecycle.drop_memory()
+        time.sleep(WAIT)
 
     def _do_periodic_work(self) -> None:
         if time.monotonic() < self._periodic_work_at:
@@ -195,12 +200,21 @@ class Worker:
             committed = self.task.manifests.mailbox_positions()
             mailbox = self._layout.topics.mailbox
             self._maintenance.trim({(mailbox, shard): at for shard, at in committed.items()})
+            self._roll_segments_if_due(self.task.owned)
         before, self._layout = self._layout, self._maintenance.watch(self._layout)
         if self._layout != before:
             log.info("the input gained partitions", partitions=self._layout.input_partitions)
-            if isinstance(state := self._lifecycle.state, Running):
-                self._commit(state)
+            if self.task:
+                self._commit(self.task)
             self._lifecycle.drop_memory()
+
+    def _roll_segments_if_due(self, owned: tuple[int, ...]) -> None:
+        if time.monotonic() >= self._roll_at:
+            self._roll_at = time.monotonic() + self._layout.tombstone_retention / ROLLS
+            try:
+                self._producer.roll_segments(owned, self._layout.shards)
+            except KafkaException as error:
+                log.warning("could not make Kafka roll its segments", cause=_cause(error))
 
 
 def _cause(error: Exception) -> str:

@@ -1,19 +1,35 @@
 """The latest manifest of every shard, and the next ones of those that a task owns."""
 
+import secrets
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import msgspec
 
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.stored.manifest import (
+    Journal,
     RecordCounts,
     ShardManifest,
     decode_manifest,
+    positions_of,
     stored_settings,
 )
 from edgewake.worker.kafka.topics import Layout
+from edgewake.worker.state.checkpoints import Checkpoints
 from edgewake.worker.state.positions import check_manifest
 from edgewake.worker.state.restore import Start
+
+
+class Progress(NamedTuple):
+    """Where a task stands at a commit."""
+
+    positions: dict[int, int]
+    mailbox_positions: dict[int, int]
+    behind: bool
+    new_records: RecordCounts
+    counts: dict[str, int]
+    proven_mapping: str
 
 
 class Manifests:
@@ -22,10 +38,15 @@ class Manifests:
     def __init__(self, settings: Settings, layout: Layout, start: Start) -> None:
         self.latest = start.manifests
         self.replay = start.replay
-        self.proven_mapping = ""
         self._settings, self._layout = settings, layout
         self._owned, self._epoch = start.ownership.owned, start.ownership.epoch
         self._stored_settings = stored_settings(settings)
+        self._writer = secrets.randbits(63)
+        self._inherited = self._inherited_positions()
+
+    @property
+    def replaying(self) -> bool:
+        return self.replay is not None and not self.replay.finished
 
     def follow(self, shard: int, value: bytes) -> ShardManifest:
         """Take another worker's manifest. Raises EdgewakeError if it does not fit this one."""
@@ -34,33 +55,46 @@ class Manifests:
         return manifest
 
     def draft(
-        self,
-        positions: Mapping[int, int],
-        mailbox_positions: Mapping[int, int],
-        behind: bool,
-        new_records: RecordCounts,
+        self, progress: Progress, checkpoints: Checkpoints, all_shards: bool
     ) -> dict[int, ShardManifest]:
-        """Return the owned shards' manifests for a commit. Add them to `latest` once it lands."""
-        drafts = {}
-        for shard in self._owned:
+        """Return manifests for a commit, of all owned shards or only of the lowest.
+
+        Add them to `latest` once it lands.
+        """
+        drafts, layout, journal = {}, self._layout, checkpoints.journal.stored
+        positions, lowest = self._inherited | progress.positions, self._owned[0]
+        for shard in self._owned if all_shards else [lowest]:
             last = self.latest.get(shard)
-            counts = last.record_counts if last else RecordCounts()
+            records = last.record_counts if last else RecordCounts()
+            leads = journal.is_open and shard == lowest
             drafts[shard] = ShardManifest(
                 settings=self._stored_settings,
-                shards=self._layout.shards,
-                topic_ids=self._layout.topic_ids,
+                shards=layout.shards,
+                topic_ids=layout.topic_ids,
                 owned=self._owned,
                 epoch=self._epoch,
+                writer=self._writer,
                 commit=last.commit + 1 if last else 1,
-                positions=self._inherited_positions(last)
-                | {n: positions[n] for n in self._layout.inputs_of(shard) if n in positions},
-                mailbox_position=mailbox_positions[shard],
-                behind=behind,
-                proven_mapping=self.proven_mapping,
-                record_counts=counts + new_records if shard == self._owned[0] else counts,
+                positions=positions if leads else positions_of(positions, shard, layout.shards),
+                mailbox_position=progress.mailbox_positions[shard],
+                behind=progress.behind,
+                record_counts=records + progress.new_records if shard == lowest else records,
+                proven_mapping=progress.proven_mapping,
                 replay=self.replay,
+                private=checkpoints.named[layout.topics.changelog, shard],
+                shared=checkpoints.named[layout.topics.shared, shard],
+                journal=journal if shard == 0 else Journal(is_open=journal.is_open),
+                erased_at=checkpoints.erased_at,
+                counts=progress.counts if shard == lowest else {},
             )
         return drafts
+
+    def match(
+        self, stored: Mapping[int, ShardManifest], drafts: Mapping[int, ShardManifest]
+    ) -> bool:
+        """Say whether the owned shards' stored manifests are the latest, with `drafts` on top."""
+        own = self.latest | dict(drafts)
+        return all(_version(stored.get(k)) == _version(own.get(k)) for k in self._owned)
 
     def finish_replay(self) -> None:
         """Let the next commit hand the state over to live workers."""
@@ -74,8 +108,14 @@ class Manifests:
     def shards_behind(self) -> list[int]:
         return [shard for shard, manifest in self.latest.items() if manifest.behind]
 
-    def _inherited_positions(self, last: ShardManifest | None) -> dict[int, int]:
+    def _inherited_positions(self) -> dict[int, int]:
         """A shard's last owner may have read a new partition that this worker has yet to see."""
-        topic = self._layout.topics.input
-        same_input = last and last.topic_ids[topic] == self._layout.topic_ids[topic]
-        return last.positions if last and same_input else {}
+        topic, positions = self._layout.topics.input, {}
+        for shard in self.latest.keys() & self._owned:
+            if self.latest[shard].topic_ids[topic] == self._layout.topic_ids[topic]:
+                positions.update(self.latest[shard].positions)
+        return positions
+
+
+def _version(manifest: ShardManifest | None) -> tuple[int, int] | None:
+    return (manifest.writer, manifest.commit) if manifest else None

@@ -13,7 +13,7 @@ from edgewake.worker.kafka.topics import prepare_topics
 from edgewake.worker.runtime.loop import FlushFailed, Worker
 from edgewake.worker.runtime.startup import open_worker
 from edgewake.worker.state.backfill import Bound, describe_request, plan_replay, stored_replay
-from edgewake.worker.state.committed import read_manifests
+from edgewake.worker.state.latest_manifests import read_manifests
 from edgewake.worker.state.positions import check_manifest
 
 Report = Callable[[int, int], None]  # takes the records done, and their total

@@ -21,6 +21,8 @@ from edgewake.worker.runtime.task import Task
 
 log = structlog.get_logger()
 
+MOST_ATTEMPTS = 3  # at one commit; it may be too large, and the next task makes smaller ones
+
 RestoreSteps = Generator[None, None, Task | None]
 
 
@@ -28,7 +30,7 @@ RestoreSteps = Generator[None, None, Task | None]
 class Waiting:
     """For an assignment; or, as a replay with too few shards, for a better one.
 
-    `suspended` is a task whose shards were revoked after its commit, and may come back.
+    `suspended` is a task whose shards were revoked after its commit, or whose commit failed.
     """
 
     assignment: Assignment | None = None
@@ -124,9 +126,18 @@ class Lifecycle:
             task, assignment = done.value, state.assignment
             self._enter(Running(assignment, task) if task else AwaitingUpgrade(assignment))
 
-    def suspend(self, state: Running) -> None:
-        """Keep a task that has just committed, in case its shards come back."""
-        self._enter(Waiting(None, state.task))
+    def suspend(self) -> None:
+        """Keep a task that has committed, or tried to, in case its shards come back."""
+        task = self._task()
+        self._close(sparing=task)
+        self._enter(Waiting(None, task))
+
+    def can_keep_memory(self) -> bool:
+        """Say whether the task has learned nothing since its last commit, and may retry that."""
+        if (task := self._task()) is None or task.is_closed or self._is_outdated(task):
+            return False
+        attempts = task.commits.attempts
+        return attempts < MOST_ATTEMPTS and (attempts > 0 or not isinstance(self.state, Running))
 
     def drop_memory(self) -> None:
         """Forget the model and the assignment, so that the next `follow` restores."""
@@ -139,10 +150,14 @@ class Lifecycle:
     def _close(self, sparing: Task | None) -> None:
         if isinstance(self.state, Restoring):
             self.state.steps.close()
+        if (task := self._task()) and task is not sparing:
+            task.close()
+
+    def _task(self) -> Task | None:
         match self.state:
             case Running(task=task) | Waiting(suspended=task) | Restoring(suspended=task):
-                if task and task is not sparing:
-                    task.close()
+                return task
+        return None
 
     def _enter(self, state: State) -> None:
         self.state = state

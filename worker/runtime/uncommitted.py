@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from edgewake.core.protocol import Changes
 from edgewake.schemas.stored.manifest import RecordCounts
 from edgewake.worker.input.feed import Taken
 from edgewake.worker.kafka.dead_letters import DeadLetter
+from edgewake.worker.kafka.transaction import CommitBatch
 from edgewake.worker.observability import metrics
 
 log = structlog.get_logger()
@@ -29,17 +29,15 @@ class UncommittedInput:
         self.dead_letter_bytes += 2 * sum(one.size() for one in letters)  # the producer copies them
         self.oldest_timestamp = min(filter(None, (self.oldest_timestamp, timestamp)), default=0)
 
-    def report_commit(self, changes: Changes, seconds: float, now: float) -> None:
-        """Count a commit of these records and `changes`, which took `seconds` and ended `now`."""
+    def report_commit(self, batch: CommitBatch, seconds: float, now: float) -> None:
+        """Count a commit of these records in `batch`, which took `seconds` and ended `now`."""
         metrics.COMMIT_SECONDS.observe(seconds)
         if self.oldest_timestamp:
             metrics.PUBLISH_DELAY.observe(max(now - self.oldest_timestamp, 0))
         metrics.EVENTS.inc(self.counts.events)
         metrics.SKIPPED.inc(self.counts.skipped)
         metrics.DEAD_LETTERS.inc(self.counts.dead_letters)
-        metrics.PUBLISHED.inc(sum(len(one.ids) + len(one.gone) for one in changes.vectors))
-        for _, keys, values in (changes.private, changes.shared):
-            metrics.STATE_BYTES.inc(sum(map(len, keys)) + sum(map(len, filter(None, values))))
+        metrics.PUBLISHED.inc(sum(len(keys) for _, keys, _ in batch.vectors))
         if self.dead_letters:
             reason = self.dead_letters[-1].reason
             log.warning("dead letters", count=len(self.dead_letters), last_reason=reason)

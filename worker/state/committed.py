@@ -1,6 +1,7 @@
 """Reads a deployment's committed state from Kafka, beside its workers and without their disks."""
 
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
@@ -8,14 +9,25 @@ from typing import NamedTuple
 from confluent_kafka import Message
 from confluent_kafka.admin import AdminClient
 
-from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
-from edgewake.schemas.stored.manifest import MANIFEST_KEY, ShardManifest, decode_manifest
+from edgewake.schemas.stored.manifest import (
+    MANIFEST_KEY,
+    ShardManifest,
+    decode_manifests,
+    recorded_settings,
+)
 from edgewake.worker.kafka.offsets import OffsetReader, Partition, Span, partition_of, read_records
-from edgewake.worker.kafka.topics import Topics, describe
+from edgewake.worker.kafka.topics import Topics
 from edgewake.worker.models.factory import make_learner
 from edgewake.worker.models.learner import Learner
-from edgewake.worker.state.positions import ownership
+from edgewake.worker.state.latest_manifests import read_deployment
+from edgewake.worker.state.model_loading import (
+    MissingRecord,
+    load_partition,
+    named_blocks,
+    run_journal,
+)
+from edgewake.worker.state.positions import lost_state, ownership
 
 QUIET_TIMEOUT = 10.0
 
@@ -26,22 +38,16 @@ class Snapshot(NamedTuple):
     manifests: dict[int, ShardManifest]
     learner: Learner | None
 
-    def recorded_settings(self, given: Settings) -> Settings:
-        """The given settings, with those that the state records laid over them."""
-        return given.model_copy(update=self.manifests[min(self.manifests)].settings)
 
+class _Copy(dict[Partition, dict[bytes, bytes]]):
+    """A `StateCopy` in memory."""
 
-def read_manifests(settings: Settings, shards: int) -> dict[int, ShardManifest]:
-    """Return the last committed manifest of each shard that has one."""
-    shared = Topics.of(settings).shared
-    with closing(OffsetReader(settings, "read_committed")) as reader:
-        spans = reader.spans((shared, shard) for shard in range(shards))
-    values = {
-        partition_of(message)[1]: message.value()
-        for message in read_records(settings, spans, run_on=True)
-        if message.key() == MANIFEST_KEY
-    }
-    return {shard: decode_manifest(value) for shard, value in sorted(values.items()) if value}
+    def read(self, partition: Partition, key: bytes) -> bytes | None:
+        return self[partition].get(key)
+
+    def scan(self, partition: Partition) -> Iterator[tuple[list[bytes], list[bytes]]]:
+        loose = {key: value for key, value in self[partition].items() if key[:1] != b"\0"}
+        yield list(loose), list(loose.values())
 
 
 def read_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
@@ -49,40 +55,33 @@ def read_snapshot(settings: Settings, admin: AdminClient) -> Snapshot:
 
     Blocks while it reads all state, and for up to QUIET_TIMEOUT more. Raises EdgewakeError.
     """
-    topics = Topics.of(settings)
-    found = describe(admin, [topics.shared])
-    if not found:
-        raise EdgewakeError(f"there is no deployment {settings.name} on {settings.brokers}")
-    shards = range(len(found[topics.shared].partitions))
-    partitions = [(topic, shard) for topic in (topics.changelog, topics.shared) for shard in shards]
-    stored_records = _read_state(settings, partitions)
-    if stored_records is None:
-        return Snapshot(read_manifests(settings, len(shards)), None)
+    topics, manifests = Topics.of(settings), read_deployment(settings, admin)
+    shards = range(manifests[min(manifests)].shards)
+    starts = {(topic, shard): 0 for topic in (topics.changelog, topics.shared) for shard in shards}
+    starts |= {one: blocks.offset for one, blocks in named_blocks(topics, manifests).items()}
+    if (copy := _read_state(settings, starts)) is None:
+        return Snapshot(manifests, None)
 
-    values = {
-        shard: stored_records[topics.shared, shard].pop(MANIFEST_KEY, None) for shard in shards
-    }
-    manifests = {shard: decode_manifest(value) for shard, value in values.items() if value}
-    if not manifests:
-        raise EdgewakeError(f"deployment {settings.name} has committed nothing yet")
-
-    stored = Snapshot(manifests, None).recorded_settings(settings)
+    manifests = decode_manifests({k: copy.read((topics.shared, k), MANIFEST_KEY) for k in shards})
+    stored = recorded_settings(manifests[min(manifests)], settings)
     learner = make_learner(stored, ownership(manifests, len(shards), tuple(shards)))
-    for (_, shard), records in stored_records.items():
-        if records:
-            learner.state.load(shard, list(records), list(records.values()))
-        records.clear()
-    learner.state.finish_load()
+    try:
+        for partition, blocks in named_blocks(topics, manifests).items():
+            deque(load_partition(learner.state, copy, partition, blocks), maxlen=0)
+        learner.state.finish_load()
+        if 0 in manifests:
+            deque(run_journal(learner, copy, topics, manifests[0].journal), maxlen=0)
+    except MissingRecord as missing:
+        raise lost_state(str(missing)) from None
     return Snapshot(manifests, learner)
 
 
-def _read_state(
-    settings: Settings, partitions: list[Partition]
-) -> dict[Partition, dict[bytes, bytes]] | None:
+def _read_state(settings: Settings, starts: dict[Partition, int]) -> _Copy | None:
     """Read the bulk first and choose the moment after, so that the cleaner takes no key unread."""
     with closing(OffsetReader(settings, "read_committed")) as reader:
-        bulk = reader.spans(partitions)
-    state: dict[Partition, dict[bytes, bytes]] = {partition: {} for partition in partitions}
+        spans = reader.spans(partitions := list(starts))
+    bulk = {one: Span(max(span.start, starts[one]), span.end) for one, span in spans.items()}
+    state = _Copy({partition: {} for partition in partitions})
     reached = {partition: span.start for partition, span in bulk.items()}
 
     def take(messages: Iterator[Message]) -> None:

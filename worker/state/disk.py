@@ -1,4 +1,4 @@
-"""The checkpoint: a RocksDB copy of state partitions, which may trail Kafka but never leads it."""
+"""A RocksDB copy of state partitions, which may trail Kafka but never leads it."""
 
 import fcntl
 import operator
@@ -31,7 +31,7 @@ from edgewake.worker.state.scrubbing import Scrubber, note_scrubbed
 log = structlog.get_logger()
 
 SCAN_BATCH = 20_000
-LARGE_BATCH = 50_000
+LARGE_BATCH = 16 << 20  # bytes
 INCOMING = "incoming"
 STORED_OFFSET = struct.Struct(">qd")
 OFFSET_PREFIX = b"m"
@@ -108,7 +108,7 @@ class Disk:
             named = map(operator.add, map(self._prefixes[topic].__getitem__, shards), keys)
             entries.update(zip(named, values, strict=True))
         with self._explained():
-            if len(entries) < LARGE_BATCH:
+            if sum(map(len, filter(None, entries.values()))) < LARGE_BATCH:
                 batch = WriteBatch(raw_mode=True)
                 _fill(batch, entries)
                 self._db.write(batch)
@@ -125,17 +125,22 @@ class Disk:
         options.set_move_files(True)
         self._db.ingest_external_file([str(self._path / INCOMING)], options)
 
-    def get(self, partition: Partition, key: bytes) -> bytes | None:
+    def read(self, partition: Partition, key: bytes) -> bytes | None:
         with self._explained():
             value: bytes | None = self._db.get(self._prefix(partition) + key)
         return value
 
+    def first_key(self, partition: Partition, start: bytes) -> bytes | None:
+        """Return a partition's lowest key from `start` on."""
+        keys, _, _ = self._read_batch(self._prefix(partition), self._prefix(partition) + start, 1)
+        return keys[0] if keys else None
+
     def scan(self, partition: Partition) -> Iterator[tuple[list[bytes], list[bytes]]]:
-        """Yield the keys and values of a partition's model records, in batches."""
+        """Yield the keys and values of a partition's records of format 1, in batches."""
         prefix = self._prefix(partition)
         start: bytes | None = prefix + b"\1"
         while start:
-            keys, values, start = self._read_batch(prefix, start)
+            keys, values, start = self._read_batch(prefix, start, SCAN_BATCH)
             if keys:
                 yield keys, values
 
@@ -190,7 +195,7 @@ class Disk:
             )
 
     def _read_batch(
-        self, prefix: bytes, start: bytes
+        self, prefix: bytes, start: bytes, most: int
     ) -> tuple[list[bytes], list[bytes], bytes | None]:
         """One iterator for each batch, as a live one would keep RocksDB from closing."""
         keys: list[bytes] = []
@@ -200,7 +205,7 @@ class Disk:
             try:
                 cursor.seek(start)
                 while cursor.valid() and (key := cursor.key()).startswith(prefix):
-                    if len(keys) == SCAN_BATCH:
+                    if len(keys) == most:
                         return keys, values, key
                     keys.append(key[len(prefix) :])
                     values.append(cursor.value())
@@ -249,7 +254,7 @@ def _unusable(path: Path, cause: str | None) -> EdgewakeError:
 def _options() -> Options:
     options = Options(raw_mode=True)  # without raw mode, rocksdict pickles
     options.create_if_missing(True)
-    options.set_compression_type(DBCompressionType.none())  # vectors do not compress
+    options.set_compression_type(DBCompressionType.none())  # blocks are compressed already
     options.set_max_manifest_file_size(1)  # keep no history: it quotes keys, which hold ids
     options.set_keep_log_file_num(2)
     options.set_max_log_file_size(1 << 20)

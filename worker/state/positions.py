@@ -29,6 +29,13 @@ def check_manifest(manifest: ShardManifest, settings: Settings, layout: Layout) 
             raise EdgewakeError(f"topic {topic} was recreated, and its records lost; {START_ANEW}")
 
 
+def lost_state(cause: str) -> EdgewakeError:
+    return EdgewakeError(
+        f"{cause}; start a worker whose state folder still has it, which writes it to Kafka "
+        f"again, or {START_ANEW}"
+    )
+
+
 def ownership(
     manifests: Mapping[int, ShardManifest], shards: int, owned: tuple[int, ...]
 ) -> Ownership:

@@ -11,7 +11,13 @@ import structlog
 from edgewake.core.protocol import Ownership, Records
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
-from edgewake.schemas.stored.manifest import MANIFEST_KEY, Replay, ShardManifest, decode_manifest
+from edgewake.schemas.stored.manifest import (
+    MANIFEST_KEY,
+    Blocks,
+    Replay,
+    ShardManifest,
+    decode_manifests,
+)
 from edgewake.worker.kafka.offsets import OffsetReader, Partition, Span, partition_of, read_spans
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.models.factory import make_learner
@@ -19,9 +25,17 @@ from edgewake.worker.models.learner import Learner
 from edgewake.worker.observability import metrics
 from edgewake.worker.state.backfill import stored_replay, unfinished_replay
 from edgewake.worker.state.disk import Disk, StoredOffset
+from edgewake.worker.state.latest_manifests import latest_manifests
+from edgewake.worker.state.model_loading import (
+    MissingRecord,
+    load_partition,
+    named_blocks,
+    run_journal,
+)
 from edgewake.worker.state.positions import (
     START_ANEW,
     check_manifest,
+    lost_state,
     ownership,
     resume_input,
     within,
@@ -36,18 +50,22 @@ _background = ThreadPoolExecutor(1, "finish-load")
 
 
 class Start(NamedTuple):
-    """Where a restore left off. A span runs from a partition's position to its present end."""
+    """Where a restore left off. A span runs from a partition's position to its present end.
+
+    `damaged` says that Kafka has lost some of the state, which only the disk still had.
+    """
 
     ownership: Ownership
     manifests: dict[int, ShardManifest]
     inputs: dict[int, Span]
     mailboxes: dict[int, Span]
     replay: Replay | None
-    leaderless: frozenset[int] = frozenset()  # input partitions left out, until they have a leader
+    damaged: bool
+    leaderless: frozenset[int]  # input partitions left out, until they have a leader
 
 
-class ConcurrentWrite(Exception):
-    """Another worker wrote to these shards during the restore."""
+class OutOfStep(Exception):
+    """What this worker has read no longer fits what Kafka holds. Another restore mends that."""
 
 
 @dataclass
@@ -69,6 +87,7 @@ class Restore:
     _began: float = field(default_factory=time.monotonic, init=False)
     _logged_at: float = field(default_factory=time.monotonic, init=False)
     _copied: dict[Partition, Span] = field(default_factory=dict, init=False)
+    _from_kafka: set[Partition] = field(default_factory=set, init=False)  # the disk had none of it
 
     def copy_own_shards(self) -> Generator[None, None, dict[int, ShardManifest]]:
         """Bring the owned shards on disk up to Kafka, and return the manifests on disk."""
@@ -79,11 +98,22 @@ class Restore:
         yield from self._catch_up(self._copied)
         return self._manifests()
 
+    def wait_for_closed_journal(self) -> Iterator[None]:
+        """Yield until the owner of shard 0 has put a lone worker's journal into a checkpoint."""
+        log.info("waiting for the owner of shard 0 to close the journal")
+        first = (self.layout.topics.shared, self.owned[0])
+        while self._manifests()[self.owned[0]].journal.is_open:
+            time.sleep(YIELD_EVERY)
+            yield
+            if (spans := self.reader.spans([first]))[first] != self._copied[first]:
+                self._copied |= spans
+                yield from self._catch_up(spans)
+
     def load(self) -> Generator[None, None, tuple[Learner, Start]]:
         """Copy the other shards' shared rows too, and load the model.
 
         Raises EdgewakeError if the state does not fit the settings or the topics, and
-        ConcurrentWrite if another worker has written to the owned shards since they were copied.
+        OutOfStep if another worker has written to the owned shards since they were copied.
         """
         followed = self._followed_partitions()
         yield from self._catch_up(self.reader.spans(followed))
@@ -92,15 +122,36 @@ class Restore:
         start = self._start(self._manifests(), self._copied)
 
         learner = make_learner(self.settings, start.ownership)
-        for topic, shard in self._own_partitions() + followed:
-            for keys, values in self.disk.scan((topic, shard)):
-                learner.state.load(shard, keys, values)
-                self._log("loading the model", topic=topic, shard=shard)
-                yield
-        yield from self._in_background(learner.state.finish_load)
+        try:
+            yield from self._fill(learner, start.manifests)
+        except MissingRecord as missing:
+            if missing.partition in self._from_kafka:
+                raise lost_state(str(missing)) from None
+            self.disk.drop([missing.partition])
+            raise OutOfStep(f"on disk, {missing}") from None
         seconds = round(time.monotonic() - self._began, 2)
         log.info("restored", shards=list(self.owned), seconds=seconds, **learner.state.counts())
         return learner, start
+
+    def _fill(self, learner: Learner, manifests: dict[int, ShardManifest]) -> Iterator[None]:
+        named = named_blocks(self.layout.topics, manifests)
+        for partition in self._own_partitions() + self._followed_partitions():
+            blocks = named.get(partition, Blocks())
+            steps = load_partition(learner.state, self.disk, partition, blocks)
+            yield from self._pausing(steps, "loading the model")
+        yield from self._in_background(learner.state.finish_load)
+        if self.owned[0] == 0 and manifests.get(0):
+            steps = run_journal(learner, self.disk, self.layout.topics, manifests[0].journal)
+            yield from self._pausing(steps, "running the journal")
+
+    def _pausing(self, steps: Iterator[None], event: str) -> Iterator[None]:
+        """Yield after some of many short steps."""
+        yield_at = time.monotonic() + YIELD_EVERY
+        for _ in steps:
+            if time.monotonic() >= yield_at:
+                self._log(event)
+                yield
+                yield_at = time.monotonic() + YIELD_EVERY
 
     def _own_partitions(self) -> list[Partition]:
         topics = (self.layout.topics.changelog, self.layout.topics.shared)
@@ -121,12 +172,7 @@ class Restore:
     def _catch_up(self, spans: dict[Partition, Span]) -> Iterator[None]:
         """Copy each partition's tail to the disk."""
         now = time.time()
-        stored = spans.keys() & self.disk.stored_offsets.keys()
-        self.disk.drop(one for one in stored if self._is_stale(one, spans[one], now))
-        stored_offsets = {
-            one: self.disk.stored_offsets.get(one, StoredOffset(span.start, now))
-            for one, span in spans.items()
-        }
+        stored_offsets = self._offsets_to_copy_from(spans, now)
         tails = {one: Span(stored_offsets[one].offset, span.end) for one, span in spans.items()}
         for messages, reached in read_spans(self.settings, tails, run_on=True):
             records = {topic: Records([], [], []) for topic, _ in spans}
@@ -145,16 +191,43 @@ class Restore:
             {}, {one: StoredOffset(copied.offset, now) for one, copied in stored_offsets.items()}
         )
 
-    def _is_stale(self, partition: Partition, span: Span, now: float) -> bool:
-        """Say whether the copy may have missed tombstones that have since been cleaned."""
+    def _offsets_to_copy_from(
+        self, spans: dict[Partition, Span], now: float
+    ) -> dict[Partition, StoredOffset]:
+        """Drop the copies that are of no use, and pass over what the manifests no longer name."""
+        topics, copies = self.layout.topics, self.disk.stored_offsets
+        stable = self.stable_reader.spans(one for one in spans if one[0] == topics.shared)
+        named = named_blocks(topics, latest_manifests(self.settings, stable))
+        offsets = {}
+        for partition, span in spans.items():
+            blocks = named.get(partition)
+            first = blocks.offset if blocks else 0
+            if partition in copies and self._is_stale(partition, Span(first, span.end), now):
+                self.disk.drop([partition])
+            if partition not in copies:
+                self._from_kafka.add(partition)
+            offset, caught_up_at = copies.get(partition, (first, now))
+            # A lost block shows when it is loaded. Of a lost manifest or record, only this tells.
+            if span.start > offset + 1 and (blocks is None or blocks.over_format_1):
+                topic, shard = partition
+                raise lost_state(
+                    f"offsets {offset} to {span.start - 1} of partition {shard} of {topic} "
+                    "were deleted"
+                )
+            offsets[partition] = StoredOffset(max(offset, span.start), caught_up_at)
+        return offsets
+
+    def _is_stale(self, partition: Partition, needed: Span, now: float) -> bool:
+        """Say whether the copy is all replaced, or may have missed tombstones that were cleaned."""
         copied = self.disk.stored_offsets[partition]
-        if copied.offset > span.end:
+        if copied.offset > needed.end:
             raise EdgewakeError(
-                f"partition {partition[1]} of {partition[0]} ends at {span.end}, but this worker "
+                f"partition {partition[1]} of {partition[0]} ends at {needed.end}, but this worker "
                 f"has seen offset {copied.offset}: the cluster lost committed records; {START_ANEW}"
             )
         stale = (
-            copied.offset < span.start or now - copied.caught_up_at > self.layout.longest_absence
+            copied.offset + 1 < needed.start
+            or now - copied.caught_up_at > self.layout.longest_absence
         )
         if stale:
             log.info(
@@ -163,12 +236,8 @@ class Restore:
         return stale
 
     def _manifests(self) -> dict[int, ShardManifest]:
-        shared = self.layout.topics.shared
-        values = (
-            (shard, self.disk.get((shared, shard), MANIFEST_KEY))
-            for shard in range(self.layout.shards)
-        )
-        return {shard: decode_manifest(value) for shard, value in values if value}
+        shared, shards = self.layout.topics.shared, range(self.layout.shards)
+        return decode_manifests({k: self.disk.read((shared, k), MANIFEST_KEY) for k in shards})
 
     def _start(self, manifests: dict[int, ShardManifest], restored: dict[Partition, Span]) -> Start:
         settings, layout, topics = self.settings, self.layout, self.layout.topics
@@ -203,20 +272,26 @@ class Restore:
             position = manifests[shard].mailbox_position if shard in manifests else 0
             where = f"partition {shard} of {topics.mailbox}"
             mailboxes[shard] = Span(within(settings, where, position, span), span.end)
-        return Start(
-            ownership(manifests, layout.shards, self.owned),
-            manifests,
-            to_read,
-            mailboxes,
-            replay,
-            leaderless,
-        )
+        owner = ownership(manifests, layout.shards, self.owned)
+        damaged = self._is_damaged(manifests)
+        return Start(owner, manifests, to_read, mailboxes, replay, damaged, leaderless)
+
+    def _is_damaged(self, manifests: dict[int, ShardManifest]) -> bool:
+        named = named_blocks(self.layout.topics, manifests)
+        cut = [
+            f"{topic}/{shard}"
+            for (topic, shard), span in self._copied.items()
+            if span.start > named.get((topic, shard), Blocks()).offset
+        ]
+        if cut:
+            log.warning("records of the state were deleted; writing it again", partitions=cut)
+        return bool(cut)
 
     def _check_no_concurrent_write(self, restored: dict[Partition, Span]) -> None:
         """A replaced worker that has not heard so must not take newer offsets for a reset."""
         now = self.reader.spans(restored)
         if any(now[partition].end != span.end for partition, span in restored.items()):
-            raise ConcurrentWrite("another worker wrote to these shards")
+            raise OutOfStep("another worker wrote to these shards")
 
     def _replay(self, manifests: dict[int, ShardManifest]) -> Replay | None:
         if self.plan:

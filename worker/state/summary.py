@@ -1,15 +1,15 @@
 """Sums up a deployment's committed state, for `edgewake inspect`."""
 
+from collections import Counter
 from contextlib import closing
 from typing import Any, NamedTuple
 
 import msgspec
 
 from edgewake.schemas.settings import Settings
-from edgewake.schemas.stored.manifest import RecordCounts
+from edgewake.schemas.stored.manifest import RecordCounts, ShardManifest
 from edgewake.worker.kafka.offsets import OffsetReader
 from edgewake.worker.kafka.topics import Topics
-from edgewake.worker.state.committed import Snapshot
 
 
 class Summary(NamedTuple):
@@ -21,9 +21,14 @@ class Summary(NamedTuple):
     mailboxes: list[dict[str, int]]
 
 
-def summarise(settings: Settings, snapshot: Snapshot) -> Summary:
-    """Blocks while it asks Kafka for the partitions' ends. Raises KafkaException."""
-    manifests, learner = snapshot
+def summarise(settings: Settings, manifests: dict[int, ShardManifest]) -> Summary:
+    """Sum up what the manifests say, which includes no digest.
+
+    Blocks while it asks Kafka for the partitions' ends. Raises KafkaException.
+    """
+    counts: Counter[str] = Counter()
+    for manifest in manifests.values():
+        counts.update(manifest.counts)
     first = manifests[min(manifests)]
     records = sum((manifest.record_counts for manifest in manifests.values()), RecordCounts())
     facts = {
@@ -34,14 +39,14 @@ def summarise(settings: Settings, snapshot: Snapshot) -> Summary:
         "format": max(manifest.format for manifest in manifests.values()),
         "replay": first.replay and ("finished" if first.replay.finished else "unfinished"),
         **msgspec.structs.asdict(records),
-        "digest": learner and learner.state.digest(),
+        "digest": None,
     }
     inputs = {number: at for one in manifests.values() for number, at in one.positions.items()}
     mailboxes = {shard: manifest.mailbox_position for shard, manifest in manifests.items()}
     with closing(OffsetReader(settings, "read_committed")) as reader:
         return Summary(
             facts,
-            learner.state.counts() if learner else {},
+            dict(counts),
             _lags(reader, first.settings["topic"], inputs),
             _lags(reader, Topics.of(settings).mailbox, mailboxes),
         )

@@ -24,16 +24,19 @@ NODE = np.dtype(
         ("due", "?"),  # to be published at the next commit
         ("stored", "?"),  # has a record
         ("open", "u1"),  # edges in the open chunk
+        ("unsaved", "?"),  # its record is out of date
+        ("published", "?"),  # has a vector on the output topic
         ("tick", "i8"),  # the event count to which the row is aged
         ("stamp", "i8"),
         ("seen", "f8"),  # the time that expiry goes by
         ("ts", "f8"),  # of the latest event
         ("moved_tick", "i8"),  # the event count up to which `moved` accounts for decay
+        ("published_at", "f8"),  # by the worker's clock
         ("moved", "f4"),  # bounds the distance from the published vector
         ("generation", "u4"),  # new each time the id returns; 0 in an unconfirmed copy
         ("twin", "i4"),  # the live node with the same id in the other role, or -1
         ("shard", "i4"),
-        ("holds", "i4"),  # stale chunks that still need the id
+        ("holds", "i4"),  # stale chunks and unsaved records that still need the id
     ],
     align=True,
 )

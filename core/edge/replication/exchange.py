@@ -40,6 +40,7 @@ class Exchange:
         self.pending_erasures: dict[int, tuple[int, list[int]]] = {}
         self._changed_erasures: dict[int, int] = {}
         self._erased: list[int] = []
+        self.heard_of_erasure = False  # on any shard; the reader resets it
         self._acks: list[tuple[int, int, int]] = []  # home, key, the acknowledging shard
 
     def unsettled(self) -> bool:
@@ -55,6 +56,9 @@ class Exchange:
             self.pending_erasures.setdefault(key, (home, []))[1].extend(self._foreign)
             self._changed_erasures[key] = home
             self._erased.append(slot)
+
+    def rewrite_erasures(self) -> None:
+        self._changed_erasures |= {key: home for key, (home, _) in self.pending_erasures.items()}
 
     def write_erasures(self, private: Records) -> None:
         for key, home in self._changed_erasures.items():
@@ -150,6 +154,7 @@ class Exchange:
         apply_to_dst(g, ERASE_DST, slots[ended & nodes["alive"] & (nodes["order"] == FOREIGN)])
         forget(g.ids, g.nodes, slots)
         erased = entries["erased"]
+        self.heard_of_erasure |= bool(erased.any())
         for home, key in zip(nodes["shard"][erased].tolist(), keys[erased].tolist(), strict=True):
             if home in self._owned:
                 self._take_ack(key, shard)

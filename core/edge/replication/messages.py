@@ -31,6 +31,14 @@ def entry_type(kind: int, width: int) -> np.dtype[np.void]:
     return np.dtype([*fields[kind], ("size", "<u2")])
 
 
+def most_bytes(width: int, id_bytes: int, foreign_shards: int) -> int:
+    """Bound the bytes that one changed dst adds to a commit's messages."""
+    if not foreign_shards:
+        return 0
+    delta, removal = (entry_type(kind, width).itemsize + id_bytes for kind in (DELTAS, REMOVALS))
+    return max(delta, foreign_shards * removal)
+
+
 class Message(NamedTuple):
     """Entries of one kind, each with a dst's id, from the owner of the shards `senders`."""
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from edgewake.core.edge.graph.event_clock import WINDOW
 from edgewake.core.edge.model_arrays import Graph
+from edgewake.core.edge.sampling.sampler import CHUNK_EDGES
 from edgewake.core.native.byte_strings import ByteStrings
 from edgewake.core.native.structs import Array
 
@@ -52,6 +53,14 @@ WORKER_RECORD = np.dtype(
         ("window", [("ts", "<f8"), ("stamp", "<i8")], WINDOW),
     ]
 )
+
+
+def most_bytes(src_width: int, dst_width: int, id_bytes: int) -> tuple[int, int, int]:
+    """Bound the records of a src, a closed chunk and a dst, with their keys."""
+    key = 1 + COPY_OWNER.itemsize + id_bytes
+    chunk = key + CHUNK_RECORD.itemsize + CHUNK_EDGES * (EDGE_RECORD.itemsize + id_bytes)
+    src = SRC_RECORD.itemsize + 4 * src_width + chunk
+    return src, chunk, key + DST_RECORD.itemsize + 4 * dst_width
 
 
 def shard_key(kind: bytes, shard: int) -> bytes:

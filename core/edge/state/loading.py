@@ -1,6 +1,6 @@
 """Rebuilds a graph from its records."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from edgewake.core.edge.state import edge_records as records
 from edgewake.core.native.byte_strings import ByteStrings, join
 from edgewake.core.native.jit import lean_kernel
 from edgewake.core.native.structs import Array
+from edgewake.core.record_columns import RecordColumns
 
 _LOADED_EDGE = np.dtype([*EDGE.descr, ("src_leaf", "i8"), ("dst_leaf", "i8"), ("generation", "u4")])
 
@@ -38,9 +39,9 @@ class Restore:
         self.pending_erasures: dict[int, tuple[int, list[int]]] = {}
         self.obsolete: list[tuple[int, bytes]] = []  # keys of per-worker records to delete
 
-    def load(self, shard: int, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
-        all_keys, all_values = ByteStrings.of_bytes(keys), ByteStrings.of_bytes(values)
-        rest = np.ones(len(keys), bool)
+    def load(self, given: RecordColumns) -> None:
+        _, all_keys, all_values = given
+        rest = np.ones(len(all_keys.sizes), bool)
         for kind, read in (
             (records.SRC_KEY, self._read_src),
             (records.CHUNK_KEY, self._read_closed_chunks),
@@ -51,8 +52,8 @@ class Restore:
             rest[which] = False
             if len(which):
                 read(all_keys.take(which).cut(1)[1], all_values.take(which))
-        for i in np.flatnonzero(rest).tolist():
-            self._read_single(shard, keys[i], values[i])
+        for shard, key, value in zip(*given.take(rest).to_lists(), strict=True):
+            self._read_single(shard, key, value or b"")
 
     def _slots(self, role: int, ids: ByteStrings) -> Array:
         """Find or admit ids, and hold their slots until the end of the load."""
@@ -149,6 +150,7 @@ class Restore:
         capacity.reserve_nodes(g, 1, 0)
         dispatch.rebuild_index(g.scorer)
         g.nodes.info["holds"] = 0
+        g.nodes.info["published"] = g.nodes.info["stored"]
         edges = np.concatenate([part.view(np.uint8) for part in self._edges]).view(_LOADED_EDGE)
         self._edges.clear()
         self._resume_worker(int(max(edges["stamp"].max(initial=0), g.nodes.info["stamp"].max())))

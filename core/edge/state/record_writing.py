@@ -1,6 +1,6 @@
 """Encodes nodes, edges and per-worker state as records."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -31,19 +31,12 @@ from edgewake.core.native.byte_strings import ByteStrings, join
 from edgewake.core.native.intrinsics import prefetch
 from edgewake.core.native.jit import lean_kernel, routine
 from edgewake.core.native.structs import Array
-from edgewake.core.protocol import Records
+from edgewake.core.record_columns import RecordColumns
 
 
-def put(records: Records, shards: Array, keys: list[bytes], values: Sequence[bytes] | None) -> None:
-    """Add records, or with no `values` their deletions."""
-    records.shards.extend(shards.tolist())
-    records.keys.extend(keys)
-    records.values.extend([None] * len(keys) if values is None else values)
-
-
-def _keys(g: Graph, prefix: bytes, slots: Array, *middle: ByteStrings) -> list[bytes]:
+def _keys(g: Graph, prefix: bytes, slots: Array, *middle: ByteStrings) -> ByteStrings:
     prefixes = ByteStrings.of_bytes([prefix]).take(np.zeros(len(slots), np.intp))
-    return join(prefixes, *middle, g.ids.of(slots)).to_bytes()
+    return join(prefixes, *middle, g.ids.of(slots))
 
 
 @routine
@@ -122,50 +115,64 @@ def _update_stored(g: Graph, slots: Array, kept: Array) -> tuple[Array, Array]:
     return slots[kept], gone
 
 
-def write_src(g: Graph, slots: Array, records: Records) -> None:
+def src_records(g: Graph, slots: Array) -> Iterator[RecordColumns]:
     """Write each src with its open chunk."""
     slots, gone = _update_stored(g, slots, g.nodes.info["alive"][slots])
     if len(gone):
-        put(records, g.nodes.info["shard"][gone], _keys(g, SRC_KEY, gone), None)
+        yield RecordColumns.deleting(g.nodes.info["shard"][gone], _keys(g, SRC_KEY, gone))
     nodes = g.nodes.info.take(slots)
     flags = FORMAT_FLAG | PAIRED_FLAG * (nodes["twin"] >= 0)
     headers = filled(SRC_RECORD, nodes, tag=g.inner.trees["tag"][slots], flags=flags)
     chunks, _ = _chunk_parts(g, slots, nodes["chunk"].copy())
     values = join(ByteStrings.of_rows(headers), ByteStrings.of_table(g.nodes.rows, slots), *chunks)
-    put(records, nodes["shard"], _keys(g, SRC_KEY, slots), values.to_bytes())
+    yield RecordColumns(nodes["shard"], _keys(g, SRC_KEY, slots), values)
 
 
-def write_chunks(g: Graph, slots: Array, chunks: Array, records: Records) -> None:
+def chunk_records(g: Graph, slots: Array, chunks: Array) -> RecordColumns:
     """Write closed chunks, and delete those that are empty or belong to a src that left."""
     parts, counts = _chunk_parts(g, slots, chunks)
     closed = (counts > 0) & (chunks < g.nodes.info["chunk"][slots])
     keys = _keys(g, CHUNK_KEY, slots, ByteStrings.of_rows(chunks.astype("<i4")))
-    values = zip(join(*parts).to_bytes(), closed.tolist(), strict=True)
-    records.shards.extend(g.nodes.info["shard"][slots].tolist())
-    records.keys.extend(keys)
-    records.values.extend(value if kept else None for value, kept in values)
+    values = join(*parts)
+    values = values._replace(sizes=values.sizes * closed)
+    return RecordColumns(g.nodes.info["shard"][slots], keys, values)
 
 
-def write_dst(g: Graph, slots: Array, records: Records) -> None:
+def closed_chunks(g: Graph, slots: Array) -> tuple[Array, Array]:
+    """List the closed chunks of src that hold edges, as the src and number of each."""
+    trees = g.inner.trees.take(slots)
+    used = trees["used"].astype(np.int64)
+    leaves = np.arange(used.sum()) + np.repeat(trees["leaves"] - (np.cumsum(used) - used), used)
+    items = g.inner.marks[leaves] - 1
+    edges = g.edges.log.take(items[items >= 0] >> 1)
+    src, chunks = edges["src"], edges["chunk"]
+    first = (np.diff(src, prepend=-1) != 0) | (np.diff(chunks, prepend=-1) != 0)
+    src, chunks = src[first], chunks[first]
+    closed = chunks < g.nodes.info["chunk"][src]
+    return src[closed], chunks[closed]
+
+
+def dst_records(g: Graph, slots: Array) -> Iterator[RecordColumns]:
     """Write dst that are at home."""
     slots, gone = _update_stored(g, slots, g.nodes.info["alive"][slots])
     if len(gone):
-        put(records, g.nodes.info["shard"][gone], _keys(g, DST_KEY, gone), None)
+        yield RecordColumns.deleting(g.nodes.info["shard"][gone], _keys(g, DST_KEY, gone))
     nodes = g.nodes.info.take(slots)
     headers = filled(DST_RECORD, nodes, tag=g.inner.trees["tag"][slots], epoch=g.settings["epoch"])
     rows, _ = ByteStrings.of_table(g.nodes.rows, slots).cut(4 * g.nodes.widths[DST])
     values = join(ByteStrings.of_rows(headers), rows)
-    put(records, nodes["shard"], _keys(g, DST_KEY, slots), values.to_bytes())
+    yield RecordColumns(nodes["shard"], _keys(g, DST_KEY, slots), values)
 
 
-def write_copies(g: Graph, slots: Array, shard: int, records: Records) -> None:
+def copy_records(g: Graph, slots: Array, shard: int) -> Iterator[RecordColumns]:
     """Write this worker's tag for each foreign dst that it has edges to."""
     prefix = COPY_KEY + np.array((shard, g.settings["epoch"][0]), COPY_OWNER).tobytes()
     slots, gone = _update_stored(g, slots, g.inner.trees["live"][slots] > 0)
+    if len(gone):
+        yield RecordColumns.deleting(np.full(len(gone), shard), _keys(g, prefix, gone))
     values = filled(COPY_RECORD, g.nodes.info.take(slots), tag=g.inner.trees["tag"][slots])
-    put(records, np.full(len(gone), shard), _keys(g, prefix, gone), None)
     keys = _keys(g, prefix, slots)
-    put(records, np.full(len(slots), shard), keys, ByteStrings.of_rows(values).to_bytes())
+    yield RecordColumns(np.full(len(slots), shard), keys, ByteStrings.of_rows(values))
 
 
 def worker_value(g: Graph) -> bytes:

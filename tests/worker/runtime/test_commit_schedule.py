@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from edgewake.worker.runtime.commit_schedule import MOST_DIRTY_BYTES, CommitSchedule
+from edgewake.worker.runtime.commit_schedule import CommitSchedule
 from tests.support.manual_clock import ManualClock
 
 DAY = 86_400.0
@@ -14,10 +14,10 @@ DAY = 86_400.0
 class Work:
     uncommitted: bool = True
     behind: bool = False
-    size: int = 0
+    full: bool = False
 
-    def dirty_bytes(self):
-        return self.size
+    def is_full(self):
+        return self.full
 
     def has_uncommitted_work(self):
         return self.uncommitted
@@ -60,8 +60,8 @@ def test_the_next_commit_is_due_after_its_interval_and_not_before(work, options,
 
 def test_too_much_dirty_state_does_not_wait():
     schedule, _ = just_committed()
-    assert not schedule.is_due(Work(behind=True, size=MOST_DIRTY_BYTES - 1))
-    assert schedule.is_due(Work(behind=True, size=MOST_DIRTY_BYTES))
+    assert not schedule.is_due(Work(behind=True))
+    assert schedule.is_due(Work(behind=True, full=True))
 
 
 def test_a_slow_commit_does_not_delay_the_next():

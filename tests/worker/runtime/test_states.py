@@ -53,7 +53,7 @@ class Member:
         return self.finish_restore()
 
     def revoke(self):
-        self.lifecycle.suspend(self.state)
+        self.lifecycle.suspend()
         self.lifecycle.follow(None)
 
     def _restore(self, shards, suspended):

@@ -47,7 +47,7 @@ def test_records_and_stored_offsets_are_there_after_reopening(folder, monkeypatc
     disk.close()
     disk = Disk(folder, layout())
     assert contents(disk, (LOG, 0)) == {b"a": b"5", b"c": b"3", b"d": b"4"}
-    assert disk.get((LOG, 0), b"\0head") == b"h"
+    assert disk.read((LOG, 0), b"\0head") == b"h"
     assert disk.stored_offsets == {(LOG, 0): StoredOffset(7, 1.5)}
     disk.drop([(LOG, 0)])
     assert (contents(disk, (LOG, 0)), contents(disk, (LOG, 1))) == ({}, {b"a": b"6"})

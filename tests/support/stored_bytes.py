@@ -1,0 +1,12 @@
+"""What a state record says, with its compression undone."""
+
+from edgewake.schemas.stored.state_records import BLOCK, unseal
+from edgewake.worker.state.blocks import Block
+
+
+def plain_bytes(key: bytes | None, value: bytes | None) -> bytes:
+    key, value = key or b"", value or b""
+    if not (value and key.startswith(BLOCK)):
+        return key + value
+    _, keys, values = Block.read(0, unseal(key, value)).records().to_lists()
+    return b"".join([*keys, *filter(None, values)])
