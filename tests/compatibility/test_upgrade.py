@@ -16,8 +16,9 @@ from tests.compatibility.frozen_state import FrozenState
 from tests.support.broker import free_port
 from tests.support.faulty import FaultyDeployment
 from tests.support.programs import fetch
-from tests.support.promises import check_promises
-from tests.support.traps import COMMIT_STAGES
+from tests.support.promises import check_no_garbage, check_promises
+from tests.support.traps import CHECKPOINT_STAGES, COMMIT_STAGES, MID_CHECKPOINT
+from tests.support.waiting import eventually
 
 WAITING = "waiting until no worker of the earlier release remains"
 LATER = 1_700_100_000  # than any frozen event
@@ -148,3 +149,24 @@ def test_kills_in_the_first_commits_after_the_upgrade_leave_no_trace(deploy, und
 
     assert check_promises(deployment).learner.state.digest() == undisturbed
     assert formats(deployment) == {FORMAT}
+
+
+@pytest.mark.parametrize("disk", ["kept", "lost"])
+def test_kills_while_format_1_is_written_again_and_deleted_leave_no_trace(
+    deploy, undisturbed, disk
+):
+    deployment = lay_out(deploy, "default", gap_steps=0)
+    deployment.constants = {"state.checkpoints.SLICE": 20}
+    for stage in CHECKPOINT_STAGES:
+        deployment.set_trap("a", stage)
+        worker = deployment.start()
+        deployment.wait_until_trapped("a", stage)
+        worker.kill()
+        assert deployment.manifests()[0].private.over_format_1 == (stage == MID_CHECKPOINT)
+        if disk == "lost":
+            deployment.lose_disk("a")
+    deployment.send(later_events(200))
+    deployment.start()
+
+    assert check_promises(deployment).learner.state.digest() == undisturbed
+    eventually(lambda: check_no_garbage(deployment))

@@ -1,11 +1,13 @@
 """What every model must do as a `ModelState`. A model's tests run each of CHECKS on a Subject."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+
+from edgewake.core.protocol import ALL, Publication, Saved
 
 DRIFT = 0.05
 MAX_VALUE = 512 * 1024
@@ -27,7 +29,9 @@ class Topics:
         self.private, self.shared, self.output = {}, {}, {}
 
     def commit(self, ledger, hurry=False):
-        changes = ledger.changes(hurry)
+        return self.store(ledger.changes(hurry))
+
+    def store(self, changes):
         for topic, records in ((self.private, changes.private), (self.shared, changes.shared)):
             assert len(set(records.keys)) == len(records.keys)
             for shard, key, value in zip(*records, strict=True):
@@ -83,7 +87,7 @@ def assert_published(output, vectors):
 
 def _cuts(subject, count, seed):
     inner = np.random.default_rng(seed).choice(np.arange(1, subject.events), count, replace=False)
-    return pairwise([0, *sorted(inner.tolist()), subject.events])
+    return itertools.pairwise([0, *sorted(inner.tolist()), subject.events])
 
 
 def _undisturbed(subject, seed=0):
@@ -143,7 +147,85 @@ def a_flushed_model_writes_nothing(subject):
     assert not any(each.ids or each.gone for each in vectors)
 
 
+def _records(saved):
+    return saved.with_publication(Publication([], [], 0, False))
+
+
+def a_checkpoint_taken_in_slices_while_it_learns_restores_it(subject):
+    topics, cuts = Topics(), list(_cuts(subject, 70, seed=4))
+    ledger, slices, checked = topics.restore(subject.new(0)), 0, 0
+    for i, (start, stop) in enumerate(cuts):
+        subject.feed(ledger, start, stop)
+        ledger.train(100)
+        outdated = ledger.publish().outdated
+        if slices or i % 20 == 19:
+            saved, slices = ledger.save(2 * outdated + 10), slices + 1
+            topics.store(_records(saved))
+            if saved.done:
+                assert topics.restore(subject.new(0)).digest() == ledger.digest()
+                slices, checked = 0, checked + (slices > 1)
+    assert checked
+
+
+def a_rewrite_needs_no_earlier_record(subject):
+    old, new, half = Topics(), Topics(), subject.events // 2
+    ledger = old.restore(subject.new(0))
+    subject.feed(ledger, 0, half)
+    old.commit(ledger)
+    ledger.start_rewrite()
+    for start in range(half, subject.events, step := subject.events // 80):
+        subject.feed(ledger, start, start + step)
+        ledger.publish()
+        slices = [rewritten := ledger.rewrite(50)]
+        if rewritten.done or start // step % 3 == 0:
+            slices.append(ledger.save(ALL))
+        for saved, topics in itertools.product(slices, (old, new)):
+            topics.store(_records(saved))
+        if len(slices) > 1:
+            assert old.restore(subject.new(0)).digest() == ledger.digest()
+        if rewritten.done:
+            break
+    assert start > half
+    assert new.restore(subject.new(0)).digest() == ledger.digest()
+
+
+def a_journal_that_gives_other_floats_still_leaves_the_output_right(subject):
+    """Another seed stands in for another CPU."""
+    topics, half = Topics(), subject.events // 2
+    ledger = topics.restore(subject.new(0))
+    subject.feed(ledger, 0, half)
+    topics.settle(ledger)
+    successor, nothing = topics.restore(subject.new(1)), Saved([], [], False)
+    for start in range(half, subject.events, subject.events // 10):
+        for each in (ledger, successor):
+            subject.feed(each, start, start + subject.events // 10)
+        topics.store(nothing.with_publication(ledger.publish()))
+        successor.assume_published()
+
+    topics.store(_records(successor.save(ALL)))  # what is owed outlives another restart
+    successor = topics.restore(subject.new(1))
+    topics.settle(successor)
+    assert_published(topics.output, subject.vectors(successor))
+
+
+def dirty_bytes_and_dirty_vectors_are_bounds(subject):
+    topics = Topics()
+    ledger = topics.restore(subject.new(0))
+    subject.feed(ledger, 0, subject.events)
+    most_bytes, most_vectors = ledger.dirty_bytes(), ledger.dirty_vectors()
+    private, shared, _, vectors = topics.commit(ledger)
+    strings = [*private.keys, *private.values, *shared.keys, *shared.values]
+    strings += [name for each in vectors for name in each.ids + each.gone]
+    numbers = sum(each.rows.nbytes + each.ts.nbytes for each in vectors)
+    assert 0 < sum(map(len, filter(None, strings))) + numbers <= most_bytes
+    assert 0 < sum(len(each.ids + each.gone) for each in vectors) <= most_vectors
+
+
 CHECKS = [
+    a_checkpoint_taken_in_slices_while_it_learns_restores_it,
+    a_rewrite_needs_no_earlier_record,
+    a_journal_that_gives_other_floats_still_leaves_the_output_right,
+    dirty_bytes_and_dirty_vectors_are_bounds,
     the_seed_decides_the_model,
     batches_and_commits_leave_no_trace,
     it_resumes_from_any_commit_bit_for_bit,

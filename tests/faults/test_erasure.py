@@ -63,6 +63,30 @@ def test_erased_nodes_leave_every_memory_disk_and_topic_and_stay_gone(deploy):
     check_promises(deployment)
 
 
+def test_erased_bytes_leave_the_brokers_files_though_no_event_follows(start_broker, deploy):
+    broker = start_broker({"log.initial.task.delay.ms": 0, "log.segment.delete.delay.ms": 100})
+    deployment, events = deploy(broker.address, partitions=2), clicks()
+    topics = deployment.topics
+    timely = {"max.compaction.lag.ms": "2000", "delete.retention.ms": "5000"}  # a day, by default
+    for topic in (topics.changelog, topics.shared, *topics.outputs):
+        deployment.create_topic(topic, 2, {"cleanup.policy": "compact"} | timely)
+    deployment.create_topic(topics.mailbox, 2, {"retention.ms": "-1", "segment.ms": "2000"})
+    deployment.start_group("ab")
+    deployment.send((event | {"dst": DST} for event in islice(events, 100)), key=None)
+    deployment.send((event | {"src": SRC} for event in islice(events, 100)), key=None)
+    check_promises(deployment)
+
+    def topics_with_secret() -> set[str]:
+        files = files_with_secret(Path(f"/proc/{broker.pid}/cwd/kafka-data"))
+        return {path.parent.name.rpartition("-")[0] for path in files}
+
+    assert topics_with_secret() >= {topics.input, topics.changelog, topics.shared, *topics.outputs}
+    deployment.send([{"op": "erase", "src": SRC}, {"op": "erase", "dst": DST}], key=None)
+
+    deployment.wait_until(lambda: topics_with_secret() == {topics.input}, "the cleaner", pause=1)
+    check_promises(deployment)
+
+
 def test_a_worker_that_was_down_during_an_erasure_drops_its_edges_to_that_node(deploy):
     deployment, events = deploy(partitions=2, kafka=NO_EVICTION), clicks()
     dst = dst_at_home_in(shard=0)

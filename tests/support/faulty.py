@@ -24,6 +24,13 @@ from tests.support.waiting import PATIENCE, wait_until
 
 QUICK_EVICTION = {"session.timeout.ms": "3000", "transaction.timeout.ms": "6000"}
 NO_EVICTION = {"session.timeout.ms": "120000", "transaction.timeout.ms": "120000"}
+# Checkpoints every few commits, each spread over several, and soon a full one.
+SMALL_CHECKPOINTS = {
+    "state.checkpoints.JOURNAL_SECONDS": 0.01,
+    "state.checkpoints.SLICE": 20,
+    "state.checkpoints.GAIN": 1.2,
+    "state.checkpoints.LEAST_PARTIAL_BYTES": 0,
+}
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(["pytest", "tests.support.traps", "tests.support.warm"])

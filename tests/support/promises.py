@@ -4,9 +4,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from edgewake.schemas.stored.manifest import MANIFEST_KEY, decode_manifest
+from edgewake.schemas.stored.manifest import MANIFEST_KEY, decode_manifest, decode_manifests
+from edgewake.schemas.stored.state_records import BLOCK, ENTRY, numbered_key
 from edgewake.worker.output.published import read_published
 from edgewake.worker.state.committed import Snapshot
+from edgewake.worker.state.model_loading import named_blocks
 from tests.support.click_stream import edges_after
 from tests.support.deployments import Deployment
 from tests.support.waiting import eventually
@@ -69,6 +71,23 @@ def check_one_history(deployment: Deployment) -> None:
     assert history
     for shard, commits in history.items():
         assert commits == sorted(set(commits)), f"shard {shard} forked: {commits}"
+
+
+def check_no_garbage(deployment: Deployment) -> None:
+    """Of all keys in the state topics, only those that the manifests name are not deleted."""
+    topics = deployment.topics
+    latest = {
+        (topic, record.partition(), record.key()): record.value()
+        for topic in (topics.changelog, topics.shared)
+        for record in deployment.records(topic)
+    }
+    values = {shard: value for (_, shard, key), value in latest.items() if key == MANIFEST_KEY}
+    manifests = decode_manifests(values)
+    named = {(topics.shared, shard, MANIFEST_KEY) for shard in manifests}
+    named |= {(topics.changelog, 0, numbered_key(ENTRY, n)) for n in manifests[0].journal.numbers}
+    for partition, blocks in named_blocks(topics, manifests).items():
+        named |= {(*partition, numbered_key(BLOCK, number)) for number in blocks.numbers}
+    assert {key for key, value in latest.items() if value} == named
 
 
 def edges_of(snapshot: Snapshot) -> dict[tuple[str, str], int]:

@@ -17,15 +17,20 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from edgewake.schemas.stored.state_records import BLOCK, ENTRY
 from edgewake.worker import cli
 from edgewake.worker.kafka.transaction import TransactionalProducer
 from edgewake.worker.runtime.loop import Worker
 from edgewake.worker.state import restore as restore_module
+from edgewake.worker.state.checkpoints import Stored
 from edgewake.worker.state.disk import Disk
 from edgewake.worker.state.restore import Restore
 
 COMMIT_STAGES = ("begun", "half-produced", "flushed", "offsets-sent", "committed", "stored")
 RESTORE_STAGES = ("copying", "loading")
+# After a commit that has blocks which no manifest names yet; that completes a full checkpoint; and
+# that deletes records which a full checkpoint replaced.
+CHECKPOINT_STAGES = MID_CHECKPOINT, FULL, DELETING = ("mid-checkpoint", "full", "deleting")
 COPYING_OTHERS = "copying-others"  # in a restore, the shared rows of other workers' shards
 COPIED = "copied"  # in a restore, before it asks for the group's offsets
 FINISHING_LOAD = "finishing-load"  # in a restore, inside the model's one long call
@@ -74,6 +79,7 @@ class _Traps:
         ):
             _wrap(TransactionalProducer, method, functools.partial(self._before, stage))
         _wrap(TransactionalProducer, "commit", self._commit)
+        _wrap(Stored, "report", self._report)
         _wrap(Disk, "write", self._write)
         _wrap(restore_module, "load_partition", self._load)
         _wrap(Restore, "_catch_up", self._catch_up)
@@ -97,7 +103,7 @@ class _Traps:
             ends = method(producer, batch, generation)
         finally:
             self._changing = False
-        _journal(batch)
+        _note_commit(batch)
         self._changing = changing
         return ends
 
@@ -108,6 +114,18 @@ class _Traps:
         method(*arguments)
         if changing:
             self._reach("stored")
+
+    def _report(self, method: Callable, stored: Stored) -> None:
+        method(stored)
+        records = [
+            one for _, *columns in stored.records.values() for one in zip(*columns, strict=True)
+        ]
+        if not stored.checkpoint and any(value and key.startswith(BLOCK) for key, value in records):
+            self._reach(MID_CHECKPOINT)
+        if stored.checkpoint == "full":
+            self._reach(FULL)
+        if any(value is None and not key.startswith(ENTRY) for key, value in records):
+            self._reach(DELETING)
 
     def _load(self, function: Callable, *arguments: object) -> Iterator[None]:
         for _ in function(*arguments):
@@ -155,14 +173,14 @@ def _step_and_answer(method: Callable, worker: Worker) -> None:
         question.rename("answer")
 
 
-def _journal(batch) -> None:
+def _note_commit(batch) -> None:
     """Note what this process committed, which Kafka's readers cannot tell from another's."""
     entry = {
         "keys": [key.decode() for _, keys, _ in batch.vectors for key in keys],
         "bytes": sum(len(value or b"") for one in batch.sharded.values() for value in one.values),
     }
-    with open("commits", "a") as journal:
-        journal.write(json.dumps(entry) + "\n")
+    with open("commits", "a") as commits:
+        commits.write(json.dumps(entry) + "\n")
 
 
 def _wrap(owner: object, name: str, wrapper: Callable) -> None:

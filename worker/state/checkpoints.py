@@ -28,6 +28,7 @@ from edgewake.worker.state.restore import Start
 JOURNAL_SECONDS = 9.0  # of the model's time, which a restore spends again
 MOST_DEPARTED = 65_536  # nodes that have left, whose slots are held until a checkpoint
 SLICE = 2_048  # records, and tombstones, in one commit
+GAIN = 2  # or this many records for each that the commit outdated, so as to gain on learning
 HURRY = 16  # slices in a commit that ends a task's work
 STEP = 4_096  # records that are held uncompressed at once
 LEAST_PARTIAL_BYTES = 4 << 20  # so that a small model is not written again and again
@@ -101,7 +102,7 @@ class Checkpoints:
         self._note(publication, now)
         least = SLICE * (HURRY if closing else 1)
         journaling = self._alone and not closing
-        share = max(least, 2 * publication.outdated)  # twice, so as to gain on learning
+        share = max(least, int(GAIN * publication.outdated))
         self._garbage.delete(least, records)
         if self._rewrite and not self._rewrite.copied:
             self._rewrite.copied = self._write(self._model.rewrite, share, records)

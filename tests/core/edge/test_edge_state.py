@@ -4,7 +4,7 @@ import pytest
 from edgewake.core import EdgeLedger, EdgeModel
 from edgewake.core.edge.edge_state import SLICE
 from edgewake.core.edge.gap_budget import BUDGET_EVENTS
-from edgewake.core.protocol import Ownership
+from edgewake.core.protocol import ALL, Ownership
 from tests.core.edge.edge_streams import (
     ERASE_DST,
     ERASE_SRC,
@@ -152,3 +152,43 @@ def test_a_restored_budget_is_kept_up_to_the_cap_of_the_new_setting(gap_steps, e
     topics.commit(ledger)
     restored = topics.restore(lone(gap_steps=gap_steps))
     assert restored.model._graph.budget.scalars["left"][0] == expected
+
+
+def test_dirty_bytes_allows_for_the_longest_ids():
+    ledger = Topics().restore(lone(preset="paper"))
+    ids = [f"{n:0512}" for n in range(100)]
+    ledger.apply(*stream_of([name for name in ids[:10] for _ in ids], ids * 10))
+    bound, (private, shared, _, _) = ledger.dirty_bytes(), ledger.changes()
+    assert 500_000 < sum(map(len, private.keys + private.values + shared.values)) <= bound
+
+
+def test_a_dst_waits_out_the_publish_interval_but_its_tombstone_does_not():
+    def published(now, *events, **how):
+        if events:
+            ledger.apply(*stream_of(*events, **how))
+        vectors = ledger.publish(now=now, interval=10).vectors
+        return {each.role: (each.ids, each.gone) for each in vectors}
+
+    ledger = Topics().restore(lone(preset="paper"))
+    assert published(100, ["u"], ["a"]) == {"src": (["u"], []), "dst": (["a"], [])}
+    assert published(101, ["u"], ["a"]) == {"src": (["u"], [])}
+    assert published(109.9) == {}
+    assert ledger.unsettled()
+    assert published(110) == {"dst": (["a"], [])}
+    assert published(111, [""], ["a"], op=ERASE_DST)["dst"] == ([], ["a"])
+    assert published(112, ["u"], ["a"])["dst"] == (["a"], [])
+
+
+def test_a_dst_that_waits_to_be_published_is_not_forgotten_by_a_restart():
+    topics = Topics()
+    ledger = topics.restore(lone(preset="paper"))
+    for now in (100, 101):
+        ledger.apply(*stream_of(["u"], ["a"]))
+        publication = ledger.publish(now=now, interval=10)
+        topics.store(ledger.save(ALL).with_publication(publication))
+    latest = ledger.model.dst_vectors(["a"])[0]
+    assert not np.array_equal(topics.output["dst", "a"], latest)
+
+    topics.settle(topics.restore(lone(preset="paper")))
+
+    assert np.array_equal(topics.output["dst", "a"], latest)

@@ -62,6 +62,18 @@ def test_the_invariants_of_every_model_hold(check, kind):
     check(subject(KINDS[kind]))
 
 
+def test_after_a_journal_every_vector_is_published_again():
+    topics, tensor = Topics(), subject({"modes": MODES[:3]})
+    ledger = topics.restore(tensor.new(0))
+    tensor.feed(ledger, 0, 1000)
+    topics.settle(ledger)
+    topics.output.clear()
+    tensor.feed(ledger, 1000, 1001)
+    ledger.assume_published()
+    topics.settle(ledger)
+    assert topics.output.keys() == vectors(ledger).keys()
+
+
 def test_the_digest_shows_an_event_that_no_step_has_taken_yet():
     ledger = started(modes=MODES[:3])
     ledger.model.learn([[1]] * 3)

@@ -11,7 +11,6 @@ from edgewake.schemas.stored.manifest import (
     RecordCounts,
     check_settings,
     decode_manifest,
-    encode_manifest,
     stored_settings,
 )
 
@@ -72,10 +71,12 @@ def with_a_fixed_width(monkeypatch):
     )
 
 
-def test_a_manifest_of_the_first_release_keeps_its_meaning_and_its_bytes():
+def test_a_manifest_of_the_first_release_keeps_its_meaning():
     manifest = decode_manifest(stored())
     assert (manifest.mailbox_position, manifest.record_counts) == (3, RecordCounts(5, 1, 2))
-    assert encode_manifest(manifest) == stored(dim=128)
+    assert manifest.private.over_format_1
+    assert manifest.shared.over_format_1
+    assert not manifest.journal.is_open
 
 
 @pytest.mark.parametrize(
