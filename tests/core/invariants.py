@@ -29,11 +29,12 @@ class Topics:
         self.private, self.shared, self.output = {}, {}, {}
 
     def commit(self, ledger, hurry=False):
-        return self.store(ledger.changes(hurry))
+        changes = ledger.changes(hurry)
+        assert all(len(set(each.keys)) == len(each.keys) for each in changes[:2])
+        return self.store(changes)
 
     def store(self, changes):
         for topic, records in ((self.private, changes.private), (self.shared, changes.shared)):
-            assert len(set(records.keys)) == len(records.keys)
             for shard, key, value in zip(*records, strict=True):
                 assert key[0] != 0
                 if value is None:

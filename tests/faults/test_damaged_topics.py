@@ -14,6 +14,8 @@ from tests.support.faulty import SMALL_CHECKPOINTS
 from tests.support.promises import check_promises
 from tests.support.topic_configs import set_config
 
+MENDING = "records of the state were deleted"
+
 
 @pytest.fixture
 def stopped(deploy):
@@ -63,7 +65,7 @@ def test_deleted_records_stop_a_worker_without_a_disk_and_one_with_it_mends_them
     stopped.lose_disk("a")
     good.rename(stopped.disk())
     worker = stopped.start()
-    worker.wait_for_log("writing it again")
+    worker.wait_for_log(MENDING)
     stopped.wait_until(worker.commits, "a commit")
     stopped.wait_until(lambda: stopped.manifests()[0].private.offset, "a full checkpoint")
     worker.stop()
@@ -109,4 +111,4 @@ def test_a_restore_needs_nothing_before_the_offset_that_the_manifest_names(deplo
     worker = deployment.start()
 
     check_promises(deployment)
-    assert not worker.logs("writing it again")
+    assert not worker.logs(MENDING)

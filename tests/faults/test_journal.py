@@ -16,8 +16,9 @@ WAITING = "waiting for the owner of shard 0"
 
 def crash_with_open_journal(deployment, events, **settings):
     """Return the model that the killed worker had in memory."""
-    deployment.send(events)
     worker = deployment.start("a", static=False, **settings)
+    deployment.wait_until(worker.commits, "the commit that opens the journal")
+    deployment.send(events)
     deployment.wait_until_caught_up()
     memory = worker.memory()
     worker.kill()
@@ -50,13 +51,14 @@ def test_a_restore_deletes_the_blocks_of_an_abandoned_checkpoint(deploy):
     deployment = deploy(constants={"state.checkpoints.SLICE": 5, "state.checkpoints.GAIN": 0})
     deployment.constants["state.checkpoints.JOURNAL_SECONDS"] = 1e-6
     worker = deployment.start()
+    deployment.wait_until(worker.commits, "the commit that opens the journal")
     deployment.hold_in_commit("a", MID_CHECKPOINT, islice(clicks(), 500))
     worker.kill()
     with pytest.raises(AssertionError):
         check_no_garbage(deployment)
 
     deployment.constants = {}
-    deployment.start()
+    deployment.wait_until(deployment.start().commits, "a commit")
 
     check_promises(deployment)
     check_no_garbage(deployment)

@@ -90,7 +90,8 @@ def test_a_replay_works_only_while_it_holds_every_shard(deploy):
 
 
 def test_a_backlog_is_committed_in_parts_of_bounded_size(deploy):
-    deployment = deploy(constants=SMALL_COMMITS | {"runtime.commit_size.MOST_BYTES": 200_000})
+    limits = {"runtime.commit_size.MOST_BYTES": 200_000, "state.checkpoints.SLICE": 20}
+    deployment = deploy(constants=SMALL_COMMITS | limits)
     deployment.send(islice(clicks(users=100_000, items=1_000), 10_000))
 
     replay = deployment.start_replay()

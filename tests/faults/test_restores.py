@@ -10,7 +10,7 @@ import pytest
 from tests.support.broker import free_port
 from tests.support.cleaning import compact_eagerly, wait_until_cleaned
 from tests.support.click_stream import at_home, clicks
-from tests.support.faulty import NO_EVICTION
+from tests.support.faulty import NO_EVICTION, SMALL_CHECKPOINTS
 from tests.support.promises import check_promises
 from tests.support.traps import COPYING_OTHERS, FINISHING_LOAD, RESTORE_STAGES, SLOW_COPY
 
@@ -31,6 +31,7 @@ def test_a_restore_ends_on_changelogs_that_are_empty_or_hold_only_aborted_record
 
 def test_a_restore_from_a_compacted_changelog_gives_the_undisturbed_model(deploy):
     deployment, events = deploy(gap_steps=0), clicks(users=30, items=20, removals=0.1)
+    deployment.constants = SMALL_CHECKPOINTS
     compact_eagerly(deployment, shards=1)
     state = [deployment.topics.changelog, deployment.topics.shared]
     worker = deployment.start()
@@ -52,7 +53,7 @@ def test_a_restore_from_a_compacted_changelog_gives_the_undisturbed_model(deploy
 
 def test_a_restore_misses_no_shared_row_that_is_compacted_while_it_reads(deploy):
     deployment, events = deploy(partitions=2, kafka=NO_EVICTION), clicks(items=20)
-    shared = deployment.topics.shared
+    shared, deployment.constants = deployment.topics.shared, SMALL_CHECKPOINTS
     compact_eagerly(deployment, shards=2, tombstone_retention=600)
     _, b = deployment.start_group("ab")
     with deployment.under_load(events):
@@ -101,6 +102,7 @@ def test_a_rebalance_in_mid_restore_leaves_no_partition_unread(deploy, stage):
 
 def test_a_long_restore_keeps_its_place_in_the_group_and_logs_its_progress(deploy):
     deployment = deploy(kafka={"session.timeout.ms": "5000", "max.poll.interval.ms": "5000"})
+    deployment.constants = {"state.blocks.BLOCK_BYTES": 500}
     deployment.send(islice(clicks(users=1_000), 2_000))
     worker = deployment.start()
     deployment.wait_until_caught_up()

@@ -11,7 +11,9 @@ from edgewake.schemas.stored.mailbox_records import (
     FORWARDED_EVENTS_KEY,
     ROW_DELTAS_KEY,
     decode_forwarded,
+    decode_row_deltas,
     encode_forwarded,
+    encode_row_deltas,
 )
 from edgewake.worker.kafka.offsets import Span
 from edgewake.worker.models.learner import Learner
@@ -50,7 +52,7 @@ class Mailboxes:
             if message.key() == FORWARDED_EVENTS_KEY:
                 metrics.FLOOR_STEPS.inc(learner.learn(decode_forwarded(value)))
             else:
-                learner.state.receive(shard, value)
+                learner.state.receive(shard, decode_row_deltas(message.key(), value))
             self.positions[shard] = offset + 1
 
     def forward(self, events: Mapping[int, list[Event]]) -> None:
@@ -61,7 +63,7 @@ class Mailboxes:
         """Return the records for this commit: the model's row deltas, and the forwarded events."""
         records = Records([], [], [])
         for shard, value in row_deltas:
-            records.add(shard, ROW_DELTAS_KEY, value)
+            records.add(shard, ROW_DELTAS_KEY, encode_row_deltas(value))
         for shard, events in self._forwarded.items():
             for value in encode_forwarded(events):
                 records.add(shard, FORWARDED_EVENTS_KEY, value)

@@ -79,7 +79,7 @@ class Manifests:
                 mailbox_position=progress.mailbox_positions[shard],
                 behind=progress.behind,
                 record_counts=records + progress.new_records if shard == lowest else records,
-                proven_mapping=progress.proven_mapping,
+                proven_mapping=progress.proven_mapping or (last and last.proven_mapping) or "",
                 replay=self.replay,
                 private=checkpoints.named[layout.topics.changelog, shard],
                 shared=checkpoints.named[layout.topics.shared, shard],

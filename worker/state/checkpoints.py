@@ -31,6 +31,7 @@ SLICE = 2_048  # records, and tombstones, in one commit
 GAIN = 2  # or this many records for each that the commit outdated, so as to gain on learning
 HURRY = 16  # slices in a commit that ends a task's work
 STEP = 4_096  # records that are held uncompressed at once
+GROUP_PARTIALS = 4  # times the full checkpoint, as a member's restore has no journal to run
 LEAST_PARTIAL_BYTES = 4 << 20  # so that a small model is not written again and again
 BLOCK_OVERHEAD = 1_000  # bytes that a block weighs besides its own, as a restore reads each apart
 ERASURE_DELAY = 1 / 24  # of `delete.retention.ms`, until a full checkpoint drops an erased id
@@ -166,7 +167,9 @@ class Checkpoints:
         self.named, self._saving, self._departed = dict(written), False, 0
         full = sum(blocks.full_size for blocks in written.values())
         partial = sum(blocks.size for blocks in written.values()) - full
-        outweighed = partial > max(full, LEAST_PARTIAL_BYTES)
+        outweighed = partial > max(
+            full * (1 if self._alone else GROUP_PARTIALS), LEAST_PARTIAL_BYTES
+        )
         if not self._rewrite and (outweighed or self._rewrite_is_due(now)):
             offsets = self._disk.stored_offsets
             starts = {one: replace(written[one], offset=offsets[one].offset) for one in written}
