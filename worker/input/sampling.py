@@ -18,19 +18,20 @@ class Sample:
         self.open = True
         self.records = 0
         self._mapper, self._doubts = mapper, Doubts(mapper)
-        self._bytes = self._events = 0
+        self._bytes = self._items = self._events = 0
         self._timed = mapper.needs_ts or not mapper.ts
 
     def note(self, size: int) -> None:
         """Count a record of `size` bytes, whether or not it parses."""
         self.records += 1
         self._bytes += size
-        self.open = self.records < MOST_RECORDS and self._bytes < MOST_BYTES
+        self.open = max(self.records, self._items) < MOST_RECORDS and self._bytes < MOST_BYTES
 
     def see(self, record: object, stamp: float) -> None:
         self._doubts.see(record)
         with suppress(BadRecord):
             for item in self._mapper.items(record):
+                self._items += 1
                 self._timed |= isinstance(item, dict) and item.get("ts") is not None
                 event = self._mapper.to_event(item, stamp)
                 self._events += event is not None

@@ -92,6 +92,15 @@ def test_a_schema_may_refer_to_another_and_have_rules_for_its_writers(rules):
         assert reader(registry, dst_field="page.id")(value) == EdgeEvent("1", "a9", TS)
 
 
+def test_an_encrypted_field_is_never_read_as_if_it_were_plain():
+    rule = {"name": "pii", "kind": "TRANSFORM", "mode": "WRITEREAD", "type": "ENCRYPT"}
+    with (
+        Registry(SCHEMA, ruleSet={"domainRules": [rule]}) as registry,
+        pytest.raises(BadRecord, match="not Avro"),
+    ):
+        reader(registry)(registry.encode(CLICK))
+
+
 def test_a_record_that_is_at_fault_is_bad(registry):
     read, good = reader(registry), registry.encode(CLICK)
     causes = {

@@ -2,7 +2,10 @@
 
 import base64
 import json
+import random
+from contextlib import suppress
 
+import msgpack
 import pytest
 from confluent_kafka import Message
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
@@ -155,3 +158,31 @@ def test_the_sample_warns_of_what_does_not_fit_and_refuses_nothing(given, warnin
         decode(message({"src": "u", "dst": "a", "ts": 1, "event": event, "stars": stars}))
     warnings = decode.sample.warnings()
     assert warning in " ".join(warnings) if warning else not warnings
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {},
+        {"filter": "x >= y || x == `1` || y.x", "weight_field": "x", "weights": {"a": 2}},
+        {"explode": "x", "op_field": "y", "ops": {"a": "remove"}},
+    ],
+)
+def test_no_record_makes_the_sample_fail(given):
+    rng, warned = random.Random(0), 0
+    values = [None, True, -1, 2**64 - 1, 1e300, float("nan"), "", "NA", "1e999", "7", b"\xff"]
+    values += ["0001-01-01T00:00+23:59", "31/02/2024", "\0", [], [{"x": 1}, 5], {1: 2}, {"x": []}]
+    for _ in range(100):
+        decode = decoder(input_format="msgpack", **given)
+        for _ in range(5):
+            record = {name: rng.choice(values) for name in rng.sample(["src", "x", "y", 3], 3)}
+            with suppress(BadRecord):
+                decode(message(msgpack.packb({"src": "u", "dst": "a"} | record)))
+        warned += bool(decode.sample.warnings())
+    assert warned
+
+
+def test_the_sample_counts_the_items_of_its_records():
+    decode = decoder(explode="dst")
+    decode(message({"src": "u", "dst": ["a"] * 10_000}))
+    assert not decode.sample.open
