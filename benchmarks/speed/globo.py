@@ -31,7 +31,7 @@ from benchmarks.speed.timed_deployment import (
 )
 from benchmarks.speed.traffic import read_vectors
 
-COMPARED = ("backfill", "live", "recovery", "group", "peak")
+COMPARED = ("backfill", "live", "group", "recovery", "peak")
 PARTS = (*COMPARED, "peers", "cost", "client-start")
 
 BACKLOG_INTERVAL = 10  # the most seconds for which a backfill coalesces
@@ -71,16 +71,16 @@ def measure(
             figure("edgewake over Quix Streams", done.rate / quix)
         if "live" in parts:
             rows |= _live(deployment, live, cycle)
+        if "group" in parts:  # like `live`, it starts and ends at a full checkpoint
+            heading(f"A group of four on that state, at {LIVE_RATE:,} events/s")
+            deployment.group(4)
+            rows[Row.GROUP_BYTES] = measure_load(deployment, live).bytes_an_event
         if "recovery" in parts:
             deployment.group(1)
             rows[Row.RESTART] = measure_restart(deployment, live, cycle, disk=True)
             rows[Row.RESTART_NO_DISK] = measure_restart(deployment, live, cycle, disk=False)
         if "cost" in parts:
             _cost_in_groups(deployment, live)
-        if "group" in parts:
-            heading(f"A group of four on that state, at {LIVE_RATE:,} events/s")
-            deployment.group(4)
-            rows[Row.GROUP_BYTES] = measure_load(deployment, live).bytes_an_event
         if "peak" in parts:  # last, as it adds millions of edges
             deployment.group(1)
             rows[Row.PEAK_RATE] = find_peak_rate(deployment, live)

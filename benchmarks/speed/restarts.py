@@ -23,7 +23,6 @@ def measure_restart(deployment: Deployment, live: LiveEvents, cycle: Cycle, disk
     figure("journal at the kill, by the worker's estimate", cycle.now.journal_seconds, "s")
     if not disk:
         shutil.rmtree(deployment.state_dir())
-    cycle.restart()
     worker = deployment.start_worker()
     stopwatch = measure_delays(deployment, live.take(1, 1), 1, patience=300)
     seconds = float("inf") if stopwatch.unseen else time.monotonic() - worker.began
@@ -34,6 +33,7 @@ def measure_restart(deployment: Deployment, live: LiveEvents, cycle: Cycle, disk
 def _kill_at_worst(deployment: Deployment, live: LiveEvents, cycle: Cycle) -> None:
     """Kill under load. For a worker with no cycle, one moment is as bad as another."""
     worker, began = deployment.workers.pop(), time.monotonic()
+    cycle.resume(worker.metrics())
 
     def is_killed() -> bool:
         cycle.note(metrics := worker.metrics())
