@@ -69,7 +69,7 @@ def test_records_from_send_do_not_prove_a_mapping(deploy):
 
 
 def test_a_record_of_many_events_is_learned_whole_and_once_through_a_crash(deploy):
-    constants = {"input.feed.BATCH": 2, "runtime.commit_schedule.MOST_DIRTY_BYTES": 1}
+    constants = {"input.feed.BATCH": 2, "runtime.commit_size.MOST_BYTES": 1}
     given = {"explode": "items", "src_field": "key()", "dst_field": "items.sku", "ts_field": ""}
     weights = {"weight_field": "type", "weights": {"purchase": 5}}
     deployment = deploy(partitions=2, constants=constants, **given, **weights)
