@@ -77,8 +77,8 @@ def test_sql_returns_what_recommend_does_and_an_erased_node_loses_its_row(deploy
             assert "Index Scan using dst_similarity" in str(plan)
 
             visitor = documented_query("avg(vector)")
-            check_sql_equals_recommend(database, deployment, visitor, ("--page", "a9"))
-            check_sql_equals_recommend(database, deployment, visitor.replace("'a9'", "''"), ())
+            check_sql_equals_recommend(database, deployment, visitor, ("", "--page", "a9"))
+            check_sql_equals_recommend(database, deployment, visitor.replace("'a9'", "''"), ("",))
 
             ts = deployment.sent[-1]["ts"]
             erasures = [

@@ -162,9 +162,9 @@ def test_a_replay_that_may_create_makes_its_own_topics_and_inspect_reads_them(te
 
 def test_the_client_needs_only_to_read_the_output_and_describe_the_group(tenant):
     tenant.create_topics_as_documented()
-    assert "authoriz" in tenant.command("recommend", code=1).stderr.lower()
+    assert "authoriz" in tenant.command("recommend", "u1", code=1).stderr.lower()
     tenant.allow([Grant("Topic", "NAME-vectors", "Read"), Grant("Group", "NAME", "Describe")])
-    assert "holds no vectors yet" in tenant.command("recommend", code=1).stderr
+    assert "holds no vectors yet" in tenant.command("recommend", "u1", code=1).stderr
 
 
 def test_a_wrong_password_or_an_untrusted_broker_is_one_line_with_the_cause(tenant, tmp_path):

@@ -13,7 +13,7 @@ from edgewake.worker.output.published import wait_for_vectors
 
 
 @click.command()
-@click.argument("node", metavar="[ID]", required=False)
+@click.argument("node", metavar="ID")
 @click.option("--page", metavar="DST", help="The dst that is being shown.")
 @click.option("--similar", metavar="ROLE", help="List this role's nodes nearest to ID, by cosine.")
 @click.option("--top", type=click.IntRange(1), default=10, show_default=True, help="How many.")
@@ -21,7 +21,7 @@ from edgewake.worker.output.published import wait_for_vectors
 @with_settings(DeploymentSettings, OutputSettings)
 def recommend(
     settings: Settings,
-    node: str | None,
+    node: str,
     page: str | None,
     similar: str | None,
     top: int,
@@ -29,17 +29,17 @@ def recommend(
 ) -> None:
     """Print the dst with the highest scores for the src ID, from the published vectors.
 
-    With no ID, they are for an anonymous visitor.
+    With the empty ID '', they are for an anonymous visitor.
     """
-    if similar and (node is None or page is not None):
+    if similar and (page or not node):
         raise click.UsageError("--similar takes an ID, and no --page")
     with Recommender(settings) as client:
         wait_for_vectors(client, settings)
         _check_roles(client, {similar} if similar else {"src", "dst"})
         for role, given in ((similar or "src", node), ("dst", page)):
-            if given is not None:
+            if given:
                 _check_node(client, role, given)
-        if similar and node is not None:
+        if similar:
             best = client.similar(node, top, role=similar)
         else:
             best = client.recommend(node, top, page=page)
@@ -48,7 +48,7 @@ def recommend(
     elif similar:
         print_table(f"Nearest to {similar} {node}", (similar, "cosine"), best)
     else:
-        whom = "an anonymous visitor" if node is None else f"src {node}"
+        whom = f"src {node}" if node else "an anonymous visitor"
         print_table(f"Top dst for {whom}", ("dst", "score"), best)
 
 
@@ -61,7 +61,7 @@ def _check_node(client: Recommender, role: str, node: str) -> None:
     """At a terminal, an id without a vector is more likely a slip than a visitor."""
     if client.has(role, node):
         return
-    hint = "; for an anonymous visitor, give no ID" if role == "src" else ""
+    hint = "; for an anonymous visitor, give the ID ''" if role == "src" else ""
     if others := [other for other in client.counts() if client.has(other, node)]:
         hint = f"; for the {others[0]} of that id, use --similar {others[0]}"
     raise EdgewakeError(f"no vector is published for the {role} {node!r}{hint}")

@@ -36,7 +36,7 @@ def test_the_commands_show_what_the_running_worker_has_published(deploy, tmp_pat
     similar = deployment.command("recommend", "a1", "--similar", "dst", "--top", 100).stdout
     assert "[bold]\\x1b[2Jé" in similar
     assert "use --similar dst" in deployment.command("recommend", "a1", code=1).stderr
-    visit = deployment.command("recommend", "--page", "a1", "--json", "--top", len(dst.ids))
+    visit = deployment.command("recommend", "", "--page", "a1", "--json", "--top", len(dst.ids))
     assert {one["id"] for one in json.loads(visit.stdout)} == set(dst.ids) - {"a1"}
 
     deployment.command("export", tmp_path / "vectors.npz")
