@@ -49,7 +49,7 @@ class Blocks(msgspec.Struct, frozen=True, array_like=True):
     """The blocks of one partition, from the last full checkpoint to the last partial one.
 
     They are numbered from `first` to before `end`, and lie at or after `offset`. Number 0 stands
-    for the records of format 1. `size` is their bytes, and `full_size` those of the full one.
+    for the records of format 1. `size` is their bytes, and `full_size` those of the largest one.
     """
 
     first: int = 1

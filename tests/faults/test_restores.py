@@ -69,7 +69,9 @@ def test_a_restore_misses_no_shared_row_that_is_compacted_while_it_reads(deploy)
     end = deployment.spans(shared)[shared, 0].end
     with deployment.under_load(event for event in events if at_home(event["src"], 0, 2)):
         wait_until_cleaned(
-            deployment, [shared], lambda record: record.partition() == 0 and record.offset() < end
+            deployment,
+            [shared],
+            lambda one: one.partition() == 0 and one.offset() < end and len(one),
         )
     deployment.release("b", COPYING_OTHERS)
 

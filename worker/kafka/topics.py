@@ -22,6 +22,7 @@ DAY_MS = 86_400_000
 NEVER = "-1"  # Redpanda's `delete.retention.ms` for tombstones that stay
 LEAST_TOMBSTONE_RETENTION_MS = 5_000
 LEAST_MESSAGE_BYTES = 1_000_000
+MOST_OUTPUT_PARTITIONS = 8  # when created here: a commit pays for each partition that it writes
 
 COMPACTED = {"cleanup.policy": "compact"}
 KEPT_UNTIL_READ = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
@@ -108,8 +109,10 @@ def prepare_topics(admin: AdminClient, settings: Settings) -> Layout:
     required = dict.fromkeys((topics.changelog, topics.shared, *topics.outputs), COMPACTED)
     required |= {topics.mailbox: KEPT_UNTIL_READ, topics.dead_letters: {}}
     if missing := [name for name in required if name not in found]:
+        sizes = dict.fromkeys(missing, min(shards, MOST_OUTPUT_PARTITIONS))
+        sizes |= dict.fromkeys(topics.sharded, shards)
         found |= create_topics(
-            admin, [_new_topic(name, shards, required[name]) for name in missing]
+            admin, [_new_topic(name, sizes[name], required[name]) for name in missing]
         )
 
     configs = _configs(admin, required)

@@ -119,11 +119,9 @@ class Worker:
         if not (task := self.task):
             return
         try:
-            if ends_replay := task.replaying and not task.feed.lag().records:
-                task.checkpoints.request_full()
-            while not task.can_stop() or (ends_replay and task.has_uncommitted_work()):
+            while not task.can_stop():
                 self._commit(task, Purpose.SHUTDOWN)
-            if ends_replay:
+            if task.replaying and not task.feed.lag().records:
                 task.manifests.finish_replay()
                 self._commit(task, Purpose.SHUTDOWN)
         except (KafkaException, DiskCorrupt) as error:

@@ -26,6 +26,7 @@ from edgewake.worker.state.model_loading import named_blocks
 from edgewake.worker.state.restore import Start
 
 JOURNAL_SECONDS = 9.0  # of the model's time, which a restore spends again
+REPLAY_JOURNAL_SECONDS = 60.0  # as nobody waits for the vectors of an interrupted replay
 MOST_DEPARTED = 65_536  # nodes that have left, whose slots are held until a checkpoint
 SLICE = 2_048  # records, and tombstones, in one commit
 GAIN = 2  # or this many records for each that the commit outdated, so as to gain on learning
@@ -75,6 +76,8 @@ class Checkpoints:
         self._disk, self._model, self._alone = disk, learner.state, len(owned) == layout.shards
         self._erasure_delay = layout.tombstone_retention * ERASURE_DELAY
         self._must_rewrite = start.damaged or any(one.over_format_1 for one in self.named.values())
+        replaying = start.replay and not start.replay.finished
+        self._journal_seconds = REPLAY_JOURNAL_SECONDS if replaying else JOURNAL_SECONDS
         self._saving, self._departed = False, 0
         self._rewrite: _Rewrite | None = None
         self._later_offsets: dict[Partition, int] = {}
@@ -92,10 +95,6 @@ class Checkpoints:
     def can_stop(self) -> bool:
         """Say whether the journal is closed and the garbage gone. A full checkpoint may wait."""
         return not (self.journal.stored.is_open or self._garbage)
-
-    def request_full(self) -> None:
-        """Have the next checkpoint followed by a full one, unless one is under way."""
-        self._must_rewrite |= not self._rewrite
 
     def store(self, publication: Publication, now: float, closing: bool) -> Stored:
         """Return one commit's records. If `closing`, hurry to a checkpoint to end the journal."""
@@ -127,7 +126,7 @@ class Checkpoints:
 
     def _checkpoint_is_due(self, now: float) -> bool:
         return bool(
-            self.journal.seconds >= JOURNAL_SECONDS
+            self.journal.seconds >= self._journal_seconds
             or self._departed >= MOST_DEPARTED
             or (self._rewrite.copied if self._rewrite else self._rewrite_is_due(now))
             or (self._later_offsets and not self._garbage)
@@ -157,6 +156,9 @@ class Checkpoints:
     def _complete(self, now: float) -> str:
         """Name the blocks written so far, and begin a full checkpoint if one is due."""
         kind, written = "partial", self._written
+        for partition, blocks in written.items():  # a full one would be at least as large
+            if (added := blocks.size - self.named[partition].size) > blocks.full_size:
+                written[partition] = replace(blocks, full_size=added)
         if self._later_offsets and not self._garbage:  # a restore no longer needs to find it
             for partition, offset in self._later_offsets.items():
                 written[partition] = replace(written[partition], offset=offset)
