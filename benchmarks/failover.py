@@ -1,4 +1,4 @@
-"""How long a worker stalls when one of three brokers is killed, and how much of that is Kafka's.
+"""How long a worker stalls when one of three brokers is lost, and how much of that is Kafka's.
 
 Run as `python -m benchmarks.failover`. The brokers and the worker have their default timeouts.
 """
@@ -71,7 +71,7 @@ def wait_until_steady(rises):
     wait_until(steady, "steady commits")
 
 
-def kill_once(cluster, deployment, worker, rises, node):
+def lose_once(cluster, deployment, worker, rises, node, freeze):
     cluster.elect_preferred_leaders()
     wait_until_steady(rises)
     roles = {
@@ -80,20 +80,22 @@ def kill_once(cluster, deployment, worker, rises, node):
         "transactions' coordinator": cluster.transaction_coordinator(f"{deployment.name}-a"),
     }
     restores, first = len(worker.logs("restored")), len(rises) - 1
-    with cluster.without(node):
-        killed = time.monotonic()
+    with node.frozen() if freeze else cluster.without(node):
+        lost = time.monotonic()
         cluster.wait_until_replaced(node)
-        election = time.monotonic() - killed
+        election = time.monotonic() - lost
         wait_until_steady(rises)
         _, resumed = max(pairwise(rises[first:]), key=lambda pair: pair[1] - pair[0])
-        stall, restores = resumed - killed, len(worker.logs("restored")) - restores
+        stall, restores = resumed - lost, len(worker.logs("restored")) - restores
+    cluster.wait_until_in_sync()
     held = ", ".join(["leader", *(role for role, holder in roles.items() if holder is node)])
     return [held, *(f"{s:.1f}" for s in (stall, election, stall - election)), str(restores)]
 
 
 @click.command()
-@click.option("--kills", default=6, show_default=True, help="The nodes are killed in turn.")
-def main(kills):
+@click.option("--losses", default=6, show_default=True, help="The nodes are lost in turn.")
+@click.option("--freeze", is_flag=True, help="Make the node fall silent, as a lost machine does.")
+def main(losses, freeze):
     http = f"127.0.0.1:{free_port()}"
     with (
         Cluster(KAFKA_DEFAULTS) as cluster,
@@ -103,10 +105,10 @@ def main(kills):
     ):
         worker = deployment.start(http=http)
         worker.wait_for_log("restored")
-        victims = islice(cycle(cluster.nodes.values()), kills)
+        victims = islice(cycle(cluster.nodes.values()), losses)
         print_table(
-            ("the killed node was", "stall, s", "Kafka's election, s", "the rest, s", "restores"),
-            (kill_once(cluster, deployment, worker, rises, node) for node in victims),
+            ("the lost node was", "stall, s", "Kafka's election, s", "the rest, s", "restores"),
+            (lose_once(cluster, deployment, worker, rises, node, freeze) for node in victims),
         )
 
 
