@@ -1,4 +1,4 @@
-"""The learning: numpy and numba, with no I/O, clock or Kafka."""
+"""The learning: numpy and numba, with no clock, no Kafka, and no file but a snapshot."""
 
 from edgewake.core.edge.edge_model import EdgeModel
 from edgewake.core.edge.edge_state import EdgeLedger

@@ -1,15 +1,20 @@
 """What a model shows to a worker: its state as records, and what changed since the last commit."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgewake.core.record_columns import RecordColumns
+from edgewake.core.snapshots import Snapshot
 
 ALL = 1 << 62  # as a count of records
 OWED = 1e30  # as a distance from the published vector: it must be published again
+
+# Called before compiled code runs at length, so that another thread can have the GIL meanwhile.
+# Started any sooner, that thread would delay each of the many short calls that come first.
+BeforeKernel = Callable[[], None] | None
 
 
 class Ownership(NamedTuple):
@@ -137,6 +142,12 @@ class ModelState(Protocol):
         less than `interval` seconds before `now` waits for a later call.
         """
 
+    def republish(self) -> None:
+        """Have the next sweeps publish every vector, as the output has none."""
+
+    def left_to_republish(self) -> int:
+        """Bound, in constant time, the nodes that those sweeps have yet to reach."""
+
     def assume_published(self) -> None:
         """Do in place of `publish`, after events that an earlier process has published.
 
@@ -150,8 +161,14 @@ class ModelState(Protocol):
         far, applied in order, restore the model as it is then.
         """
 
+    def outdated_share(self) -> float:
+        """Return the share of nodes whose records `save` has yet to write."""
+
     def start_rewrite(self) -> None:
-        """Begin to write every record again. Call it right after a `save` that was `done`."""
+        """Begin to write every record again, and drop those that `save` has yet to write.
+
+        If there were any, the earlier records no longer make a model with the later ones.
+        """
 
     def rewrite(self, count: int) -> Saved:
         """Return about `count` more records of the rewrite.
@@ -161,6 +178,9 @@ class ModelState(Protocol):
 
     def changes(self, hurry: bool = False) -> Changes:
         """Do `publish` and a whole `save`, for a program that stores each record under its key."""
+
+    def snapshot(self) -> Snapshot:
+        """Return the whole state of a model that owns every shard. Any count of shards loads it."""
 
     def counts(self) -> dict[str, int]:
         """Count, in constant time, the owned nodes by role, and `edges` where there are any."""

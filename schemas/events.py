@@ -48,6 +48,14 @@ class Exploded(msgspec.Struct, gc=False):
 Decoded = Event | Exploded
 
 
+def events_of(decoded: Decoded) -> list[Event]:
+    return decoded.events if isinstance(decoded, Exploded) else [decoded]
+
+
+def is_erasure(event: Event) -> bool:
+    return isinstance(event, EdgeEvent) and event.op == "erase"
+
+
 def text_length(event: Event) -> int:
     """Count the characters of its ids or its text."""
     if isinstance(event, EdgeEvent):

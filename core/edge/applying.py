@@ -8,6 +8,7 @@ from edgewake.core.edge.model_arrays import Graph
 from edgewake.core.edge.training import ADD, ERASE_DST, ERASE_SRC, REMOVE, Events, apply_events
 from edgewake.core.native.byte_strings import ByteStrings
 from edgewake.core.native.structs import Array
+from edgewake.core.protocol import BeforeKernel
 
 _BATCH = 8192  # events whose ids get their slots at once
 
@@ -31,7 +32,13 @@ def _check(src: ByteStrings, dst: ByteStrings, ts: Array, weight: Array, op: Arr
 
 
 def apply(
-    g: Graph, src: ByteStrings, dst: ByteStrings, ts: Array, weight: Array, op: Array
+    g: Graph,
+    src: ByteStrings,
+    dst: ByteStrings,
+    ts: Array,
+    weight: Array,
+    op: Array,
+    before_kernel: BeforeKernel = None,
 ) -> None:
     """Check events, and then apply them in order."""
     _check(src, dst, ts, weight, op)
@@ -40,6 +47,8 @@ def apply(
     for start in range(0, len(op), _BATCH):
         part = slice(start, start + _BATCH)
         slots = capacity.admit(g, src.take(part), dst.take(part))
+        if before_kernel:
+            before_kernel()
         run(g, Events(*slots, ts[part], weight[part], op[part]))
 
 

@@ -11,17 +11,17 @@ from edgewake.core.edge.sampling.sampler import pack_log
 from edgewake.core.edge.sampling.segment_trees import repack
 from edgewake.core.edge.scorers.dispatch import rebuild_index
 from edgewake.core.native.byte_strings import ByteStrings
-from edgewake.core.native.structs import Array, resized
+from edgewake.core.native.structs import Array, extended, resized
 
 
 def _grow_nodes(g: Graph, size: int) -> None:
     nodes, dirty = g.nodes, g.dirty
-    nodes.info, nodes.rows = resized(nodes.info, size), resized(nodes.rows, size)
-    g.inner.trees, g.outer.places = resized(g.inner.trees, size), resized(g.outer.places, size)
+    nodes.info, nodes.rows = extended(nodes.info, size), extended(nodes.rows, size)
+    g.inner.trees, g.outer.places = extended(g.inner.trees, size), extended(g.outer.places, size)
     if dirty.scalars["tracking"][0]:
         used = dirty.scalars["count"][0]
-        dirty.entries = resized(dirty.entries, size, used)
-        dirty.before = resized(dirty.before, size, used)
+        dirty.entries = extended(dirty.entries, size, used)
+        dirty.before = extended(dirty.before, size, used)
 
 
 def reserve_nodes(g: Graph, count: int, text: int) -> None:

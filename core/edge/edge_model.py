@@ -1,6 +1,8 @@
 """The edge model, as a library."""
 
+from contextlib import closing
 from numbers import Integral
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,9 +16,17 @@ from edgewake.core.edge.node_vectors import vectors
 from edgewake.core.edge.sampling.segment_trees import items_of
 from edgewake.core.edge.scorers.presets import Preset, find_preset
 from edgewake.core.edge.state.digest import digest, live_edges
+from edgewake.core.edge.state.loading import Restore
+from edgewake.core.edge.state.whole_state import last_ts, whole_state
 from edgewake.core.edge.training import ADD, ERASE_DST, ERASE_SRC, REMOVE, take_steps
 from edgewake.core.native.byte_strings import ByteStrings, Ids, encode
 from edgewake.core.native.structs import Array
+from edgewake.core.snapshots import FilePath, Header, Snapshot, SnapshotFile, write_snapshot
+
+KEYWORDS = (
+    *("seed", "preset", "undirected", "steps", "gap_steps", "edge_ttl", "node_ttl"),
+    *("max_nodes", "max_edges", "max_degree", "dim"),
+)
 
 
 class EdgeModel:
@@ -52,6 +62,8 @@ class EdgeModel:
         max_degree: int = 10_000,
         dim: int | None = None,
     ) -> None:
+        given = locals()
+        self._keywords = {name: given[name] for name in KEYWORDS}
         self._preset = find_preset(preset, dim) if isinstance(preset, str) else preset
         self._undirected = undirected
         g = self._graph = new_graph(self._preset)
@@ -158,6 +170,35 @@ class EdgeModel:
         the same vectors, but may go on to learn differently if either of those differs.
         """
         return digest(self._graph)
+
+    def save(self, path: FilePath) -> None:
+        """Write a snapshot, for `load` or `edgewake restore`. A failure leaves the old file."""
+        if not isinstance(self._keywords["preset"], str):
+            raise ValueError("only a model whose preset has a name can be saved")
+        write_snapshot(path, self._snapshot())
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read a snapshot from `save` or `edgewake backup`. The model goes on as that one would.
+
+        Raises ValueError for a file that is cut short, damaged or of another kind.
+        """
+        with closing(SnapshotFile(path)) as file:
+            file.expect("edge")
+            model = cls(**{name: file.header.settings[name] for name in KEYWORDS})
+            model._graph.settings["epoch"] = file.header.epoch
+            restore = Restore(model._graph, 0)
+            for records in file.records():
+                restore.load(records)
+        restore.finish()
+        return model
+
+    def _snapshot(self) -> Snapshot:
+        g, keywords = self._graph, self._keywords | {"dim": self.dim}
+        if not g.clock.shards["owned"].all():
+            raise ValueError("a snapshot needs every shard")
+        header = Header("edge", keywords, last_ts(g), int(g.settings["epoch"][0]))
+        return Snapshot(header, whole_state(g))
 
     def _apply_edges(
         self, src: ByteStrings, dst: ByteStrings, ts: ArrayLike, weight: ArrayLike | None, op: int

@@ -20,8 +20,17 @@ from edgewake.core.edge.state.loading import Restore
 from edgewake.core.edge.state.saving import Saver, read_progress
 from edgewake.core.edge.training import ERASE_DST, ERASE_SRC, EVICT
 from edgewake.core.native.byte_strings import ByteStrings, encode
-from edgewake.core.protocol import ALL, Changes, Ownership, Publication, Records, Saved
+from edgewake.core.protocol import (
+    ALL,
+    BeforeKernel,
+    Changes,
+    Ownership,
+    Publication,
+    Records,
+    Saved,
+)
 from edgewake.core.record_columns import RecordColumns
+from edgewake.core.snapshots import Snapshot
 
 SLICE = 2048  # records of background work in one commit
 HURRY = 8  # slices in a hurried commit
@@ -69,6 +78,7 @@ class EdgeLedger:
         ts: NDArray[np.float64],
         weight: NDArray[np.float32],
         op: NDArray[np.uint8],
+        before_kernel: BeforeKernel = None,
     ) -> None:
         """Apply events in order. `op` is 0 to add, 1 to remove, 2 to erase a src and 3 a dst.
 
@@ -76,7 +86,7 @@ class EdgeLedger:
         """
         self._hold_expiry()
         dst_ids = encode(dst)
-        apply(self._g, encode(src), dst_ids, ts, weight, op)
+        apply(self._g, encode(src), dst_ids, ts, weight, op, before_kernel)
         self._applied += len(op)
         self._erased |= bool((op >= ERASE_SRC).any())
         erased = np.flatnonzero(op == ERASE_DST)
@@ -156,6 +166,12 @@ class EdgeLedger:
         outdated = self._end_commit(slices * SLICE + 2 * self._applied)
         return Publication(mail, [one for one in vectors if one.ids or one.gone], outdated, erased)
 
+    def republish(self) -> None:
+        self._publisher.republish()
+
+    def left_to_republish(self) -> int:
+        return len(self._publisher.to_republish)
+
     def assume_published(self) -> None:
         self._publisher.assume_published()
         self._end_commit(0)
@@ -174,6 +190,11 @@ class EdgeLedger:
                 saved.private.append(RecordColumns.of(*erasures))
         return saved
 
+    def outdated_share(self) -> float:
+        nodes = self._g.nodes.info
+        unsaved, alive = (int(np.count_nonzero(nodes[name])) for name in ("unsaved", "alive"))
+        return unsaved / max(alive, 1)
+
     def start_rewrite(self) -> None:
         self._saver.start_rewrite()
         self._exchange.rewrite_erasures()
@@ -184,6 +205,9 @@ class EdgeLedger:
     def changes(self, hurry: bool = False) -> Changes:
         publication = self.publish(hurry)
         return self.save(ALL).with_publication(publication)
+
+    def snapshot(self) -> Snapshot:
+        return self.model._snapshot()
 
     def counts(self) -> dict[str, int]:
         src, dst = self._g.outer.trees["live"][[SRC, HOME]].tolist()

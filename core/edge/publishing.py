@@ -5,15 +5,15 @@ import numpy as np
 from edgewake.core.edge.graph.dirty_tracking import dirty_slots, mark_nodes
 from edgewake.core.edge.graph.node_table import DST, FOREIGN, HOME, ROLES
 from edgewake.core.edge.model_arrays import Graph
-from edgewake.core.edge.node_vectors import lengths, vectors
+from edgewake.core.edge.node_vectors import distances, vectors
 from edgewake.core.edge.sampling.segment_trees import items_of
 from edgewake.core.edge.scorers.presets import Preset
-from edgewake.core.native.byte_strings import blocks
 from edgewake.core.native.structs import Array
 from edgewake.core.protocol import OWED, Vectors
 
 SWEEP_SLICE = 2048  # dst that one commit checks for decay, besides the latest
-LATEST = 1024  # the dst that decay fastest, and are checked at every commit
+LATEST = 1024  # the dst that decay fastest, and are in every commit's slice
+PATIENCE = 16  # while events come, a dst is checked once its idle time has grown by 1 / this
 
 
 class Publisher:
@@ -27,6 +27,7 @@ class Publisher:
     def __init__(self, g: Graph, preset: Preset, drift: float) -> None:
         self._g, self._preset, self._drift = g, preset, drift
         self._owed = [np.zeros(0, np.int64)]
+        self.to_republish = np.zeros(0, np.int64)
         self._cursor = 0
         self._began = self._swept = 0  # the event counts at which this pass and the last began
 
@@ -42,20 +43,15 @@ class Publisher:
         self._g.nodes.info["moved"][slots] = OWED
         self._owed.append(slots)
 
+    def republish(self) -> None:
+        nodes = self._g.nodes.info
+        self.to_republish = np.flatnonzero(nodes["alive"] & (nodes["order"] != FOREIGN))
+
     def unsettled(self) -> bool:
-        return any(map(len, self._owed)) or self._decayed()
+        return any(map(len, (*self._owed, self.to_republish))) or self._decayed()
 
     def _decayed(self) -> bool:
         return self._preset.decays and self._swept != int(self._g.clock.scalars["events"][0])
-
-    def _distances(self, slots: Array) -> tuple[Array, Array]:
-        """Return how far vectors moved since they were last accounted for, and their lengths."""
-        moved, length = [np.zeros(0, np.float32)], [np.zeros(0, np.float32)]
-        for block in blocks(slots, 512):
-            now = vectors(self._g, block, self._preset.dim)
-            moved.append(lengths(now - vectors(self._g, block, self._preset.dim, earlier=True)))
-            length.append(lengths(now))
-        return np.concatenate(moved), np.concatenate(length)
 
     def _make_due(self, slots: Array) -> None:
         slots = slots[
@@ -71,17 +67,19 @@ class Publisher:
         """
         g, size = self._g, slices * SWEEP_SLICE
         self._pay_owed(size, rested)
+        if len(self.to_republish):
+            self._make_due(self.to_republish[:size])
+            self.to_republish = self.to_republish[size:]
         if self._decayed():
-            slots = np.union1d(items_of(g.outer, HOME, LATEST), self._next_slice(size))
-            slots = slots[g.nodes.info["dirty"][slots] == 0]
-            slots = slots[g.nodes.info["moved"][slots] < OWED]
-            moved, length = self._distances(slots)
+            latest = items_of(g.outer, HOME, LATEST)
+            slots = self._to_check(np.concatenate((latest, self._next_slice(size))))
+            moved, length = distances(g, slots)
             self._make_due(slots[g.nodes.info["moved"][slots] + moved > self._drift * length])
         if self._preset.twins:
             dirty = dirty_slots(g.dirty)
             twins = g.nodes.info["twin"][dirty[g.nodes.info["role"][dirty] > 0]]
             twins = twins[(twins >= 0) & (g.nodes.info["dirty"][twins] == 0)]
-            mark_nodes(g.dirty, twins[self._distances(twins)[0] > 0])
+            mark_nodes(g.dirty, twins[distances(g, twins)[0] > 0])
 
     def _pay_owed(self, count: int, rested: float) -> None:
         nodes, owed = self._g.nodes.info, np.concatenate(self._owed)
@@ -91,6 +89,16 @@ class Publisher:
             self._make_due(owed[ready])
             owed = np.delete(owed, ready)
         self._owed = [owed]
+
+    def _to_check(self, slots: Array) -> Array:
+        """Decay slows down as a dst stays idle. A pass that no event disturbs spares none."""
+        nodes, events = self._g.nodes.info, int(self._g.clock.scalars["events"][0])
+        if events != self._began:
+            waited, idle = (events - nodes[name][slots] for name in ("swept_tick", "tick"))
+            slots = slots[PATIENCE * waited >= idle]
+        nodes["swept_tick"][slots] = events
+        checked: Array = slots[(nodes["dirty"][slots] == 0) & (nodes["moved"][slots] < OWED)]
+        return checked
 
     def _next_slice(self, size: int) -> Array:
         g, start = self._g, self._cursor
@@ -108,7 +116,7 @@ class Publisher:
         g, nodes = self._g, self._g.nodes.info
         slots, gone = self._part_with_dead(slots)
         quiet = slots[~nodes["due"][slots]]
-        moved, length = self._distances(quiet)
+        moved, length = distances(g, quiet)
         nodes["moved"][quiet] += moved
         nodes["due"][quiet] = nodes["moved"][quiet] > self._drift * length
         due = slots[nodes["due"][slots]]

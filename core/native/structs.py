@@ -38,6 +38,17 @@ def resized(array: Array, size: int, used: int | None = None) -> Array:
     return result
 
 
+def extended(array: Array, size: int, used: int | None = None) -> Array:
+    """Do as `resized` for an array that only grows, mostly without a copy.
+
+    The result is the start of an array twice as long. Items from `used` on may keep their values.
+    """
+    whole = array.base
+    if not isinstance(whole, np.ndarray) or len(whole) < size:
+        whole = resized(array, 2 * size, used)
+    return whole[:size]
+
+
 class Struct:
     """Base of dataclasses whose fields are structs, or C-ordered arrays of one or two dimensions.
 

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from itertools import chain
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgewake.core.native.byte_strings import encode
+from edgewake.core.snapshots import FilePath, Header, Snapshot, SnapshotFile, write_snapshot
+from edgewake.core.tensor import tensor_records
 from edgewake.core.tensor.sals import Sals, SalsSettings
 from edgewake.core.tensor.step import Optimizer
 from edgewake.core.tensor.words import TEXT_MODES, triplets
@@ -18,6 +22,10 @@ MAX_MODES = 8
 MAX_RANK = 128
 STEP_ENTRIES = 8192
 L2 = 1e-12
+KEYWORDS = (
+    *("modes", "rank", "seed", "optimizer", "step_entries", "step_size", "min_step_size", "l2"),
+    "max_nodes",
+)
 _STEP_SIZES = {"first": 3e5, "second": 1.0}
 _WEIGHT_RANGE = (1e-30, 1e30)  # sums and ratios of such weights stay finite
 
@@ -68,6 +76,8 @@ class TensorModel:
             raise ValueError(f"modes must be a list of different names, not {modes!r}")
         if optimizer not in _STEP_SIZES:
             raise ValueError(f"optimizer must be 'first' or 'second', not {optimizer!r}")
+        given = locals()
+        self._keywords = {name: given[name] for name in KEYWORDS} | {"modes": list(modes)}
         self.modes = tuple(modes) or TEXT_MODES
         settings = SalsSettings(
             order=len(self.modes),
@@ -138,6 +148,31 @@ class TensorModel:
         rows = np.zeros((len(slots), self._sals.settings.rank), np.float32)
         rows[slots >= 0] = self._sals.read(place, slots[slots >= 0])
         return rows
+
+    def save(self, path: FilePath) -> None:
+        """Write a snapshot, for `load` or `edgewake restore`. A failure leaves the old file."""
+        write_snapshot(path, self._snapshot())
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read a snapshot from `save` or `edgewake backup`. The model goes on as that one would.
+
+        Raises ValueError for a file that is cut short, damaged or of another kind.
+        """
+        with closing(SnapshotFile(path)) as file:
+            file.expect("tensor")
+            settings, loader = file.header.settings, tensor_records.Loader()
+            model = cls(**{name: settings[name] for name in KEYWORDS if name in settings})
+            for records in file.records():
+                loader.add(*records.to_lists()[1:])
+        loader.fill(model._sals)
+        return model
+
+    def _snapshot(self) -> Snapshot:
+        nodes = self._sals.nodes
+        last_ts = float(nodes.ts.max()) if len(nodes.keys) else None
+        header = Header("tensor", self._keywords, last_ts)
+        return Snapshot(header, tensor_records.whole_state(self._sals))
 
     def _place(self, mode: str) -> int:
         if mode not in self.modes:

@@ -8,14 +8,15 @@ p INDEX      a chunk of the part-filled step
 """
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgewake.core.native.byte_strings import ByteStrings
+from edgewake.core.native.byte_strings import ByteStrings, blocks
 from edgewake.core.native.string_table import Slots
+from edgewake.core.record_columns import RecordColumns
 from edgewake.core.tensor.factor import Factor
 from edgewake.core.tensor.nodes import Nodes
 from edgewake.core.tensor.sals import Sals
@@ -70,13 +71,41 @@ def pack_rest(sals: Sals) -> dict[bytes, bytes]:
     return records
 
 
-def unpack(
+def whole_state(sals: Sals) -> Iterator[RecordColumns]:
+    """Yield every record, with no row as published."""
+    for slots in blocks(sals.nodes.keys.in_use()):
+        keys = [node_key(name) for name in sals.nodes.keys.of(slots).to_text()]
+        yield RecordColumns.of([0] * len(keys), keys, pack_nodes(sals.nodes, slots, 0.0))
+    rest = pack_rest(sals)
+    yield RecordColumns.of([0] * len(rest), list(rest), list(rest.values()))
+
+
+class Loader:
+    """Gathers records in any order. `rest` has those that are not a node's."""
+
+    def __init__(self) -> None:
+        self.rest: dict[bytes, bytes] = {}
+        self._names: list[bytes] = []
+        self._table = bytearray()
+
+    def add(self, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
+        for key, value in zip(keys, values, strict=True):
+            if key.startswith(NODE):
+                self._names.append(key.removeprefix(NODE))
+                self._table += value or b""
+            else:
+                self.rest[key] = value or b""
+
+    def fill(self, sals: Sals) -> NDArray[np.float32]:
+        """Restore a new model. Return the rows as last published, by slot."""
+        if not (self._names or self.rest):
+            return np.zeros_like(sals.nodes.rows)
+        return _unpack(sals, self.rest, self._names, self._table)
+
+
+def _unpack(
     sals: Sals, rest: Mapping[bytes, bytes], names: list[bytes], table: bytearray
 ) -> NDArray[np.float32]:
-    """Restore a new model from its nodes' joined values and the other records.
-
-    Return the rows as last published, by slot.
-    """
     nodes, layout = sals.nodes, node_layout(sals.nodes)
     if len(table) != len(names) * layout.itemsize or b"h" not in rest:
         raise ValueError("the stored state is not that of a tensor model of this rank and modes")

@@ -61,6 +61,7 @@ class TensorSaver:
         return _saved(state, not self.count)
 
     def start_rewrite(self) -> None:
+        self._unsaved[:], self._gone, self.count = False, {}, 0
         self._to_rewrite, self.rest = self._keys.in_use(), dict.fromkeys(self.rest, b"")
 
     def rewrite(self, count: int, published: Published) -> Saved:

@@ -12,6 +12,7 @@ from edgewake.core.native.byte_strings import encode, join
 from edgewake.core.native.string_table import Slots
 from edgewake.core.protocol import ALL, OWED, Changes, Ownership, Publication, Saved, Vectors
 from edgewake.core.record_columns import RecordColumns
+from edgewake.core.snapshots import Snapshot
 from edgewake.core.tensor import tensor_records as records
 from edgewake.core.tensor.nodes import grow
 from edgewake.core.tensor.sals import DirtyNodes
@@ -45,28 +46,20 @@ class TensorLedger:
         self._written = np.zeros(0, np.bool_)  # by slot: it held a node at the last commit
         self._saver = TensorSaver(self._sals)
         self._all_owed = False
-        self._loaded_names: list[bytes] = []
-        self._loaded_values = bytearray()
+        self._loader = records.Loader()
         self._cursor = 0
         self._unswept = 0
+        self._republishing = False
 
     def load(self, shard: int, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
-        for key, value in zip(keys, values, strict=True):
-            if key.startswith(records.NODE):
-                self._loaded_names.append(key.removeprefix(records.NODE))
-                self._loaded_values += value
-            else:
-                self._saver.rest[key] = value
+        self._loader.add(keys, values)
 
     def load_columns(self, records: RecordColumns) -> None:
-        _, keys, values = records.to_lists()
-        self.load(0, keys, [value or b"" for value in values])
+        self._loader.add(*records.to_lists()[1:])
 
     def finish_load(self) -> None:
-        names, values = self._loaded_names, self._loaded_values
-        self._loaded_names, self._loaded_values = [], bytearray()
-        if names or self._saver.rest:
-            self._published = records.unpack(self._sals, self._saver.rest, names, values)
+        loader, self._loader = self._loader, records.Loader()
+        self._published, self._saver.rest = loader.fill(self._sals), loader.rest
         grow(self._written, self._nodes.keys.top)
         self._written[self._nodes.keys.in_use()] = True
         self._unswept = self._nodes.keys.top
@@ -106,6 +99,13 @@ class TensorLedger:
         outdated = self._end_commit(slots, gone)
         return Publication([], [one for one in vectors if one.ids or one.gone], outdated, False)
 
+    def republish(self) -> None:
+        self._published[:] = OWED
+        self._cursor, self._unswept, self._republishing = 0, self._nodes.keys.top, True
+
+    def left_to_republish(self) -> int:
+        return self._nodes.keys.top - self._cursor if self._republishing else 0
+
     def assume_published(self) -> None:
         gone, slots = self._start_commit(), self._in_use(self._dirty_nodes.named)
         if len(slots) and not self._all_owed:
@@ -130,6 +130,9 @@ class TensorLedger:
     def save(self, count: int) -> Saved:
         return self._saver.save(count, self._published)
 
+    def outdated_share(self) -> float:
+        return self._saver.count / max(len(self._nodes.keys), 1)
+
     def start_rewrite(self) -> None:
         self._saver.start_rewrite()
 
@@ -139,6 +142,9 @@ class TensorLedger:
     def changes(self, hurry: bool = False) -> Changes:
         publication = self.publish(hurry)
         return self.save(ALL).with_publication(publication)
+
+    def snapshot(self) -> Snapshot:
+        return self.model._snapshot()
 
     def counts(self) -> dict[str, int]:
         return {name: self._sals.count(mode) for mode, name in enumerate(self.model.modes)}
@@ -170,6 +176,7 @@ class TensorLedger:
         if not count:
             return []
         window = self._nodes.keys.in_use((self._cursor + np.arange(count)) % top)
+        self._republishing &= self._cursor + count < top
         self._cursor = (self._cursor + count) % top
         self._unswept -= count
         drifted: list[int] = []

@@ -50,6 +50,11 @@ class WorkerSettings(BaseModel):
         description="Carry on after the input lost unread records, was recreated, or had its "
         "group offsets reset. Events may then be missed or learned twice.",
     )
+    republish: bool = Field(
+        False,
+        description="If the output topic was deleted, publish every vector to it again, rather "
+        "than stop.",
+    )
     http: str | None = Field(
         None,
         pattern=ADDRESS,

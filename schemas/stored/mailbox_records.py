@@ -1,4 +1,4 @@
-"""The records of the mailbox topic. The key says which of three kinds the value is."""
+"""The records of the mailbox topic. The key says which kind the value is."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,6 +8,7 @@ import zstandard
 from edgewake.schemas.events import EdgeEvent, Event
 
 FORWARDED_EVENTS_KEY = b"events"
+ERASURES_KEY = b"erase"  # events from `edgewake erase`, which have yet to be routed
 ROW_DELTAS_KEY = b"zstd"  # a message that the model encodes itself, compressed
 PLAIN_ROW_DELTAS_KEY = b"model"  # as format 1 sent it
 

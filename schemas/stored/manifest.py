@@ -15,19 +15,8 @@ from edgewake.schemas.stored.migrations import FORMAT, upgrade_manifest
 MANIFEST_KEY = b"\0head"
 
 # Settings under which stored state, or what was published from it, would mean something else.
-FIXED_SETTINGS = (
-    *("topic", "model", "seed", "preset", "dim", "undirected", "modes", "rank"),
-    *OutputSettings.model_fields,
-)
-
-
-class Replay(msgspec.Struct, frozen=True):
-    """A backfill's range: as the user asked for it, and as offsets by input partition."""
-
-    request: str
-    starts: dict[int, int]
-    ends: dict[int, int]
-    finished: bool = False
+FIXED_MODEL_SETTINGS = ("model", "seed", "preset", "dim", "undirected", "modes", "rank")
+FIXED_SETTINGS = ("topic", *FIXED_MODEL_SETTINGS, *OutputSettings.model_fields)
 
 
 class RecordCounts(msgspec.Struct, frozen=True):
@@ -43,6 +32,36 @@ class RecordCounts(msgspec.Struct, frozen=True):
             self.skipped + other.skipped,
             self.dead_letters + other.dead_letters,
         )
+
+
+class Cut(msgspec.Struct, frozen=True):
+    """Says which input a backfill has learned already, so that `run` passes over it.
+
+    That is each event below the offsets `ends` whose time is before `time`, or equal to it with
+    its hash among `ties`. Erasures are never passed over.
+    """
+
+    time: float
+    ends: dict[int, int]
+    ties: tuple[int, ...] = ()
+
+
+class Replay(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A backfill's range: as the user asked for it, and as offsets by input partition.
+
+    Within it, only events from `since` to before `until` are learned. `run` then goes on
+    from `resume`, if that is given. `inherited` is what a restored snapshot had counted.
+    """
+
+    request: str
+    starts: dict[int, int]
+    ends: dict[int, int]
+    finished: bool = False
+    since: float | None = None
+    until: float | None = None
+    cut: Cut | None = None
+    resume: dict[int, int] | None = None
+    inherited: RecordCounts = RecordCounts()
 
 
 class Blocks(msgspec.Struct, frozen=True, array_like=True):

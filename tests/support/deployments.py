@@ -14,7 +14,7 @@ from edgewake.schemas.settings import Settings
 from edgewake.worker.kafka.clients import make_admin, make_producer
 from edgewake.worker.kafka.offsets import OffsetReader, Partition, Span, read_records
 from edgewake.worker.kafka.topics import Topics, describe
-from edgewake.worker.state.committed import Snapshot, read_snapshot
+from edgewake.worker.state.committed import CommittedState, read_committed
 from tests.support.broker import Broker
 from tests.support.process import Process
 from tests.support.waiting import PATIENCE, wait_until
@@ -151,12 +151,12 @@ class Deployment:
         """Read all that is committed to a topic, waiting for open transactions to end."""
         return list(read_records(self.settings, self.spans(topic)))
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> CommittedState:
         """The committed state: each shard's manifest, and all shards as one model."""
 
-        def between_commits() -> Snapshot | None:
+        def between_commits() -> CommittedState | None:
             # A new client, as an old one keeps its leader epochs past a broker's restart.
-            snapshot = read_snapshot(self.settings, make_admin(self.settings))
+            snapshot = read_committed(self.settings, make_admin(self.settings))
             return snapshot if snapshot.learner else None
 
         return self.wait_until(between_commits, "a pause between commits")

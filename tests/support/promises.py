@@ -7,18 +7,18 @@ import numpy as np
 from edgewake.schemas.stored.manifest import MANIFEST_KEY, decode_manifest, decode_manifests
 from edgewake.schemas.stored.state_records import BLOCK, ENTRY, numbered_key
 from edgewake.worker.output.published import read_published
-from edgewake.worker.state.committed import Snapshot
+from edgewake.worker.state.committed import CommittedState
 from edgewake.worker.state.model_loading import named_blocks
 from tests.support.click_stream import edges_after
 from tests.support.deployments import Deployment
 from tests.support.waiting import eventually
 
 
-def check_promises(deployment: Deployment) -> Snapshot:
+def check_promises(deployment: Deployment) -> CommittedState:
     """Wait for an edge model's workers to catch up, and make every check. Return the state."""
     deployment.wait_until_caught_up()
 
-    def check() -> Snapshot:
+    def check() -> CommittedState:
         snapshot = deployment.snapshot()
         check_applied_once(deployment, snapshot)
         check_output_equals_state(deployment, snapshot)
@@ -29,7 +29,7 @@ def check_promises(deployment: Deployment) -> Snapshot:
     return snapshot
 
 
-def check_applied_once(deployment: Deployment, snapshot: Snapshot) -> None:
+def check_applied_once(deployment: Deployment, snapshot: CommittedState) -> None:
     """The state's edges and counts, and its record counts, are those of the events sent."""
     found, expected = edges_of(snapshot), edges_after(deployment.sent)
     wrong = {
@@ -44,7 +44,7 @@ def check_applied_once(deployment: Deployment, snapshot: Snapshot) -> None:
     )
 
 
-def check_output_equals_state(deployment: Deployment, snapshot: Snapshot) -> None:
+def check_output_equals_state(deployment: Deployment, snapshot: CommittedState) -> None:
     """The output holds the state's nodes and no others, each within the drift threshold."""
     model, tables = snapshot.learner.state.model, read_published(deployment.settings)
     for role, vectors in (("src", model.src_vectors), ("dst", model.dst_vectors)):
@@ -90,6 +90,6 @@ def check_no_garbage(deployment: Deployment) -> None:
     assert {key for key, value in latest.items() if value} == named
 
 
-def edges_of(snapshot: Snapshot) -> dict[tuple[str, str], int]:
+def edges_of(snapshot: CommittedState) -> dict[tuple[str, str], int]:
     columns = snapshot.learner.state.model.edges()
     return {(src, dst): int(count) for src, dst, count in zip(*columns, strict=True)}

@@ -9,7 +9,10 @@ from confluent_kafka import KafkaException
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.worker.observability.logs import redact
 
-COMMANDS = ("demo", "run", "replay", "send", "evaluate", "check", "inspect", "recommend", "export")
+COMMANDS = (
+    *("demo", "run", "replay", "send", "evaluate", "check", "inspect", "recommend", "export"),
+    *("backup", "restore", "erase", "delete"),
+)
 
 
 class _Commands(click.Group):

@@ -1,6 +1,7 @@
 """Reads all that a task is fed: input, its mailboxes, and the shared rows of other shards."""
 
 import math
+import threading
 import time
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from edgewake.worker.input.decoders import open_decoder
 from edgewake.worker.input.lag import Lag, measure_lag
 from edgewake.worker.input.partition_buffers import ENTRY_BYTES, PartitionBuffer, merge
 from edgewake.worker.input.stuck_partitions import Leaders, StuckPartitions
+from edgewake.worker.input.time_filters import TimeFilter
 from edgewake.worker.kafka.clients import make_consumer, make_lazy_admin
 from edgewake.worker.kafka.dead_letters import DeadLetter
 from edgewake.worker.kafka.offsets import Partition, Span, consume_waiting, is_end
@@ -24,6 +26,7 @@ from edgewake.worker.observability import metrics
 log = structlog.get_logger()
 
 BATCH = 4_000
+AHEAD = 8  # batches, so that the merge seldom finds a buffer empty
 BATCH_BYTES = 16 << 20
 SLICE = 200  # records in hand at once: 100 MiB of the largest, and too few to start Python's GC
 GATHER = 0.025  # seconds between batches when caught up, as a batch costs more than its few events
@@ -65,12 +68,13 @@ class Feed:
         bounded: bool,
         clock: Clock,
         leaderless: Collection[int] = (),
+        by_time: TimeFilter | None = None,
     ) -> None:
         self.timestamp = 0.0  # of the oldest record that was last taken, in seconds
         self._topic = settings.topic
         self._decoder = open_decoder(settings)
         self._explodes = bool(settings.explode)
-        self._bounded = bounded
+        self._bounded, self._by_time = bounded, by_time
         self._clock = clock
         self._buffers = {number: PartitionBuffer(*inputs[number]) for number in sorted(inputs)}
         self._unopened = {number: PartitionBuffer(0) for number in leaderless}
@@ -113,6 +117,18 @@ class Feed:
         if self._clock.monotonic() >= self._review_at:
             self._review()
         self._steer_fetching()
+        return others
+
+    def read_ahead(self, enough: threading.Event) -> list[Message]:
+        """`read` a few batches without waiting for any, unless `enough` is set first."""
+        others = self.read(0)
+        for _ in range(AHEAD):
+            if (
+                enough.is_set()
+                or sum(one.waiting for one in self._buffers.values()) > AHEAD * BATCH
+            ):
+                break
+            others += self.read(0)
         return others
 
     def take(self) -> Taken:
@@ -173,6 +189,7 @@ class Feed:
     def _buffer_all(self, messages: list[Any]) -> None:
         """One flat loop, as a call for each record would cost a tenth of its time."""
         fetching, decode, bounded = self._fetching, self._decoder.decode, self._bounded
+        by_time = self._by_time
         for message in messages:
             number, offset = message.partition(), message.offset()
             buffer = fetching.get(number)
@@ -193,6 +210,8 @@ class Feed:
                 buffer.rejects.append((offset, timestamp, letter))
                 self._note_large(number, offset, letter.size())
             else:
+                if by_time and event:
+                    event = by_time.apply(event, number, offset)
                 if event is None:
                     buffer.rejects.append((offset, timestamp, None))
                 else:

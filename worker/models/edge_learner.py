@@ -7,7 +7,7 @@ import numpy as np
 from confluent_kafka import murmur2
 
 from edgewake.core import EdgeLedger
-from edgewake.core.protocol import Ownership
+from edgewake.core.protocol import BeforeKernel, Ownership
 from edgewake.schemas.events import EdgeEvent, Event
 from edgewake.schemas.settings import Settings
 from edgewake.worker.models.live_quality import LiveQuality
@@ -42,7 +42,7 @@ class EdgeLearner:
                 elsewhere[home].append(event)
         return here, elsewhere
 
-    def learn(self, events: Sequence[EdgeEvent]) -> int:
+    def learn(self, events: Sequence[EdgeEvent], before_kernel: BeforeKernel = None) -> int:
         src = [event.src for event in events]
         dst = [event.dst for event in events]
         ts = np.array([event.ts for event in events], np.float64)
@@ -55,7 +55,7 @@ class EdgeLearner:
             )
         else:
             self._quality.observe(self.state.model, src, dst)
-        self.state.apply(src, dst, ts, weight, op)
+        self.state.apply(src, dst, ts, weight, op, before_kernel)
         return int(np.count_nonzero(op <= REMOVE)) * self.state.model.steps
 
     def quality(self) -> dict[str, float]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from edgewake.core.protocol import ModelState
+from edgewake.core.protocol import BeforeKernel, ModelState
 from edgewake.schemas.events import Event
 
 
@@ -19,7 +19,7 @@ class Learner(Protocol):
     def route(self, events: list[Any]) -> tuple[list[Any], dict[int, list[Event]]]:
         """Split input events into those to learn here and, by shard, those to forward."""
 
-    def learn(self, events: Sequence[Any]) -> int:
+    def learn(self, events: Sequence[Any], before_kernel: BeforeKernel = None) -> int:
         """Learn events that are at home here, in order. Return the training steps taken."""
 
     def quality(self) -> dict[str, float]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from edgewake.core import TensorLedger, TensorModel
+from edgewake.core.protocol import BeforeKernel
 from edgewake.schemas.events import Event, TextEvent, TupleEvent
 from edgewake.schemas.settings import Settings
 
@@ -20,7 +21,8 @@ class TensorLearner:
     def route(self, events: list[Event]) -> tuple[list[Event], dict[int, list[Event]]]:
         return events, {}
 
-    def learn(self, events: Sequence[Event]) -> int:
+    def learn(self, events: Sequence[Event], before_kernel: BeforeKernel = None) -> int:
+        """Never call `before_kernel`, as a step is many short calls."""
         before = self.state.model.steps
         learn_events(self.state.model, events)
         return self.state.model.steps - before

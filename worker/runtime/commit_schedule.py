@@ -8,6 +8,7 @@ from edgewake.worker.clock import Clock
 # Seconds between commits under a backlog. Rows coalesce, but a group must keep exchanging them.
 LONE_BACKLOG_INTERVAL = 10.0
 GROUP_BACKLOG_INTERVAL = 0.25
+BACKLOG_SHARE = 0.25  # of the time since it was caught up, so that a hiccup delays few commits
 IDLE_INTERVAL = 600.0  # keeps the group's offsets, and the copy on disk, from expiring
 IDLE_WAIT = 0.1
 
@@ -35,7 +36,7 @@ class CommitSchedule:
         self.idle_interval = min(IDLE_INTERVAL, tombstone_retention / 8)
         backlog_interval = GROUP_BACKLOG_INTERVAL if in_group else LONE_BACKLOG_INTERVAL
         self._backlog_interval = min(backlog_interval, self.idle_interval)
-        self._committed_at = -math.inf
+        self._committed_at = self._caught_up_at = -math.inf
 
     def is_due(self, work: Workload) -> bool:
         waited = self._clock.monotonic() - self._committed_at
@@ -45,7 +46,10 @@ class CommitSchedule:
             return False
         if not work.has_uncommitted_work():
             return waited >= self.idle_interval
-        return waited >= self._backlog_interval or not work.is_behind()
+        if not work.is_behind():
+            self._caught_up_at = self._clock.monotonic()
+        behind_for = self._clock.monotonic() - self._caught_up_at
+        return waited >= min(self._backlog_interval, BACKLOG_SHARE * behind_for)
 
     def longest_wait(self) -> float:
         """The seconds for which a task may block on its input without making a commit late."""

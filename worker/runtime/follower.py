@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from confluent_kafka import Message
 
+from edgewake.core.blocks import Block
 from edgewake.core.protocol import ModelState, Records
 from edgewake.core.record_columns import RecordColumns
 from edgewake.schemas.stored.manifest import MANIFEST_KEY
@@ -13,7 +14,6 @@ from edgewake.worker.kafka.offsets import Partition, partition_of
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.runtime.mailbox import Mailboxes
 from edgewake.worker.runtime.manifests import Manifests
-from edgewake.worker.state.blocks import Block
 from edgewake.worker.state.disk import Disk, StoredOffset
 from edgewake.worker.state.restore import OutOfStep
 

@@ -1,5 +1,6 @@
 """The worker's loop: until shutdown, one step."""
 
+import math
 import time
 from contextlib import ExitStack, closing
 
@@ -9,9 +10,6 @@ from confluent_kafka.admin import AdminClient
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
-from edgewake.schemas.stored.manifest import (
-    Replay,
-)
 from edgewake.worker.kafka.clients import is_refusal
 from edgewake.worker.kafka.maintenance import TopicMaintenance
 from edgewake.worker.kafka.membership import Membership
@@ -34,6 +32,7 @@ from edgewake.worker.runtime.states import (
     State,
 )
 from edgewake.worker.runtime.task import Task
+from edgewake.worker.state.backfill import Backfill
 from edgewake.worker.state.disk import Disk, DiskCorrupt, StateFolder
 from edgewake.worker.state.restore import OutOfStep, Restore
 
@@ -50,7 +49,7 @@ class FlushFailed(EdgewakeError):
 
 
 class Worker:
-    """A member of the deployment's group; with a `plan`, a replay of that range."""
+    """A member of the deployment's group; with a `backfill`, a replay."""
 
     def __init__(
         self,
@@ -59,13 +58,14 @@ class Worker:
         admin: AdminClient,
         folder: StateFolder,
         health: Health,
-        plan: Replay | None = None,
+        backfill: Backfill | None = None,
     ) -> None:
-        self._settings, self._layout, self._health, self._plan = settings, layout, health, plan
+        self._settings, self._layout, self._health = settings, layout, health
+        self._backfill = backfill
         self._maintenance = TopicMaintenance(admin)
         self._roll_at = time.monotonic() + min(FIRST_ROLL, layout.tombstone_retention / ROLLS)
         self._periodic_work_at, self._size = 0.0, CommitSize()
-        needs, max_age = layout.shards if plan else 0, layout.longest_absence
+        needs, max_age = layout.shards if backfill else 0, layout.longest_absence
         self._lifecycle = Lifecycle(self._restore, self._on_change, needs, max_age, time)
         worker_id = settings.instance_id or folder.worker_id
         self._producer = TransactionalProducer(settings, layout.topics, worker_id, health.beat)
@@ -111,15 +111,19 @@ class Worker:
         state = self._lifecycle.state
         return state.task if isinstance(state, Running) else None
 
-    def flush(self) -> None:
+    def flush(self, seconds: float = math.inf) -> None:
         """Commit all that was learned and finish the sweep; end a replay that has read it all.
 
-        Blocks for as many commits as that takes. Raises FlushFailed if one fails.
+        Blocks for as many commits as that takes, but begins none after `seconds`.
+        Raises FlushFailed if one fails.
         """
         if not (task := self.task):
             return
+        deadline = time.monotonic() + seconds
         try:
             while not task.can_stop():
+                if time.monotonic() > deadline:
+                    return
                 self._commit(task, Purpose.SHUTDOWN)
             if task.replaying and not task.feed.lag().records:
                 task.manifests.finish_replay()
@@ -139,7 +143,7 @@ class Worker:
 
     def _restore(self, shards: tuple[int, ...], suspended: Task | None) -> RestoreSteps:
         where = self._settings, self._layout, self._disk
-        restore = Restore(*where, *self._readers, shards, self._plan)
+        restore = Restore(*where, *self._readers, shards, self._backfill)
         return Recovery(restore, self._group, self._commit, self._size, time).steps(suspended)
 
     def _commit(self, task: Task, purpose: Purpose = Purpose.ROUTINE) -> None:

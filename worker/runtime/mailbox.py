@@ -1,13 +1,15 @@
 """Forwarded events and row deltas: what waits to be sent, and how far each mailbox is read."""
 
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from confluent_kafka import Message
 
 from edgewake.core.protocol import Records
 from edgewake.schemas.events import Event
 from edgewake.schemas.stored.mailbox_records import (
+    ERASURES_KEY,
     FORWARDED_EVENTS_KEY,
     ROW_DELTAS_KEY,
     decode_forwarded,
@@ -20,6 +22,8 @@ from edgewake.worker.models.learner import Learner
 from edgewake.worker.observability import metrics
 
 MOST_UNREAD_BYTES = 64 << 20
+
+Learn = Callable[[Sequence[Event]], int]  # returns the steps taken
 
 
 class Mailboxes:
@@ -41,23 +45,29 @@ class Mailboxes:
             size > MOST_UNREAD_BYTES for size in self._unread_bytes.values()
         )
 
-    def apply(self, messages: list[Message], learner: Learner) -> None:
+    def apply(self, messages: list[Message], learner: Learner, learn: Learn) -> None:
         """Take records and ends of partitions from the owned mailboxes."""
         for message in messages:
             shard, offset = message.partition() or 0, message.offset() or 0
             if message.error():
                 self.positions[shard] = offset
                 continue
-            value = message.value() or b""
-            if message.key() == FORWARDED_EVENTS_KEY:
-                metrics.FLOOR_STEPS.inc(learner.learn(decode_forwarded(value)))
+            key, value = message.key(), message.value() or b""
+            if key == FORWARDED_EVENTS_KEY:
+                metrics.FLOOR_STEPS.inc(learn(decode_forwarded(value)))
+            elif key == ERASURES_KEY:
+                self.route(decode_forwarded(value), learner, learn)
             else:
-                learner.state.receive(shard, decode_row_deltas(message.key(), value))
+                learner.state.receive(shard, decode_row_deltas(key, value))
             self.positions[shard] = offset + 1
 
-    def forward(self, events: Mapping[int, list[Event]]) -> None:
-        for shard, batch in events.items():
+    def route(self, events: list[Any], learner: Learner, learn: Learn) -> None:
+        """Learn the events that are at home here, and keep the others for the next commit."""
+        here, elsewhere = learner.route(events)
+        for shard, batch in elsewhere.items():
             self._forwarded[shard] += batch
+        if here:
+            metrics.FLOOR_STEPS.inc(learn(here))
 
     def collect(self, row_deltas: list[tuple[int, bytes]]) -> Records:
         """Return the records for this commit: the model's row deltas, and the forwarded events."""

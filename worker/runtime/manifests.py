@@ -17,7 +17,7 @@ from edgewake.schemas.stored.manifest import (
 )
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.state.checkpoints import Checkpoints
-from edgewake.worker.state.positions import check_manifest
+from edgewake.worker.state.positions import check_manifest, lost_outputs
 from edgewake.worker.state.restore import Start
 
 
@@ -26,6 +26,7 @@ class Progress(NamedTuple):
 
     positions: dict[int, int]
     mailbox_positions: dict[int, int]
+    republishing: bool
     behind: bool
     new_records: RecordCounts
     counts: dict[str, int]
@@ -43,6 +44,8 @@ class Manifests:
         self._stored_settings = stored_settings(settings)
         self._writer = secrets.randbits(63)
         self._inherited = self._inherited_positions()
+        self.handed_over: dict[int, int] = {}  # where `run` resumes, if not at the feed's positions
+        self._lost_outputs = lost_outputs(map(self.latest.get, self._owned), layout)
 
     @property
     def replaying(self) -> bool:
@@ -63,14 +66,18 @@ class Manifests:
         """
         drafts, layout, journal = {}, self._layout, checkpoints.journal.stored
         positions, lowest = self._inherited | progress.positions, self._owned[0]
+        self._drop_passed_cut(positions)
+        if not progress.republishing:
+            self._lost_outputs = {}
+        inherited = self.replay.inherited if self.replay else RecordCounts()
         for shard in self._owned if all_shards else [lowest]:
             last = self.latest.get(shard)
-            records = last.record_counts if last else RecordCounts()
+            records = last.record_counts if last else RecordCounts() if shard else inherited
             leads = journal.is_open and shard == lowest
             drafts[shard] = ShardManifest(
                 settings=self._stored_settings,
                 shards=layout.shards,
-                topic_ids=layout.topic_ids,
+                topic_ids=layout.topic_ids | self._lost_outputs,
                 owned=self._owned,
                 epoch=self._epoch,
                 writer=self._writer,
@@ -100,6 +107,7 @@ class Manifests:
         """Let the next commit hand the state over to live workers."""
         if self.replay:
             self.replay = msgspec.structs.replace(self.replay, finished=True)
+            self.handed_over = self.replay.resume or {}
 
     def mailbox_positions(self) -> dict[int, int]:
         """The committed position in each owned shard's mailbox."""
@@ -107,6 +115,13 @@ class Manifests:
 
     def shards_behind(self) -> list[int]:
         return [shard for shard, manifest in self.latest.items() if manifest.behind]
+
+    def _drop_passed_cut(self, positions: dict[int, int]) -> None:
+        """Its ties would weigh on every commit."""
+        if self.replay and self.replay.finished and (cut := self.replay.cut):
+            known = {n: at for one in self.latest.values() for n, at in one.positions.items()}
+            if all((known | positions).get(n, 0) >= end for n, end in cut.ends.items()):
+                self.replay = msgspec.structs.replace(self.replay, cut=None)
 
     def _inherited_positions(self) -> dict[int, int]:
         """A shard's last owner may have read a new partition that this worker has yet to see."""

@@ -1,62 +1,80 @@
-"""Runs a worker over a fixed range of the input, to its end."""
+"""Runs a worker over a backfill, to its end."""
 
 import math
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, suppress
+from typing import NamedTuple
 
+from edgewake.core.snapshots import SnapshotFile
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
+from edgewake.schemas.stored.manifest import Replay
+from edgewake.worker.input.history_feed import Events
+from edgewake.worker.input.replay_range import count_records
 from edgewake.worker.kafka.clients import make_admin
 from edgewake.worker.kafka.offsets import OffsetReader
-from edgewake.worker.kafka.topics import prepare_topics
+from edgewake.worker.kafka.topics import Layout, prepare_topics
 from edgewake.worker.runtime.loop import FlushFailed, Worker
 from edgewake.worker.runtime.startup import open_worker
-from edgewake.worker.state.backfill import Bound, describe_request, plan_replay, stored_replay
+from edgewake.worker.state.backfill import Backfill, stored_replay
 from edgewake.worker.state.latest_manifests import read_manifests
 from edgewake.worker.state.positions import check_manifest
 
 Report = Callable[[int, int], None]  # takes the records done, and their total
 
+FLUSH_SLICE = 1.0  # seconds between turns of the loop, which keep the worker in its group
+
+
+class Request(NamedTuple):
+    """What a user asks for. `text` tells it from others, and `plan` is called if it is new."""
+
+    text: str
+    plan: Callable[[OffsetReader, Layout], Replay]
+    history: Events | None = None
+    snapshot: SnapshotFile | None = None
+
 
 def run_replay(
     settings: Settings,
-    start: Bound,
-    end: Bound,
+    request: Request,
     stop: threading.Event,
     progress: AbstractContextManager[Report],
-) -> int:
-    """Start or resume a replay, block until it has ended, and return its count of records.
+) -> Replay:
+    """Start or resume a replay, and block until it has ended. Return it as it stood before.
 
     Raises EdgewakeError if `stop` is set first, or if the name holds anything but this replay.
     """
     admin = make_admin(settings)
     layout = prepare_topics(admin, settings)
     manifests = read_manifests(settings, layout.shards)
-    plan = stored_replay(manifests, settings.name, describe_request(start, end))
+    plan = stored_replay(manifests, settings.name, request.text)
     for manifest in manifests.values():
         check_manifest(manifest, settings, layout)
     if plan is None:
         with closing(OffsetReader(settings, patience=math.inf)) as reader:
-            plan = plan_replay(reader, layout, start, end)
-    total = sum(plan.ends.values()) - sum(plan.starts.values())
+            plan = request.plan(reader, layout)
     if not plan.finished:
         # A static member would keep the shards from `run` for a session after it has ended.
         dynamic = settings.model_copy(update={"instance_id": None})
-        with open_worker(dynamic, layout, admin, plan) as worker, progress as report:
+        backfill = Backfill(plan, request.history, request.snapshot)
+        total = request.history.total if request.history else count_records(plan.starts, plan.ends)
+        with open_worker(dynamic, layout, admin, backfill) as worker, progress as report:
             _step_to_end(worker, total, stop, report)
-    return total
+    return plan
 
 
 def _step_to_end(worker: Worker, total: int, stop: threading.Event, report: Report) -> None:
     while not (worker.task and not worker.task.replaying):
         if stop.is_set():
-            worker.flush()
+            worker.flush(FLUSH_SLICE if worker.task and worker.task.left_to_publish() else math.inf)
             raise EdgewakeError("the replay was interrupted; the same command resumes it")
         worker.step()
         if worker.task:
-            left = worker.task.feed.lag().records
+            unread = worker.task.feed.lag().records
+            left = unread or worker.task.left_to_publish()
+            total = max(total, left)
             report(total - left, total)
-            if not left:
+            if not unread:
                 with suppress(FlushFailed):  # the next steps restore and try again
-                    worker.flush()
+                    worker.flush(FLUSH_SLICE)

@@ -10,13 +10,13 @@ import structlog
 from confluent_kafka.admin import AdminClient
 
 from edgewake.schemas.settings import Settings
-from edgewake.schemas.stored.manifest import Replay
 from edgewake.worker.input.decoders import open_decoder
 from edgewake.worker.kafka.retrying import shutdown
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.models.factory import compile_kernels
 from edgewake.worker.observability.health import Health, serve
 from edgewake.worker.runtime.loop import Worker
+from edgewake.worker.state.backfill import Backfill
 from edgewake.worker.state.disk import StateFolder
 
 log = structlog.get_logger()
@@ -36,7 +36,7 @@ def stop_on_signals() -> threading.Event:
 
 @contextmanager
 def open_worker(
-    settings: Settings, layout: Layout, admin: AdminClient, plan: Replay | None = None
+    settings: Settings, layout: Layout, admin: AdminClient, backfill: Backfill | None = None
 ) -> Iterator[Worker]:
     """Lock the state folder, compile, and only then join the group."""
     open_decoder(settings)  # a wrong mapping should not cost the group a rebalance
@@ -48,4 +48,6 @@ def open_worker(
         log.info("preparing the kernels; the first start compiles them", name=settings.name)
         compile_kernels(settings)
         gc.freeze()  # numba's own objects would make every full collection slow
-        yield stack.enter_context(closing(Worker(settings, layout, admin, folder, health, plan)))
+        yield stack.enter_context(
+            closing(Worker(settings, layout, admin, folder, health, backfill))
+        )

@@ -1,14 +1,21 @@
 """A model in memory for one set of shards: consume, apply, train in the gap, commit."""
 
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from confluent_kafka import Message
 
+from edgewake.schemas.events import Event
 from edgewake.schemas.settings import Settings
+from edgewake.schemas.stored.mailbox_records import ERASURES_KEY
 from edgewake.worker.clock import Clock
 from edgewake.worker.input.feed import Feed
+from edgewake.worker.input.history_feed import HistoryFeed
+from edgewake.worker.input.time_filters import time_filter
 from edgewake.worker.kafka.dead_letters import BadShareGuard
-from edgewake.worker.kafka.offsets import is_end
+from edgewake.worker.kafka.offsets import Partition, is_end
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.kafka.transaction import TransactionalProducer
 from edgewake.worker.models.learner import Learner
@@ -27,6 +34,9 @@ from edgewake.worker.state.disk import Disk
 from edgewake.worker.state.restore import Start
 
 GAP_SLICE = 1_000  # steps: about a millisecond
+LARGE_BATCH = 1_000  # events, which take long enough to be worth a second thread
+
+_reader = ThreadPoolExecutor(1, "read-ahead")
 
 
 class Task:
@@ -56,7 +66,7 @@ class Task:
         followed = self._follower.partitions
         others = {partition: disk.stored_offsets[partition].offset for partition in followed}
         others |= {(self._mailbox, shard): at for shard, at in mailboxes.positions.items()}
-        self.feed = Feed(settings, start.inputs, others, self.replaying, clock, start.leaderless)
+        self.feed = self._open_feed(settings, start, others)
         self._schedule = CommitSchedule(
             settings.commit_interval, bool(followed), layout.tombstone_retention, clock
         )
@@ -76,7 +86,19 @@ class Task:
         self._uncommitted = UncommittedInput()
         self._committed_positions: object = None
         self._busy = False
+        self._read_ahead: list[Message] | None = None
         self._follower.note_backlog(learner.state)
+        if start.unpublished:
+            learner.state.republish()
+
+    def _open_feed(self, settings: Settings, start: Start, others: dict[Partition, int]) -> Feed:
+        by_time, clock = time_filter(start.replay), self._clock
+        if start.history:
+            counts = [manifest.record_counts for manifest in start.manifests.values()]
+            done = sum(one.events + one.skipped for one in counts)
+            return HistoryFeed(settings, start.history, done, others, clock, by_time)
+        bounded = self.replaying
+        return Feed(settings, start.inputs, others, bounded, clock, start.leaderless, by_time)
 
     @property
     def replaying(self) -> bool:
@@ -87,6 +109,9 @@ class Task:
 
         Blocks for up to a tenth of a second if the last turn had no work. Raises KafkaException.
         """
+        if (messages := self._read_ahead) is not None:
+            self._read_ahead = None
+            return messages
         return self.feed.read(0 if self._busy else self._schedule.longest_wait())
 
     def apply(self, messages: list[Message]) -> bool:
@@ -139,6 +164,10 @@ class Task:
         """Say whether nothing is left that should not wait for the next start."""
         return not self._is_unsettled() and self.checkpoints.can_stop()
 
+    def left_to_publish(self) -> int:
+        """Count the nodes that a new or deleted output topic has yet to get."""
+        return self.learner.state.left_to_republish()
+
     def is_behind(self) -> bool:
         return self.feed.is_behind()
 
@@ -158,11 +187,23 @@ class Task:
             return False
         self._guard.count(len(taken.events), taken.dead_letters, self.feed.premapped)
         self._uncommitted.add(taken, self.feed.timestamp)
-        here, elsewhere = self.learner.route(taken.events)
-        self._mailboxes.forward(elsewhere)
-        if here:
-            metrics.FLOOR_STEPS.inc(self.checkpoints.journal.learn(here))
+        self._mailboxes.route(taken.events, self.learner, self._learn)
         return True
+
+    def _learn(self, events: Sequence[Event]) -> int:
+        """Decode the next batch while the kernels, which release the GIL, learn a large one."""
+        reading: list[Future[list[Message]]] = []
+        learned = threading.Event()
+
+        def read_ahead() -> None:
+            if len(events) >= LARGE_BATCH and not reading:
+                reading.append(_reader.submit(self.feed.read_ahead, learned))
+
+        try:
+            return self.checkpoints.journal.learn(events, read_ahead)
+        finally:
+            learned.set()
+            self._read_ahead = reading[0].result() if reading else None
 
     def _apply_from_group(self, messages: list[Message]) -> None:
         mailbox: list[Message] = []
@@ -170,13 +211,15 @@ class Task:
         for message in messages:
             if message.error() is None or is_end(message):
                 (mailbox if message.topic() == self._mailbox else shared).append(message)
-        if shared or any(message.error() is None for message in mailbox):
-            self.checkpoints.journal.note_other_input()
-        self._mailboxes.apply(mailbox, self.learner)
+        journal = self.checkpoints.journal
+        if shared or any(one.error() is None and one.key() != ERASURES_KEY for one in mailbox):
+            journal.note_other_input()
+        self._mailboxes.apply(mailbox, self.learner, journal.learn)
         self._follower.apply(shared, self.learner.state)
 
-    def _positions(self) -> tuple[dict[int, int], dict[int, int]]:
-        return self.feed.positions(), dict(self._mailboxes.positions)
+    def _positions(self) -> tuple[dict[int, int], dict[int, int], bool]:
+        inputs = self.feed.positions() | self.manifests.handed_over
+        return inputs, dict(self._mailboxes.positions), self.left_to_publish() > 0
 
     def _is_unsettled(self) -> bool:
         return self._positions() != self._committed_positions or self.learner.state.unsettled()

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from edgewake.core.blocks import pack_blocks
 from edgewake.core.protocol import ALL, Publication, Records, Saved
 from edgewake.schemas.stored.manifest import Blocks, Journal
 from edgewake.schemas.stored.state_records import BLOCK, numbered_key, seal
@@ -18,19 +19,20 @@ from edgewake.worker.kafka.offsets import Partition
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.models.learner import Learner
 from edgewake.worker.observability import metrics
-from edgewake.worker.state.blocks import pack_blocks
 from edgewake.worker.state.disk import Disk
 from edgewake.worker.state.garbage import Garbage
 from edgewake.worker.state.journal import JournalWriter
 from edgewake.worker.state.model_loading import named_blocks
 from edgewake.worker.state.restore import Start
 
-JOURNAL_SECONDS = 9.0  # of the model's time, which a restore spends again
+JOURNAL_SECONDS = 14.0  # of the model's time, which a restore spends again
 REPLAY_JOURNAL_SECONDS = 60.0  # as nobody waits for the vectors of an interrupted replay
 MOST_DEPARTED = 65_536  # nodes that have left, whose slots are held until a checkpoint
 SLICE = 2_048  # records, and tombstones, in one commit
 GAIN = 2  # or this many records for each that the commit outdated, so as to gain on learning
+BRISK = 4  # slices in a lone worker's commit: a slow copy would be outdated as it goes
 HURRY = 16  # slices in a commit that ends a task's work
+MOSTLY = 0.5  # with this share outdated, full checkpoints alone cost less than both kinds
 STEP = 4_096  # records that are held uncompressed at once
 GROUP_PARTIALS = 4  # times the full checkpoint, as a member's restore has no journal to run
 LEAST_PARTIAL_BYTES = 4 << 20  # so that a small model is not written again and again
@@ -54,9 +56,13 @@ class Stored(NamedTuple):
 
 @dataclass
 class _Rewrite:
-    """A full checkpoint under way. Partial ones go on meanwhile, and become part of it."""
+    """A full checkpoint under way. Partial ones go on meanwhile, and become part of it.
+
+    If it `replaces_partial`, the outdated records were dropped for it, and so none can.
+    """
 
     starts: dict[Partition, Blocks]  # what each partition held, and its offset, when it began
+    replaces_partial: bool
     copied: bool = False
     erased_at: float | None = None  # of the first erasure since
 
@@ -75,7 +81,9 @@ class Checkpoints:
         self.journal = JournalWriter(learner, own[0].journal if 0 in own else Journal())
         self._disk, self._model, self._alone = disk, learner.state, len(owned) == layout.shards
         self._erasure_delay = layout.tombstone_retention * ERASURE_DELAY
-        self._must_rewrite = start.damaged or any(one.over_format_1 for one in self.named.values())
+        self._incomplete = start.unstored  # until a full checkpoint
+        over_format_1 = any(one.over_format_1 for one in self.named.values())
+        self._must_rewrite = start.unstored or over_format_1
         replaying = start.replay and not start.replay.finished
         self._journal_seconds = REPLAY_JOURNAL_SECONDS if replaying else JOURNAL_SECONDS
         self._saving, self._departed = False, 0
@@ -93,23 +101,31 @@ class Checkpoints:
         return bool(under_way or self._garbage or self._rewrite_is_due(now))
 
     def can_stop(self) -> bool:
-        """Say whether the journal is closed and the garbage gone. A full checkpoint may wait."""
-        return not (self.journal.stored.is_open or self._garbage)
+        """Say whether the journal is closed and the garbage gone.
+
+        A full checkpoint may wait, unless Kafka lacks some of the state.
+        """
+        return not (self.journal.stored.is_open or self._garbage or self._incomplete)
 
     def store(self, publication: Publication, now: float, closing: bool) -> Stored:
         """Return one commit's records. If `closing`, hurry to a checkpoint to end the journal."""
         journal, records = self.journal, {topic: Records([], [], []) for topic in self._topics}
         self._note(publication, now)
-        least = SLICE * (HURRY if closing else 1)
         journaling = self._alone and not closing
+        least = SLICE * (HURRY if closing else BRISK if journaling else 1)
         share = max(least, int(GAIN * publication.outdated))
+        urgent = share if journal.is_whole else ALL  # without a journal, this commit needs it all
         self._garbage.delete(least, records)
-        if self._rewrite and not self._rewrite.copied:
-            self._rewrite.copied = self._write(self._model.rewrite, share, records)
-        self._saving |= not (journaling and journal.is_whole) or self._checkpoint_is_due(now)
-        if self._saving and self._write(
-            self._model.save, share if journal.is_whole else ALL, records
-        ):
+        due = self._checkpoint_is_due(now)
+        if due and journal.is_whole and self._partial_would_be_large():
+            self._start_rewrite(replaces_partial=True)
+        self._saving |= due or not (journaling and journal.is_whole)
+        blocked = False
+        if (rewrite := self._rewrite) and not rewrite.copied:
+            count = urgent if rewrite.replaces_partial else share
+            rewrite.copied = self._write(self._model.rewrite, count, records)
+            blocked = rewrite.replaces_partial and not rewrite.copied
+        if self._saving and not blocked and self._write(self._model.save, urgent, records):
             kind = self._complete(now)
             journal.restart(is_open=journaling)
             self._find_old_entries()
@@ -131,6 +147,12 @@ class Checkpoints:
             or (self._rewrite.copied if self._rewrite else self._rewrite_is_due(now))
             or (self._later_offsets and not self._garbage)
         )
+
+    def _partial_would_be_large(self) -> bool:
+        if self._saving or self._rewrite:
+            return False
+        large = sum(blocks.full_size for blocks in self.named.values()) > LEAST_PARTIAL_BYTES
+        return large and self._model.outdated_share() >= MOSTLY
 
     def _rewrite_is_due(self, now: float) -> bool:
         overdue = self.erased_at is not None and now - self.erased_at >= self._erasure_delay
@@ -173,11 +195,14 @@ class Checkpoints:
             full * (1 if self._alone else GROUP_PARTIALS), LEAST_PARTIAL_BYTES
         )
         if not self._rewrite and (outweighed or self._rewrite_is_due(now)):
-            offsets = self._disk.stored_offsets
-            starts = {one: replace(written[one], offset=offsets[one].offset) for one in written}
-            self._rewrite, self._must_rewrite = _Rewrite(starts), False
-            self._model.start_rewrite()
+            self._start_rewrite(replaces_partial=False)
         return kind
+
+    def _start_rewrite(self, replaces_partial: bool) -> None:
+        offsets, written = self._disk.stored_offsets, self._written
+        starts = {one: replace(written[one], offset=offsets[one].offset) for one in written}
+        self._rewrite, self._must_rewrite = _Rewrite(starts, replaces_partial), False
+        self._model.start_rewrite()
 
     def _drop_before(self, rewrite: _Rewrite) -> None:
         for partition, start in rewrite.starts.items():
@@ -186,7 +211,7 @@ class Checkpoints:
             self._written[partition] = replace(blocks, first=start.end, size=size, full_size=size)
             self._garbage.find_replaced(partition, self._written[partition])
             self._later_offsets[partition] = start.offset
-        self._rewrite, self.erased_at = None, rewrite.erased_at
+        self._rewrite, self.erased_at, self._incomplete = None, rewrite.erased_at, False
 
     def _find_old_entries(self) -> None:
         if (partition := (self._topics[0], 0)) in self.named:

@@ -191,7 +191,8 @@ class Disk:
             raise EdgewakeError(
                 f"{self._path.parent} holds the state of other topics than "
                 f"{' and '.join(self._prefixes)}: they were recreated, or this is another cluster; "
-                "check `brokers`, or move the folder away to start from what Kafka holds"
+                "check `brokers`, move the folder away to start from what Kafka holds, or run "
+                "`edgewake delete` to start anew"
             )
 
     def _read_batch(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from edgewake.core.protocol import Records
+from edgewake.core.protocol import BeforeKernel, Records
 from edgewake.schemas.events import Event
 from edgewake.schemas.stored.manifest import Journal
 from edgewake.schemas.stored.state_records import (
@@ -31,9 +31,9 @@ class JournalWriter:
         self._seconds = 0.0
         self._budget_spent = False
 
-    def learn(self, events: Sequence[Event]) -> int:
+    def learn(self, events: Sequence[Event], before_kernel: BeforeKernel = None) -> int:
         began, self._budget_spent = time.thread_time(), False
-        steps = self._learner.learn(events)
+        steps = self._learner.learn(events, before_kernel)
         self._record(events, began)
         return steps
 

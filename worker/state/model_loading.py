@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from edgewake.core.blocks import Block
 from edgewake.core.native.byte_strings import ByteStrings
 from edgewake.core.native.string_table import StringTable
 from edgewake.core.native.structs import Array
@@ -21,7 +22,6 @@ from edgewake.schemas.stored.state_records import (
 from edgewake.worker.kafka.offsets import Partition
 from edgewake.worker.kafka.topics import Topics
 from edgewake.worker.models.learner import Learner
-from edgewake.worker.state.blocks import Block
 
 LOAD_BATCH, MOST_BLOCKS = 10_000, 32  # the model takes records at once up to either
 

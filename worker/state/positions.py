@@ -1,6 +1,6 @@
 """Decides where reading resumes, and refuses when the stored position no longer holds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import structlog
 
@@ -24,9 +24,24 @@ def check_manifest(manifest: ShardManifest, settings: Settings, layout: Layout) 
             f"deployment {settings.name} was made with {manifest.shards} shards, "
             f"not {layout.shards}; {START_ANEW}"
         )
-    for topic in layout.topics.lasting:
-        if topic != layout.topics.input and manifest.topic_ids[topic] != layout.topic_ids[topic]:
+    for topic in layout.topics.sharded:
+        if manifest.topic_ids[topic] != layout.topic_ids[topic]:
             raise EdgewakeError(f"topic {topic} was recreated, and its records lost; {START_ANEW}")
+    if (lost := lost_outputs([manifest], layout)) and not settings.republish:
+        raise EdgewakeError(
+            f"topic {min(lost)} was recreated, and its records lost; start once with --republish "
+            f"to publish every vector again, or {START_ANEW}"
+        )
+
+
+def lost_outputs(manifests: Iterable[ShardManifest | None], layout: Layout) -> dict[str, str]:
+    """Return the ids of output topics that were deleted since the shards last published in full."""
+    return {
+        topic: manifest.topic_ids[topic]
+        for manifest in filter(None, manifests)
+        for topic in layout.topics.outputs
+        if manifest.topic_ids[topic] != layout.topic_ids[topic]
+    }
 
 
 def lost_state(cause: str) -> EdgewakeError:
@@ -63,6 +78,8 @@ def resume_input(
         _gap(settings, f"the input topic {topic} was recreated", "read it from its start")
         return span.start
     position = manifest.positions.get(partition) if manifest else None
+    if manifest is None and partition in committed:
+        _refuse_stateless_group(settings, committed[partition], where)
     if committed.get(partition, position) != position:
         stored = "holds nothing of it" if position is None else f"is at {position}"
         _gap(
@@ -87,6 +104,15 @@ def within(settings: Settings, where: str, position: int, span: Span) -> int:
             settings, f"{where} ends at {span.end}, before offset {position}", "go on from its end"
         )
     return min(max(position, span.start), span.end)
+
+
+def _refuse_stateless_group(settings: Settings, offset: int, where: str) -> None:
+    if not settings.accept_gap:
+        raise EdgewakeError(
+            f"group {settings.name} has offset {offset} for {where} but no state, as when its "
+            "topics were deleted; run `edgewake delete` and start again to learn from the start. "
+            "With --accept-gap, an empty model would go on from that offset"
+        )
 
 
 def _gap(settings: Settings, cause: str, way_on: str) -> None:

@@ -4,11 +4,14 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import structlog
+from msgspec.structs import replace
 
 from edgewake.core.protocol import Ownership, Records
+from edgewake.core.snapshots import SnapshotFile
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.stored.manifest import (
@@ -18,12 +21,13 @@ from edgewake.schemas.stored.manifest import (
     ShardManifest,
     decode_manifests,
 )
+from edgewake.worker.input.history_feed import Events
 from edgewake.worker.kafka.offsets import OffsetReader, Partition, Span, partition_of, read_spans
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.models.factory import make_learner
 from edgewake.worker.models.learner import Learner
 from edgewake.worker.observability import metrics
-from edgewake.worker.state.backfill import stored_replay, unfinished_replay
+from edgewake.worker.state.backfill import Backfill, stored_replay, unfinished_replay
 from edgewake.worker.state.disk import Disk, StoredOffset
 from edgewake.worker.state.latest_manifests import latest_manifests
 from edgewake.worker.state.model_loading import (
@@ -35,6 +39,7 @@ from edgewake.worker.state.model_loading import (
 from edgewake.worker.state.positions import (
     START_ANEW,
     check_manifest,
+    lost_outputs,
     lost_state,
     ownership,
     resume_input,
@@ -52,7 +57,8 @@ _background = ThreadPoolExecutor(1, "finish-load")
 class Start(NamedTuple):
     """Where a restore left off. A span runs from a partition's position to its present end.
 
-    `damaged` says that Kafka has lost some of the state, which only the disk still had.
+    `unstored` says that the state topics lack some of the model, as it came from a snapshot or
+    only the disk still had it. `unpublished` says the same of the output.
     """
 
     ownership: Ownership
@@ -60,8 +66,10 @@ class Start(NamedTuple):
     inputs: dict[int, Span]
     mailboxes: dict[int, Span]
     replay: Replay | None
-    damaged: bool
+    unstored: bool
+    unpublished: bool
     leaderless: frozenset[int]  # input partitions left out, until they have a leader
+    history: Events | None  # to learn in place of the input
 
 
 class OutOfStep(Exception):
@@ -70,7 +78,7 @@ class OutOfStep(Exception):
 
 @dataclass
 class Restore:
-    """Restores `owned` shards. With a `plan` the worker is a replay, and else it is live.
+    """Restores `owned` shards. Without a `backfill`, the worker is live.
 
     Run `copy_own_shards`, then `load`. Both yield often, so that the caller stays live and keeps
     its place in the group, and both raise KafkaException or DiskCorrupt.
@@ -83,7 +91,7 @@ class Restore:
     reader: OffsetReader
     stable_reader: OffsetReader
     owned: tuple[int, ...]
-    plan: Replay | None
+    backfill: Backfill | None
     _began: float = field(default_factory=time.monotonic, init=False)
     _logged_at: float = field(default_factory=time.monotonic, init=False)
     _copied: dict[Partition, Span] = field(default_factory=dict, init=False)
@@ -121,9 +129,16 @@ class Restore:
         yield from self._in_background(lambda: None)
         start = self._start(self._manifests(), self._copied)
 
+        snapshot = self.backfill and self.backfill.snapshot
+        if snapshot and start.replay and not start.replay.finished:
+            owner = start.ownership._replace(epoch=snapshot.header.epoch)
+            start = start._replace(ownership=owner, unstored=True, unpublished=True)
+            fill = partial(self._fill_from_snapshot, snapshot)
+        else:
+            fill = partial(self._fill, start.manifests)
         learner = make_learner(self.settings, start.ownership)
         try:
-            yield from self._fill(learner, start.manifests)
+            yield from fill(learner)
         except MissingRecord as missing:
             if missing.partition in self._from_kafka:
                 raise lost_state(str(missing)) from None
@@ -133,7 +148,12 @@ class Restore:
         log.info("restored", shards=list(self.owned), seconds=seconds, **learner.state.counts())
         return learner, start
 
-    def _fill(self, learner: Learner, manifests: dict[int, ShardManifest]) -> Iterator[None]:
+    def _fill_from_snapshot(self, snapshot: SnapshotFile, learner: Learner) -> Iterator[None]:
+        steps = map(learner.state.load_columns, snapshot.records())
+        yield from self._pausing(steps, "loading the snapshot")
+        yield from self._in_background(learner.state.finish_load)
+
+    def _fill(self, manifests: dict[int, ShardManifest], learner: Learner) -> Iterator[None]:
         named = named_blocks(self.layout.topics, manifests)
         for partition in self._own_partitions() + self._followed_partitions():
             blocks = named.get(partition, Blocks())
@@ -242,7 +262,7 @@ class Restore:
     def _start(self, manifests: dict[int, ShardManifest], restored: dict[Partition, Span]) -> Start:
         settings, layout, topics = self.settings, self.layout, self.layout.topics
         homes = {number: shard for shard in self.owned for number in layout.inputs_of(shard)}
-        leaderless = frozenset(() if self.plan else self.reader.leaderless(topics.input, homes))
+        leaderless = frozenset(() if self.backfill else self.reader.leaderless(topics.input, homes))
         homes = {number: shard for number, shard in homes.items() if number not in leaderless}
         inputs = [(topics.input, number) for number in homes]
         committed = {one.partition: one.offset for one in self.stable_reader.committed(inputs)}
@@ -256,7 +276,7 @@ class Restore:
         for number, shard in homes.items():
             span = spans[topics.input, number]
             position = resume_input(settings, layout, number, manifests.get(shard), committed, span)
-            if self.plan is None or replay is None:
+            if self.backfill is None or replay is None:
                 to_read[number] = Span(position, span.end)
             elif number in replay.ends:
                 where = f"partition {number} of {topics.input}"
@@ -273,8 +293,11 @@ class Restore:
             where = f"partition {shard} of {topics.mailbox}"
             mailboxes[shard] = Span(within(settings, where, position, span), span.end)
         owner = ownership(manifests, layout.shards, self.owned)
-        damaged = self._is_damaged(manifests)
-        return Start(owner, manifests, to_read, mailboxes, replay, damaged, leaderless)
+        if lost := lost_outputs(map(manifests.get, self.owned), layout):
+            log.warning("the output was deleted; publishing every vector", topics=sorted(lost))
+        lacks = self._is_damaged(manifests), bool(lost)
+        history = self.backfill.history if self.backfill else None
+        return Start(owner, manifests, to_read, mailboxes, replay, *lacks, leaderless, history)
 
     def _is_damaged(self, manifests: dict[int, ShardManifest]) -> bool:
         named = named_blocks(self.layout.topics, manifests)
@@ -294,12 +317,16 @@ class Restore:
             raise OutOfStep("another worker wrote to these shards")
 
     def _replay(self, manifests: dict[int, ShardManifest]) -> Replay | None:
-        if self.plan:
-            return stored_replay(manifests, self.settings.name, self.plan.request) or self.plan
-        replay = next((manifest.replay for manifest in manifests.values()), None)
-        if replay and not replay.finished:
+        if self.backfill:
+            plan = self.backfill.plan
+            return stored_replay(manifests, self.settings.name, plan.request) or plan
+        first, topic = next(iter(manifests.values()), None), self.layout.topics.input
+        if not (first and first.replay):
+            return None
+        if not first.replay.finished:
             raise unfinished_replay(self.settings.name)
-        return replay
+        same_input = first.topic_ids[topic] == self.layout.topic_ids[topic]
+        return first.replay if same_input else replace(first.replay, cut=None)
 
     def _log(self, event: str, **fields: object) -> None:
         if time.monotonic() - self._logged_at >= LOG_EVERY:

@@ -110,6 +110,8 @@ def reserve_stale(dirty: DirtyTracker, count: int) -> bool:
 
 def mark_edges(dirty: DirtyTracker, edges: Array, urgent: bool = True) -> None:
     """Note that the stored form of edges is out of date. Each has the fields `src` and `chunk`."""
+    if not dirty.scalars["tracking"][0]:
+        return
     reserve_stale(dirty, len(edges))
     start, src, nodes = dirty.scalars["stale"][0], edges["src"], dirty.nodes.info
     entries = dirty.stale[start : start + len(edges)]

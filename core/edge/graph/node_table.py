@@ -31,6 +31,7 @@ NODE = np.dtype(
         ("seen", "f8"),  # the time that expiry goes by
         ("ts", "f8"),  # of the latest event
         ("moved_tick", "i8"),  # the event count up to which `moved` accounts for decay
+        ("swept_tick", "i8"),  # the event count at which a sweep last looked at it
         ("published_at", "f8"),  # by the worker's clock
         ("moved", "f4"),  # bounds the distance from the published vector
         ("generation", "u4"),  # new each time the id returns; 0 in an unconfirmed copy

@@ -1,7 +1,5 @@
 """Encodes nodes, edges and per-worker state as records."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from edgewake.core.edge.graph.node_table import DST
@@ -108,24 +106,18 @@ def _chunk_parts(g: Graph, slots: Array, chunks: Array) -> tuple[list[ByteString
     return [ByteStrings.of_rows(headers), bodies, ids.grouped(counts)], counts
 
 
-def _update_stored(g: Graph, slots: Array, kept: Array) -> tuple[Array, Array]:
-    """Split slots into those to write and those whose records must go."""
-    gone = slots[g.nodes.info["stored"][slots] & ~kept]
-    g.nodes.info["stored"][slots] = kept
-    return slots[kept], gone
+def deletions(g: Graph, prefix: bytes, slots: Array, shards: Array) -> RecordColumns:
+    return RecordColumns.deleting(shards, _keys(g, prefix, slots))
 
 
-def src_records(g: Graph, slots: Array) -> Iterator[RecordColumns]:
+def src_records(g: Graph, slots: Array) -> RecordColumns:
     """Write each src with its open chunk."""
-    slots, gone = _update_stored(g, slots, g.nodes.info["alive"][slots])
-    if len(gone):
-        yield RecordColumns.deleting(g.nodes.info["shard"][gone], _keys(g, SRC_KEY, gone))
     nodes = g.nodes.info.take(slots)
     flags = FORMAT_FLAG | PAIRED_FLAG * (nodes["twin"] >= 0)
     headers = filled(SRC_RECORD, nodes, tag=g.inner.trees["tag"][slots], flags=flags)
     chunks, _ = _chunk_parts(g, slots, nodes["chunk"].copy())
     values = join(ByteStrings.of_rows(headers), ByteStrings.of_table(g.nodes.rows, slots), *chunks)
-    yield RecordColumns(nodes["shard"], _keys(g, SRC_KEY, slots), values)
+    return RecordColumns(nodes["shard"], _keys(g, SRC_KEY, slots), values)
 
 
 def chunk_records(g: Graph, slots: Array, chunks: Array) -> RecordColumns:
@@ -152,27 +144,24 @@ def closed_chunks(g: Graph, slots: Array) -> tuple[Array, Array]:
     return src[closed], chunks[closed]
 
 
-def dst_records(g: Graph, slots: Array) -> Iterator[RecordColumns]:
+def dst_records(g: Graph, slots: Array) -> RecordColumns:
     """Write dst that are at home."""
-    slots, gone = _update_stored(g, slots, g.nodes.info["alive"][slots])
-    if len(gone):
-        yield RecordColumns.deleting(g.nodes.info["shard"][gone], _keys(g, DST_KEY, gone))
     nodes = g.nodes.info.take(slots)
     headers = filled(DST_RECORD, nodes, tag=g.inner.trees["tag"][slots], epoch=g.settings["epoch"])
     rows, _ = ByteStrings.of_table(g.nodes.rows, slots).cut(4 * g.nodes.widths[DST])
     values = join(ByteStrings.of_rows(headers), rows)
-    yield RecordColumns(nodes["shard"], _keys(g, DST_KEY, slots), values)
+    return RecordColumns(nodes["shard"], _keys(g, DST_KEY, slots), values)
 
 
-def copy_records(g: Graph, slots: Array, shard: int) -> Iterator[RecordColumns]:
-    """Write this worker's tag for each foreign dst that it has edges to."""
-    prefix = COPY_KEY + np.array((shard, g.settings["epoch"][0]), COPY_OWNER).tobytes()
-    slots, gone = _update_stored(g, slots, g.inner.trees["live"][slots] > 0)
-    if len(gone):
-        yield RecordColumns.deleting(np.full(len(gone), shard), _keys(g, prefix, gone))
+def copy_prefix(g: Graph, shard: int) -> bytes:
+    return COPY_KEY + np.array((shard, g.settings["epoch"][0]), COPY_OWNER).tobytes()
+
+
+def copy_records(g: Graph, slots: Array, shard: int) -> RecordColumns:
+    """Write this worker's tag for foreign dst."""
     values = filled(COPY_RECORD, g.nodes.info.take(slots), tag=g.inner.trees["tag"][slots])
-    keys = _keys(g, prefix, slots)
-    yield RecordColumns(np.full(len(slots), shard), keys, ByteStrings.of_rows(values))
+    keys = _keys(g, copy_prefix(g, shard), slots)
+    return RecordColumns(np.full(len(slots), shard), keys, ByteStrings.of_rows(values))
 
 
 def worker_value(g: Graph) -> bytes:

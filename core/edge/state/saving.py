@@ -101,6 +101,7 @@ class Saver:
         while self._deferred:
             release(g, self._deferred.pop()["slot"])
         self._obsolete.clear()
+        self.unsaved.clear()
         slots = np.flatnonzero(g.nodes.info["alive"])
         self._to_rewrite = slots[by_shard(g, slots)]
         self._clocks["events"], self._progress = -1, []
@@ -120,13 +121,29 @@ class Saver:
     def _write_nodes(
         self, slots: Array, private: list[RecordColumns], shared: list[RecordColumns]
     ) -> None:
-        g, orders = self._g, self._g.nodes.info["order"][slots]
-        for block in blocks(slots[orders == SRC]):
-            private += writing.src_records(g, block)
-        for block in blocks(slots[orders == HOME]):
-            shared += writing.dst_records(g, block)
-        for block in blocks(slots[orders == FOREIGN]):
-            private += writing.copy_records(g, block, self._lowest)
+        g, lowest, orders = self._g, self._lowest, self._g.nodes.info["order"][slots]
+        for order, key, write, parts in (
+            (SRC, records.SRC_KEY, writing.src_records, private),
+            (HOME, records.DST_KEY, writing.dst_records, shared),
+        ):
+            for block in blocks(slots[orders == order]):
+                kept, gone = self._note_stored(block, g.nodes.info["alive"][block])
+                if len(gone):
+                    parts.append(writing.deletions(g, key, gone, g.nodes.info["shard"][gone]))
+                parts.append(write(g, kept))
+        for block in blocks(slots[orders == FOREIGN]):  # a copy is stored while it has edges
+            kept, gone = self._note_stored(block, g.inner.trees["live"][block] > 0)
+            if len(gone):
+                key = writing.copy_prefix(g, lowest)
+                private.append(writing.deletions(g, key, gone, np.full(len(gone), lowest)))
+            private.append(writing.copy_records(g, kept, lowest))
+
+    def _note_stored(self, slots: Array, kept: Array) -> tuple[Array, Array]:
+        """Split slots into those to write and those whose records must go."""
+        stored = self._g.nodes.info["stored"]
+        gone = slots[stored[slots] & ~kept]
+        stored[slots] = kept
+        return slots[kept], gone
 
     def _write_chunks(self, slots: Array, chunks: Array, private: list[RecordColumns]) -> None:
         for block, numbers in zip(blocks(slots), blocks(chunks), strict=True):

@@ -47,6 +47,12 @@ class Unsaved:
         self._g.nodes.info["unsaved"][slots[chunks == OPEN_CHUNK]] = False
         return slots, chunks
 
+    def clear(self) -> None:
+        items = np.concatenate((self._pass, *self._next_pass))
+        self._pass, self._next_pass, self.count = items[:0].copy(), [], 0
+        self._g.nodes.info["unsaved"] = False
+        release(self._g, _split(items)[0])
+
     def _start_pass(self) -> None:
         items, nodes = np.sort(np.concatenate(self._next_pass)), self._g.nodes.info
         self._next_pass.clear()

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from edgewake.core.blocks import pack_blocks
 from edgewake.core.record_columns import RecordColumns
 from edgewake.schemas.events import EdgeEvent, TextEvent, TupleEvent
 from edgewake.schemas.stored.manifest import Blocks
@@ -16,7 +17,6 @@ from edgewake.schemas.stored.state_records import (
     seal,
 )
 from edgewake.worker.kafka.topics import LEAST_MESSAGE_BYTES
-from edgewake.worker.state.blocks import pack_blocks
 from edgewake.worker.state.model_loading import MissingRecord, load_partition
 
 PARTITION = ("state", 1)

@@ -36,9 +36,9 @@ def inspect(settings: Settings, as_json: bool, components: bool, quick: bool) ->
 
 
 def _summarise_model(settings: Settings, admin: AdminClient) -> Summary:
-    from edgewake.worker.state.committed import read_snapshot  # numba takes a second to import
+    from edgewake.worker.state.committed import read_committed  # numba takes a second to import
 
-    manifests, learner = read_snapshot(settings, admin)
+    manifests, learner, _ = read_committed(settings, admin)
     summary = summarise(settings, manifests)
     if learner is None:
         click.echo("Commits never paused, so there is no digest; try again.", err=True)

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from edgewake.schemas.errors import EdgewakeError
-from edgewake.schemas.events import Event
+from edgewake.schemas.events import Event, is_erasure
 from edgewake.schemas.settings import Settings
 from edgewake.worker.input.files.event_tables import to_events
 from edgewake.worker.input.files.scan import Scan
@@ -52,6 +52,27 @@ class History:
                     table = file.read_row_group(group, names, use_threads=False).slice(skip)
                     yield from (to_events(one, self._settings) for one in table.to_batches(size))
                 skip = max(skip - count, 0)
+
+    def count(self, since: float | None, until: float | None) -> int:
+        """Count the events from one time to before another."""
+        if since is None and until is None:
+            return self.total
+        bounds = [-np.inf if since is None else since, np.inf if until is None else until]
+        with pq.ParquetFile(self._file, pre_buffer=False) as file:
+            parts = file.iter_batches(columns=["ts"], use_threads=False)
+            places = [np.searchsorted(part["ts"].to_numpy(), bounds) for part in parts]
+        return sum(max(int(end - first), 0) for first, end in places)
+
+    def latest(self, most: int) -> list[Event]:
+        """Return up to `most` of the events that share the last time, erasures aside."""
+        found: list[Event] = []
+        for end in range(self.total, 0, -BATCH_EVENTS):
+            start = max(end - BATCH_EVENTS, 0)
+            events = list(islice(chain.from_iterable(self.batches(start)), end - start))
+            found += (event for event in reversed(events) if not is_erasure(event))
+            if len(found) >= most:
+                break
+        return [event for event in found[:most] if event.ts == found[0].ts]
 
     def first(self, count: int | None) -> list[Event]:
         """Return the first `count` events, or all."""

@@ -45,7 +45,7 @@ def add_signs(out: Array, id_hash: int, length: float) -> None:
     for word in range((len(out) + WORD - 1) // WORD):
         bits, part = sign_word(id_hash, word, len(out)), out[WORD * word : WORD * (word + 1)]
         for i in range(len(part)):
-            part[i] += step if bits >> i & 1 else -step
+            part[i] += step * np.float32(2 * (bits >> i & 1) - 1)  # a branch would be mispredicted
 
 
 @inline_routine

@@ -1,0 +1,133 @@
+"""A model's whole state in one file. It is a zip archive, and docs/state.md lists its members."""
+
+import hashlib
+import os
+import secrets
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from edgewake.core.blocks import Block, pack_blocks
+from edgewake.core.record_columns import RecordColumns
+
+FORMAT = 2  # that of the records in it
+MARK, HEADER = "edgewake-snapshot", "header.json"  # the first member and the last
+MOST_MEMBER_BYTES = 4 << 20
+
+FilePath = str | os.PathLike[str]
+
+
+class BadSnapshot(ValueError):
+    """A file is not a whole snapshot of the kind that was asked for."""
+
+
+class Header(msgspec.Struct, frozen=True):
+    """`settings` include the model's keywords. `deployment` is the worker's to fill and read."""
+
+    model: str
+    settings: dict[str, Any]
+    last_ts: float | None  # of the latest event that a node has had
+    epoch: int = 1
+    deployment: dict[str, Any] | None = None
+    blocks: int = 0
+
+
+class Snapshot(NamedTuple):
+    """A model's records, as if it had one shard. Read them before the model learns again."""
+
+    header: Header
+    records: Iterable[RecordColumns]
+
+
+def write_snapshot(path: FilePath, snapshot: Snapshot) -> None:
+    """Replace the file in one step, so that a failure leaves what was there. Raises OSError."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise OSError(f"{path} is not a regular file")
+    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("xb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                _fill(archive, snapshot)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _fill(archive: zipfile.ZipFile, snapshot: Snapshot) -> None:
+    archive.writestr(MARK, str(FORMAT))
+    count = 0
+    for part in snapshot.records:
+        for _, payload in pack_blocks([part]):
+            archive.writestr(f"blocks/{count}", payload)
+            count += 1
+    header = msgspec.structs.replace(snapshot.header, blocks=count)
+    archive.writestr(HEADER, msgspec.json.encode(header, enc_hook=lambda number: number.item()))
+
+
+class SnapshotFile:
+    """An open snapshot. Each part is checked as it is read. Raises BadSnapshot or OSError."""
+
+    def __init__(self, path: FilePath) -> None:
+        self.path, self._file = path, Path(path).open("rb")  # noqa: SIM115
+        try:
+            self.header = self._open()
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self) -> Header:
+        start = self._file.read(30 + len(MARK))  # a zip file's first name follows 30 bytes
+        if start[:2] != b"PK" or start[30:] != MARK.encode():
+            raise BadSnapshot(f"{self.path} is not a snapshot of edgewake")
+        with self._refusing("it is cut short, or damaged at its end"):
+            self._archive = zipfile.ZipFile(self._file)
+        with self._refusing("its header is damaged"):
+            if (version := int(self._read(MARK))) <= FORMAT:
+                return msgspec.json.decode(self._read(HEADER), type=Header)
+        raise BadSnapshot(
+            f"{self.path} has format {version} and this release reads format {FORMAT}; "
+            "use the release that wrote it, or a later one"
+        )
+
+    def expect(self, model: str) -> None:
+        if self.header.model != model:
+            raise BadSnapshot(
+                f"{self.path} holds the {self.header.model} model, not the {model} one"
+            )
+
+    def records(self) -> Iterator[RecordColumns]:
+        for number in range(self.header.blocks):
+            with self._refusing(f"block {number} is damaged"):
+                records = Block.read(0, memoryview(self._read(f"blocks/{number}"))).records()
+            yield records
+
+    def fingerprint(self) -> str:
+        """Hash the members' checksums."""
+        checksums = b"".join(one.CRC.to_bytes(4) for one in self._archive.infolist())
+        return hashlib.sha256(checksums).hexdigest()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _read(self, name: str) -> bytes:
+        if self._archive.getinfo(name).file_size > MOST_MEMBER_BYTES:
+            raise ValueError(f"it has over {MOST_MEMBER_BYTES >> 20} MiB")
+        return self._archive.read(name)
+
+    @contextmanager
+    def _refusing(self, cause: str) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:  # zipfile, zstd and msgspec each have errors of their own
+            raise BadSnapshot(f"cannot read the snapshot {self.path}: {cause} ({error})") from None

@@ -1,0 +1,31 @@
+"""`edgewake delete`."""
+
+import click
+
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.settings import DeploymentSettings, OutputSettings, Settings, WorkerSettings
+from edgewake.worker.cli.options import with_settings
+from edgewake.worker.kafka.clients import make_admin
+from edgewake.worker.operations.deleting import find_remains, remove
+
+
+@click.command()
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@with_settings(DeploymentSettings, OutputSettings, WorkerSettings)
+def delete(settings: Settings, yes: bool) -> None:
+    """Remove a stopped deployment's topics, its group and its state folder, but not its input."""
+    admin = make_admin(settings)
+    remains = find_remains(settings, admin)
+    if not any(remains):
+        raise EdgewakeError(f"there is no deployment {settings.name} on {settings.brokers}")
+    for kind, names in (
+        ("group", [remains.group]),
+        ("topic", remains.topics),
+        ("folder", [remains.folder]),
+    ):
+        for name in filter(None, names):
+            click.echo(f"{kind:8}{name}")
+    if not yes:
+        click.confirm("Delete these, and with them the model?", abort=True, err=True)
+    remove(settings, admin, remains)
+    click.echo(f"Deleted {settings.name}. State folders on other machines are yours to delete.")

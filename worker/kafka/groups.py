@@ -1,0 +1,44 @@
+"""Asks about the deployment's consumer group from outside it, and deletes it."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient
+
+from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.settings import Settings
+from edgewake.worker.kafka.clients import make_lazy_admin
+from edgewake.worker.kafka.membership import NO_TIMEOUT
+from edgewake.worker.kafka.retrying import failure_of, retry
+
+
+def count_members(settings: Settings) -> int | None:
+    """Return None if there is no such group. Raises KafkaException."""
+    group = _ask(settings, "describe", AdminClient.describe_consumer_groups)
+    return None if group is None or group.state == ConsumerGroupState.DEAD else len(group.members)
+
+
+def delete_group(settings: Settings) -> None:
+    """Raises EdgewakeError if it has a member, and KafkaException."""
+    _ask(settings, "delete", AdminClient.delete_consumer_groups)
+
+
+def _ask(settings: Settings, verb: str, call: Callable[..., dict[str, Future[Any]]]) -> Any:
+    name = settings.name
+
+    def ask(timeout: float) -> Any:
+        admin = make_lazy_admin(settings)  # an old one may have lost the group's coordinator
+        try:
+            return call(admin, [name], request_timeout=NO_TIMEOUT)[name].result(timeout)
+        except TimeoutError:
+            raise failure_of(KafkaError._TIMED_OUT, "its coordinator is silent") from None
+        except KafkaException as failure:
+            if (code := failure.args[0].code()) == KafkaError.NON_EMPTY_GROUP:
+                raise EdgewakeError(f"a worker has joined {name}; stop it first") from None
+            if code != KafkaError.GROUP_ID_NOT_FOUND:
+                raise
+        return None
+
+    return retry(f"{verb} the group {name}", ask)
