@@ -34,10 +34,10 @@ READ_MODEL = """
 import sys, msgpack
 from edgewake.schemas.settings import Settings
 from edgewake.worker.clients import make_admin
-from edgewake.worker.snapshot import read_committed
+from edgewake.worker.snapshot import read_snapshot
 from tests.compatibility.model_contents import contents
 settings = Settings(name=sys.argv[1], brokers=sys.argv[2])
-state = read_committed(settings, make_admin(settings)).learner.ledger
+state = read_snapshot(settings, make_admin(settings)).learner.ledger
 sys.stdout.buffer.write(msgpack.packb(contents(state.model) | {"gap_left": state.train(1)}))
 """
 

@@ -1,11 +1,12 @@
 """Replays that are killed, raced by live workers, and taken over."""
 
+import json
 import signal
 from itertools import islice
 
-from tests.support.click_stream import clicks
+from tests.support.click_stream import clicks, edges_after
 from tests.support.faulty import NO_EVICTION
-from tests.support.promises import check_promises
+from tests.support.promises import check_promises, edges_of
 
 SMALL_COMMITS = {
     "runtime.commit_size.MOST_BYTES": 20_000,
@@ -36,6 +37,49 @@ def test_fetch_sizes_kills_and_later_events_leave_no_trace_in_a_replay(deploy):
     assert troubled.start_replay().wait() == 0
 
     assert troubled.digest() == digest
+
+
+def test_a_killed_replay_of_files_resumes_to_the_same_digest(deploy, tmp_path):
+    events, history = list(islice(clicks(), 45_000)), tmp_path / "history.jsonl"
+    history.write_text("\n".join(map(json.dumps, reversed(events))))
+    calm, troubled = deploy(), deploy(constants=SMALL_COMMITS, kafka={"session.timeout.ms": "1500"})
+    for stage in ("stored", "flushed", "committed"):
+        troubled.set_trap("a", stage)
+        replay = troubled.start_replay(history)
+        troubled.wait_until_trapped("a", stage)
+        replay.kill()
+        troubled.release("a", stage)
+    learned = sum(edges_of(troubled.snapshot()).values())
+    assert 0 < learned < len(events)
+    (other := tmp_path / "other.jsonl").write_text(json.dumps(events[0]))
+    assert "holds a replay" in troubled.command("replay", other, code=1).last_line
+
+    troubled.lose_disk("a")
+    for deployment in (calm, troubled):
+        assert deployment.start_replay(history).wait() == 0
+    assert troubled.digest() == calm.digest()
+    assert edges_of(calm.snapshot()) == edges_after(events)
+
+
+def test_a_killed_restore_keeps_run_out_and_resumes(deploy, tmp_path):
+    old = deploy(partitions=2)
+    old.send(islice(clicks(), 3_000))
+    assert old.start_replay().wait() == 0
+    old.command("backup", snapshot := tmp_path / "snapshot")
+    small = {"state.checkpoints.SLICE": 2, "state.checkpoints.GAIN": 0}
+    new = deploy(topic=old.topics.input, constants=small, kafka={"session.timeout.ms": "1500"})
+    for stage in ("stored", "flushed", "committed"):
+        new.set_trap("a", stage)
+        restore = new.spawn("restore", snapshot, state_dir=new.disk().parent)
+        new.wait_until_trapped("a", stage)
+        restore.kill()
+        new.release("a", stage)
+    assert "is not finished" in new.command("run", code=1).last_line
+
+    new.constants, new.sent = {}, old.sent
+    new.command("restore", snapshot, state_dir=new.disk().parent)
+    assert new.digest() == old.digest()
+    check_promises(new)
 
 
 def test_a_group_takes_over_the_state_of_a_replay(deploy):

@@ -2,6 +2,8 @@
 
 import argparse
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from edgewake.worker.cli import edgewake
@@ -37,6 +39,7 @@ class Terminal:
     def __init__(self, deployment: FaultyDeployment) -> None:
         self._deployment = deployment
         self._programs = DRY_RUNS | {"edgewake": self._edgewake, "kafka-topics.sh": self._topics}
+        self._runs = {}
         write_samples(Path.cwd())
 
     def run(self, script: str) -> None:
@@ -69,7 +72,12 @@ class Terminal:
         if given.get("topic") == "clicks" and words[0] != "send":
             self._fill_clicks()
         if words[0] == "run":
-            self._run_until_caught_up(words, names)
+            self._runs[names["name"]] = words, names
+            with self._running(words, names):
+                pass
+        elif words[0] == "erase":
+            with self._running(*self._runs[names["name"]]):
+                self._deployment.command(*words, **names)
         elif words[0] == "demo":  # on its built-in broker
             self._deployment.command(*words, brokers=None)
         else:
@@ -80,12 +88,15 @@ class Terminal:
         if not self._deployment.spans(self._own("clicks")):
             self._edgewake(["send", "clicks.csv", "--topic", "clicks"])
 
-    def _run_until_caught_up(self, words: list[str], names: dict[str, str]) -> None:
+    @contextmanager
+    def _running(self, words: list[str], names: dict[str, str]) -> Iterator[None]:
+        """Keep a worker running, from when it has caught up."""
         brokers, http = self._deployment.settings.brokers, f"127.0.0.1:{free_port()}"
         with FaultyDeployment(brokers, self._deployment.folder, kafka=NO_EVICTION, **names) as one:
             worker = one.spawn(*words, http=http)
             one.wait_until(lambda: fetch(f"http://{http}/ready"), "the worker to be ready")
             one.wait_until_caught_up()
+            yield
             worker.stop()
 
     def _topics(self, words: list[str]) -> None:

@@ -29,7 +29,7 @@ LEFT_ALONE = {
     "text": "a formula, a listing or a command's output",
 }
 # None of these can reach a broker.
-IMPORTABLE = ("edgewake.core", "edgewake.schemas", "json", "math", "msgpack", "numpy")
+IMPORTABLE = ("edgewake.core", "edgewake.schemas", "json", "math", "msgpack", "numpy", "pyarrow")
 
 
 def blocks_of(languages):

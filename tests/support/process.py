@@ -41,6 +41,10 @@ class Process:
     def stderr(self) -> str:
         return (self.folder / "stderr").read_text(errors="replace")
 
+    @property
+    def last_line(self) -> str:
+        return self.stderr.splitlines()[-1]
+
     def logs(self, event: str = "") -> list[dict]:
         """The JSON log lines so far whose event starts with `event`."""
         lines = self.stderr.split("\n")[:-1]

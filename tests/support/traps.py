@@ -21,10 +21,10 @@ from edgewake.schemas.stored.state_records import BLOCK, ENTRY
 from edgewake.worker import cli
 from edgewake.worker.kafka.transaction import TransactionalProducer
 from edgewake.worker.runtime.loop import Worker
-from edgewake.worker.state import restore as restore_module
+from edgewake.worker.state import restoring
 from edgewake.worker.state.checkpoints import Stored
 from edgewake.worker.state.disk import Disk
-from edgewake.worker.state.restore import Restore
+from edgewake.worker.state.restoring import Restore
 
 COMMIT_STAGES = ("begun", "half-produced", "flushed", "offsets-sent", "committed", "stored")
 RESTORE_STAGES = ("copying", "loading")
@@ -54,7 +54,8 @@ def launch(
     faulthandler.register(signal.SIGUSR1, 2)
     for path, value in constants.items():
         module, name = path.rsplit(".", 1)
-        _replace(importlib.import_module(f"edgewake.worker.{module}"), name, value)
+        package = "edgewake" if module.startswith("core.") else "edgewake.worker"
+        _replace(importlib.import_module(f"{package}.{module}"), name, value)
     _Traps(Path(env["EDGEWAKE_STATE_DIR"])).install()
     sys.argv = ["edgewake", *arguments]
     cli.main()
@@ -81,10 +82,10 @@ class _Traps:
         _wrap(TransactionalProducer, "commit", self._commit)
         _wrap(Stored, "report", self._report)
         _wrap(Disk, "write", self._write)
-        _wrap(restore_module, "load_partition", self._load)
+        _wrap(restoring, "load_partition", self._load)
         _wrap(Restore, "_catch_up", self._catch_up)
         _wrap(Restore, "_start", self._start)
-        _wrap(restore_module, "make_learner", self._make_learner)
+        _wrap(restoring, "make_learner", self._make_learner)
         _wrap(Worker, "step", _step_and_answer)
 
     def _before(self, stage: str, method: Callable, *arguments: object) -> object:

@@ -8,7 +8,7 @@ LAG_RECORDS = Gauge("edgewake_lag_records", "Input records that wait to be learn
 LAG_SECONDS = Gauge("edgewake_lag_seconds", "How long the oldest of them has waited.")
 STUCK_PARTITIONS = Gauge("edgewake_stuck_partitions", "Input partitions that cannot be read.")
 EVENTS = Counter(
-    "edgewake_events", "Events committed: one for each record, or for each item with `explode`."
+    "edgewake_events", "Events committed: one for each record, or for each item that is exploded."
 )
 SKIPPED = Counter("edgewake_skipped", "Input records that were filtered or had a null value.")
 DEAD_LETTERS = Counter("edgewake_dead_letters", "Input records committed as dead letters.")

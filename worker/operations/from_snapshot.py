@@ -69,8 +69,8 @@ class SnapshotPlan:
         try:
             return Settings(**stored | chosen)
         except ValidationError as error:
-            name, cause = error.errors()[0]["loc"][0], error.errors()[0]["msg"]
-            raise EdgewakeError(f"the setting `{name}` does not fit {path}: {cause}") from None
+            field, cause = error.errors()[0]["loc"][0], error.errors()[0]["msg"]
+            raise EdgewakeError(f"the setting `{field}` does not fit {path}: {cause}") from None
 
     def needed_settings(self) -> dict[str, Any]:
         """Return the settings that `run` must be given to go on alike, as they are not defaults."""

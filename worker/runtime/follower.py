@@ -15,7 +15,7 @@ from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.runtime.mailbox import Mailboxes
 from edgewake.worker.runtime.manifests import Manifests
 from edgewake.worker.state.disk import Disk, StoredOffset
-from edgewake.worker.state.restore import OutOfStep
+from edgewake.worker.state.restoring import OutOfStep
 
 
 class Follower:

@@ -34,7 +34,7 @@ from edgewake.worker.runtime.states import (
 from edgewake.worker.runtime.task import Task
 from edgewake.worker.state.backfill import Backfill
 from edgewake.worker.state.disk import Disk, DiskCorrupt, StateFolder
-from edgewake.worker.state.restore import OutOfStep, Restore
+from edgewake.worker.state.restoring import OutOfStep, Restore
 
 log = structlog.get_logger()
 

@@ -18,7 +18,7 @@ from edgewake.schemas.stored.manifest import (
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.state.checkpoints import Checkpoints
 from edgewake.worker.state.positions import check_manifest, lost_outputs
-from edgewake.worker.state.restore import Start
+from edgewake.worker.state.restoring import Start
 
 
 class Progress(NamedTuple):

@@ -21,7 +21,7 @@ from edgewake.worker.runtime.commits import Purpose
 from edgewake.worker.runtime.states import RestoreSteps
 from edgewake.worker.runtime.task import Task
 from edgewake.worker.state.positions import check_manifest
-from edgewake.worker.state.restore import OutOfStep, Restore, Start
+from edgewake.worker.state.restoring import OutOfStep, Restore, Start
 
 log = structlog.get_logger()
 

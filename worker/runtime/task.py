@@ -31,7 +31,7 @@ from edgewake.worker.runtime.manifests import Manifests, Progress
 from edgewake.worker.runtime.uncommitted import UncommittedInput
 from edgewake.worker.state.checkpoints import Checkpoints
 from edgewake.worker.state.disk import Disk
-from edgewake.worker.state.restore import Start
+from edgewake.worker.state.restoring import Start
 
 GAP_SLICE = 1_000  # steps: about a millisecond
 LARGE_BATCH = 1_000  # events, which take long enough to be worth a second thread

@@ -23,7 +23,7 @@ from edgewake.worker.state.disk import Disk
 from edgewake.worker.state.garbage import Garbage
 from edgewake.worker.state.journal import JournalWriter
 from edgewake.worker.state.model_loading import named_blocks
-from edgewake.worker.state.restore import Start
+from edgewake.worker.state.restoring import Start
 
 JOURNAL_SECONDS = 14.0  # of the model's time, which a restore spends again
 REPLAY_JOURNAL_SECONDS = 60.0  # as nobody waits for the vectors of an interrupted replay

@@ -14,10 +14,6 @@ def events_at(deployment, keep):
     return [json.loads(record.value()) for record in records if keep(record)]
 
 
-def last_line(process):
-    return process.stderr.splitlines()[-1]
-
-
 def test_two_replays_agree_and_run_carries_on(deploy):
     stream = clicks(removals=0.05)
     first = deploy(partitions=3)
@@ -30,7 +26,7 @@ def test_two_replays_agree_and_run_carries_on(deploy):
     check_promises(first)
 
     assert not first.command("replay").logs("assigned")
-    assert "holds a replay" in last_line(first.command("replay", "--from-offset", 5, code=1))
+    assert "holds a replay" in first.command("replay", "--from-offset", 5, code=1).last_line
     first.send(islice(stream, 500))
     first.start()
     check_promises(first)
@@ -44,9 +40,9 @@ def test_an_interrupted_replay_keeps_run_out_and_resumes_to_the_same_digest(depl
     replay.wait_for_log("restored")
     replay.signal(signal.SIGTERM)
     assert replay.wait() == 1
-    assert "the same command resumes it" in last_line(replay)
+    assert "the same command resumes it" in replay.last_line
     refused = broken.command("run", code=1)
-    assert "is not finished" in last_line(refused)
+    assert "is not finished" in refused.last_line
     assert not refused.logs("assigned")
 
     whole.command("replay")
@@ -85,7 +81,7 @@ def test_a_replay_never_touches_a_live_deployment(deploy):
     deployment.send(islice(clicks(), 100))
     worker = deployment.start()
     deployment.wait_until_caught_up()
-    assert "is a live deployment" in last_line(deployment.command("replay", code=1))
+    assert "is a live deployment" in deployment.command("replay", code=1).last_line
     assert len(worker.logs("assigned")) == 1
 
 
@@ -100,4 +96,4 @@ def test_a_replay_never_touches_a_live_deployment(deploy):
 def test_a_range_that_the_topic_lacks_is_refused(deploy, flags, cause):
     deployment = deploy(partitions=2)
     deployment.send(islice(clicks(), 100))
-    assert cause in last_line(deployment.command("replay", *flags, code=1))
+    assert cause in deployment.command("replay", *flags, code=1).last_line

@@ -1,0 +1,85 @@
+"""A replay of files, or of a range of event time, and the `run` that follows it."""
+
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.support.click_stream import FIRST_TIME, clicks, edges_after
+from tests.support.promises import check_output_equals_state, edges_of
+from tests.support.waiting import eventually
+
+
+def write_folder(folder, events):
+    """Write two files whose times interleave, as Spark's do."""
+    for part in range(2):
+        (path := folder / f"day={part}" / "part-0.parquet").parent.mkdir(parents=True)
+        pq.write_table(pa.Table.from_pylist(events[part::2]), path)
+    (folder / "_SUCCESS").touch()
+    return folder
+
+
+def edges_once_run(deployment):
+    deployment.start()
+    deployment.wait_until_caught_up()
+    eventually(lambda: check_output_equals_state(deployment, deployment.snapshot()))
+    return edges_of(deployment.snapshot())
+
+
+def test_an_event_in_both_is_learned_once_and_later_records_and_erasures_are_not_cut(
+    deploy, tmp_path
+):
+    events = [one | {"ts": one["ts"] // 2 * 2} for one in islice(clicks(), 1000)]
+    assert events[609]["ts"] == events[610]["ts"]  # the history ends within a run of equal times
+    erasure = {"op": "erase", "src": "gone", "ts": FIRST_TIME}
+    first = {"src": "gone", "dst": "a1", "ts": FIRST_TIME}
+    deployment = deploy(partitions=2)
+    deployment.send([erasure, *events[400:]])
+    history = write_folder(tmp_path / "history", [first, *events[:610]])
+    said = deployment.command("replay", history).stdout
+    assert "The cut is at 2023-11-14T22:14:20Z" in said
+    assert "gap" not in said
+    assert "already" in deployment.command("replay", history).stdout
+
+    late = {"src": "late", "dst": "a1", "ts": FIRST_TIME}
+    deployment.send([late])
+    assert edges_once_run(deployment) == edges_after([*events, late])
+
+
+def test_the_cut_can_be_set(deploy, tmp_path):
+    deployment, events = deploy(), list(islice(clicks(), 400))
+    deployment.send(events[100:])
+    unwanted = [one | {"src": "unwanted"} for one in events[200:300]]
+    history = write_folder(tmp_path / "history", events[:200] + unwanted)
+    deployment.command("replay", history, "--cut", events[200]["ts"])
+    assert edges_once_run(deployment) == edges_after(events)
+
+
+def test_a_gap_before_the_topic_is_reported(deploy, tmp_path):
+    deployment, events = deploy(), list(islice(clicks(), 1000))
+    deployment.send(events[699:])
+    said = deployment.command("replay", write_folder(tmp_path / "history", events[:100])).stdout
+    assert "a gap of 0:01:00" in said
+
+
+def test_a_topic_is_cut_by_event_time_and_run_learns_the_rest(deploy):
+    deployment, events = deploy(partitions=2), list(islice(clicks(), 600))
+    deployment.send(events[:350] + events[450:500] + events[350:450] + events[500:])
+    times = ("--from-event-time", events[100]["ts"], "--to-event-time", events[400]["ts"])
+    deployment.command("replay", *times)
+    assert edges_of(deployment.snapshot()) == edges_after(events[100:400])
+    assert edges_once_run(deployment) == edges_after(events[100:])
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "said"),
+    [
+        (["--to-event-time", "2020-01-01"], 1, "is empty: its events are from 2023-11-14"),
+        (["--to-time", "2020-01-01"], 0, "the range is empty"),
+    ],
+)
+def test_an_empty_range_says_so(deploy, flags, code, said):
+    deployment = deploy()
+    deployment.send(islice(clicks(), 10))
+    assert said in deployment.command("replay", *flags, code=code).stderr
