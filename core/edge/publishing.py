@@ -76,10 +76,21 @@ class Publisher:
             moved, length = distances(g, slots)
             self._make_due(slots[g.nodes.info["moved"][slots] + moved > self._drift * length])
         if self._preset.twins:
-            dirty = dirty_slots(g.dirty)
-            twins = g.nodes.info["twin"][dirty[g.nodes.info["role"][dirty] > 0]]
-            twins = twins[(twins >= 0) & (g.nodes.info["dirty"][twins] == 0)]
+            twins = self._twins_of_changed()
             mark_nodes(g.dirty, twins[distances(g, twins)[0] > 0])
+
+    def _twins_of_changed(self) -> Array:
+        """Return the untouched src whose dst twins changed in a column that they read."""
+        g, nodes = self._g, self._g.nodes.info
+        dirty = dirty_slots(g.dirty)
+        dirty = dirty[(nodes["role"][dirty] == DST) & (nodes["twin"][dirty] >= 0)]
+        now, before = g.nodes.rows.view(np.int32), g.dirty.before.view(np.int32)
+        changed, entries = np.zeros(len(dirty), bool), nodes["dirty"][dirty] - 1
+        for columns in self._preset.twin_columns:
+            changed |= (now[dirty, columns] != before[entries, columns]).any(axis=1)
+        twins = nodes["twin"][dirty[changed]]
+        untouched: Array = twins[nodes["dirty"][twins] == 0]
+        return untouched
 
     def _pay_owed(self, count: int, rested: float) -> None:
         nodes, owed = self._g.nodes.info, np.concatenate(self._owed)

@@ -23,13 +23,17 @@ class Preset(NamedTuple):
     state: tuple[float, ...] = ()  # as it starts
     eager: bool = False  # `observe` takes the event's first step
     decays: bool = False  # dst vectors change with the count of events
-    twins: bool = False  # a src's vector reads the row of the dst with its id
+    twin_columns: tuple[slice, ...] = ()  # what a src's vector reads of the dst with its id
     uniform: bool = False  # for comparisons: draw edges uniformly, without the tree
     mean_weight_cap: float = 0.0  # if set, an edge keeps its mean capped weight, not its latest
     # How a group merges changes to a dst's row: see `merge`.
     memory_edits: float = 50.0  # about how many edits make an embedding forget where it started
     counts: slice = slice(0)  # columns whose changes always add up
     latest: tuple[slice, ...] = ()  # groups of columns, each of which its last writer sets
+
+    @property
+    def twins(self) -> bool:
+        return bool(self.twin_columns)
 
 
 PAPER = Preset(
@@ -59,7 +63,10 @@ def default_preset(dim: int = layout.DIM) -> Preset:
         state=tuple(mixing.first_state().view("f8").tolist()),
         eager=True,
         decays=True,
-        twins=True,
+        twin_columns=(
+            layout.dst_columns(size, "id_hash", "id_hash"),
+            layout.dst_columns(size, "serials", "senders"),
+        ),
         mean_weight_cap=observing.MAX_WEIGHT,
         counts=layout.dst_columns(size, "squares", "counts"),
         latest=(
