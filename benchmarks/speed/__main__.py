@@ -7,7 +7,15 @@ from pathlib import Path
 import click
 
 from benchmarks import streams
-from benchmarks.speed import client_speed, globo, growth, many_shards, quality, tuples
+from benchmarks.speed import (
+    client_speed,
+    globo,
+    growth,
+    large_history,
+    many_shards,
+    quality,
+    tuples,
+)
 from benchmarks.speed.latency import measure_delays
 from benchmarks.speed.results import heading
 from benchmarks.speed.targets import print_comparison
@@ -28,6 +36,7 @@ APART = {
     "backlog": quality.measure_backlog,
     "tenfold": growth.measure_tenfold,
     "plateau": growth.measure_plateau,
+    "history": large_history.measure_history,
     "tuples": tuples.measure_tuples,
 }
 PYTHON = click.Path(exists=True, dir_okay=False, path_type=Path)

@@ -125,8 +125,8 @@ class Task:
         return self._busy
 
     def train_in_gap(self) -> None:
-        """Spend a slice of the gap's budget. A replay has no gaps."""
-        if not self.replaying:
+        """Spend a slice of the gap's budget. A replay has no gaps, and a checkpoint uses them."""
+        if not (self.replaying or self.checkpoints.is_copying):
             steps = self.checkpoints.journal.train(GAP_SLICE)
             metrics.GAP_STEPS.inc(steps)
             self._busy = steps > 0

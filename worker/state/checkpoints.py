@@ -25,12 +25,12 @@ from edgewake.worker.state.journal import JournalWriter
 from edgewake.worker.state.model_loading import named_blocks
 from edgewake.worker.state.restoring import Start
 
-JOURNAL_SECONDS = 14.0  # of the model's time, which a restore spends again
+JOURNAL_SECONDS = 12.0  # of the model's time, which a restore spends again
 REPLAY_JOURNAL_SECONDS = 60.0  # as nobody waits for the vectors of an interrupted replay
 MOST_DEPARTED = 65_536  # nodes that have left, whose slots are held until a checkpoint
 SLICE = 2_048  # records, and tombstones, in one commit
 GAIN = 2  # or this many records for each that the commit outdated, so as to gain on learning
-BRISK = 4  # slices in a lone worker's commit: a slow copy would be outdated as it goes
+BRISK = 2  # slices in a lone worker's commit: a slow copy would be outdated as it goes
 HURRY = 16  # slices in a commit that ends a task's work
 MOSTLY = 0.5  # with this share outdated, full checkpoints alone cost less than both kinds
 STEP = 4_096  # records that are held uncompressed at once
@@ -99,6 +99,11 @@ class Checkpoints:
         """Say whether commits must go on even with no input."""
         under_way = self._saving or self._rewrite or self._later_offsets
         return bool(under_way or self._garbage or self._rewrite_is_due(now))
+
+    @property
+    def is_copying(self) -> bool:
+        """Whether a checkpoint is spread over commits, and must copy again whatever changes."""
+        return self._alone and bool(self._saving or self._rewrite)
 
     def can_stop(self) -> bool:
         """Say whether the journal is closed and the garbage gone.
