@@ -64,7 +64,7 @@ def committed(deployment):
 
 
 def offset_calls():
-    return [thread for thread in threading.enumerate() if thread.name == "send-offsets"]
+    return {thread for thread in threading.enumerate() if thread.name == "send-offsets"}
 
 
 def test_a_fatal_error_met_in_poll_does_not_fail_the_next_commit(
@@ -103,6 +103,9 @@ def test_a_hung_offsets_call_ends_and_takes_its_producer_with_it(
     monkeypatch.setitem(transaction.AGAINST_HANGS, "metadata.recovery.strategy", "rebootstrap")
     assert "connections.max.idle.ms" in transaction.AGAINST_HANGS
     monkeypatch.setitem(transaction.AGAINST_HANGS, "connections.max.idle.ms", 8_000)
+    # If the last connection has closed and the call still hangs, a refresh opens another.
+    monkeypatch.setitem(transaction.AGAINST_HANGS, "topic.metadata.refresh.interval.ms", 20_000)
+    of_other_tests = offset_calls()
     commit(producer, deployment, b"before")
     with deployment.broker_down(own_broker):
         pass
@@ -110,11 +113,11 @@ def test_a_hung_offsets_call_ends_and_takes_its_producer_with_it(
         hurried.setattr(transaction, "OFFSETS_TIMEOUT", 1.0)
         with pytest.raises(KafkaException, match="takes no offsets"):
             commit(producer, deployment, b"hung")
-    assert offset_calls()
+    [hung] = offset_calls() - of_other_tests
 
     commit(producer, deployment, b"after")
 
-    wait_until(lambda: not offset_calls(), "the hung call to end")
+    wait_until(lambda: not hung.is_alive(), "the hung call to end")
     gc.collect()
     assert len(living_clients) == 1
     assert committed(deployment) == [b"before", b"after"]
