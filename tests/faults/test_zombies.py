@@ -6,6 +6,8 @@ from itertools import islice
 import pytest
 
 from edgewake.worker.kafka.clients import make_consumer, make_producer
+from edgewake.worker.kafka.membership import Membership
+from edgewake.worker.kafka.topics import prepare_topics
 from tests.support.click_stream import clicks
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_promises
@@ -161,6 +163,22 @@ def test_a_static_member_that_is_fenced_once_joins_again(deploy):
         deployment.wait_for_progress()
 
     check_promises(deployment)
+
+
+def test_a_static_member_that_is_fenced_after_each_lost_session_joins_again(deploy):
+    """An outage has librdkafka fence itself only now and then, so another consumer does it here."""
+    deployment = deploy(kafka=NO_EVICTION, instance_id="a")
+    layout = prepare_topics(deployment.admin, deployment.settings)
+
+    with closing(Membership(deployment.settings, layout, lambda: None)) as group:
+        for _ in range(3):
+            deployment.wait_until(lambda: group.poll(0.1) or group.assignment, "an assignment")
+            group._on_lost(group._consumer, [])
+            with closing(make_consumer(deployment.settings, {"group.instance.id": "a"})) as other:
+                other.subscribe([deployment.topics.mailbox])
+                deployment.wait_until(lambda: other.poll(0.1) or other.assignment(), "the other")
+
+        assert deployment.wait_until(lambda: group.poll(0.1) or group.assignment, "its shards")
 
 
 @pytest.mark.parametrize("stage", ["begun", "half-produced"])

@@ -46,6 +46,7 @@ class Membership:
         self._settings, self._layout = settings, layout
         self._before_revoke = before_revoke
         self._fenced_at = -math.inf
+        self._session_lost = False
         self._consumer = self._join()
 
     def poll(self, timeout: float = 0) -> None:
@@ -105,21 +106,25 @@ class Membership:
     def _join_again(self, cause: str) -> None:
         """A static member whose session ran out, as in a broker outage, may fence itself.
 
-        Of two workers that really share an id, the older is the first to be fenced twice.
+        That is not counted. Of two workers that really share an id, the older is the first to be
+        fenced twice.
         """
-        if time.monotonic() - self._fenced_at < FENCING_WINDOW:
-            raise EdgewakeError(
-                f"the group turned this worker away ({cause}); "
-                f"check that no other worker has the `instance_id` {self._settings.instance_id}"
-            )
+        if not self._session_lost:
+            if time.monotonic() - self._fenced_at < FENCING_WINDOW:
+                raise EdgewakeError(
+                    f"the group turned this worker away ({cause}); check that no other worker "
+                    f"has the `instance_id` {self._settings.instance_id}"
+                )
+            self._fenced_at = time.monotonic()
+        self._session_lost = False
         log.warning("fenced; joining the group again", cause=cause)
-        self._fenced_at = time.monotonic()
         self.close()
         self._consumer = self._join()
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         shards = sorted(one.partition for one in partitions if one.partition < self._layout.shards)
         self._set(Assignment(tuple(shards), consumer.consumer_group_metadata()))
+        self._session_lost = False
         consumer.assign([])
         log.info("assigned" if shards else "standing by", shards=shards)
 
@@ -130,4 +135,5 @@ class Membership:
 
     def _on_lost(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
         log.warning("the group took this worker's shards away")
+        self._session_lost = True
         self._set(None)
