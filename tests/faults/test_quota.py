@@ -21,13 +21,14 @@ def set_quota(brokers: str, client: str) -> None:
 
 
 @pytest.mark.on_demand
-def test_a_backfill_under_a_quota_sizes_its_commits_and_ends(deploy):
-    deployment = deploy(partitions=4, kafka={"transaction.timeout.ms": "60000"})
+def test_a_backfill_under_a_quota_sizes_its_commits_and_ends(start_broker, deploy):
+    address = start_broker().address
+    deployment = deploy(address, partitions=4, kafka={"transaction.timeout.ms": "60000"})
     deployment.send(islice(clicks(users=50_000, items=5_000), 200_000))
-    set_quota(deployment.settings.brokers, deployment.name)
+    set_quota(address, "edgewake")
     began = time.monotonic()
 
-    replay = deployment.start_replay(kafka={"client.id": deployment.name})
+    replay = deployment.start_replay()
 
     assert replay.wait(patience=900) == 0
     seconds, topics = time.monotonic() - began, deployment.topics
