@@ -1,6 +1,6 @@
 """How much one commit may carry, which follows what the brokers take."""
 
-MOST_BYTES = 64 << 20
+MOST_BYTES = 256 << 20
 FIRST_BYTES, LEAST_BYTES = 8 << 20, 1 << 20
 AIM_SECONDS = 4.0  # well within the time after which a commit fails
 
