@@ -151,14 +151,18 @@ def test_of_two_workers_with_one_instance_id_the_older_stops_and_says_why(deploy
     check_promises(deployment)
 
 
+def fence(deployment, instance_id):
+    with closing(make_consumer(deployment.settings, {"group.instance.id": instance_id})) as other:
+        other.subscribe([deployment.topics.mailbox])
+        deployment.wait_until(lambda: other.poll(0.1) or other.assignment(), "the other member")
+
+
 def test_a_static_member_that_is_fenced_once_joins_again(deploy):
     deployment, events = deploy(partitions=2, kafka=NO_EVICTION), clicks(removals=0.1)
     worker = deployment.start("a")
     with deployment.under_load(events):
         deployment.wait_for_progress()
-        with closing(make_consumer(deployment.settings, {"group.instance.id": "a"})) as other:
-            other.subscribe([deployment.topics.mailbox])
-            deployment.wait_until(lambda: other.poll(0.1) or other.assignment(), "the other member")
+        fence(deployment, "a")
         worker.wait_for_log("fenced")
         deployment.wait_for_progress()
 
@@ -174,9 +178,7 @@ def test_a_static_member_that_is_fenced_after_each_lost_session_joins_again(depl
         for _ in range(3):
             deployment.wait_until(lambda: group.poll(0.1) or group.assignment, "an assignment")
             group._on_lost(group._consumer, [])
-            with closing(make_consumer(deployment.settings, {"group.instance.id": "a"})) as other:
-                other.subscribe([deployment.topics.mailbox])
-                deployment.wait_until(lambda: other.poll(0.1) or other.assignment(), "the other")
+            fence(deployment, "a")
 
         assert deployment.wait_until(lambda: group.poll(0.1) or group.assignment, "its shards")
 
