@@ -72,13 +72,15 @@ class Publication(NamedTuple):
     """What a commit tells the outside, and what it leaves for a checkpoint.
 
     `outdated` counts the records that it added to those that `save` must write. `erased` says
-    whether any stored record or event may now hold the id of an erased node.
+    whether any stored record or event may now hold the id of an erased node. `seen` has the
+    latest dst of each src in `vectors`, if those are published.
     """
 
     mail: list[tuple[int, bytes]]
     vectors: list[Vectors]
     outdated: int
     erased: bool
+    seen: list[list[str]] | None = None
 
 
 class Saved(NamedTuple):

@@ -32,7 +32,7 @@ class RecordColumns(NamedTuple):
         if len(parts) <= 1:
             return parts[0] if parts else cls.of([], [], [])
         shards, keys, values = zip(*parts, strict=True)
-        return cls(np.concatenate(shards), _concatenate(keys), _concatenate(values))
+        return cls(np.concatenate(shards), *map(ByteStrings.concatenate, (keys, values)))
 
     def take(self, which: Array | slice) -> "RecordColumns":
         return RecordColumns(self.shards[which], self.keys.take(which), self.values.take(which))
@@ -40,10 +40,3 @@ class RecordColumns(NamedTuple):
     def to_lists(self) -> tuple[list[int], list[bytes], list[bytes | None]]:
         values = [value or None for value in join(self.values).to_bytes()]
         return self.shards.tolist(), join(self.keys).to_bytes(), values
-
-
-def _concatenate(parts: Sequence[ByteStrings]) -> ByteStrings:
-    data, starts, sizes = zip(*parts, strict=True)
-    offsets = np.cumsum([0, *map(len, data[:-1])])
-    moved = [each + offset for each, offset in zip(starts, offsets, strict=True)]
-    return ByteStrings(np.concatenate(data), np.concatenate(moved), np.concatenate(sizes))

@@ -12,7 +12,7 @@ from edgewake.worker.models.factory import compile_kernels
 Signatures = dict[str, list[tuple]]
 
 MODELS = (
-    Settings(),
+    Settings(publish_seen=1),
     Settings(preset="paper"),
     Settings(model="tensor"),
     Settings(model="tensor", modes=["user", "item", "place"]),

@@ -4,19 +4,26 @@ from typing import Literal
 
 import msgspec
 
-Op = Literal["add", "remove", "erase"]
+Op = Literal["add", "remove", "erase", "dislike", "tag", "merge"]
 
 MAX_ID_BYTES = 512
+MAX_TAGS, MAX_TAGS_BYTES = 8, 500  # of one event
+TAG_SEPARATOR = "|"
 
 
 class EdgeEvent(msgspec.Struct, array_like=True, gc=False):
-    """A change to one edge. An `erase` names one node, and its other end is empty."""
+    """A change to one edge, or to a node.
+
+    An `erase` has only one of its ends, and a `tag` only its dst. In a `merge`, `dst` holds the
+    visitor: the src that leaves. `tags` are the dst's, in a `tag` or an `add`.
+    """
 
     src: str
     dst: str
     ts: float
     weight: float = 1.0
     op: Op = "add"
+    tags: tuple[str, ...] = ()
 
 
 class TupleEvent(msgspec.Struct, gc=False):
@@ -52,6 +59,25 @@ def events_of(decoded: Decoded) -> list[Event]:
     return decoded.events if isinstance(decoded, Exploded) else [decoded]
 
 
+def tags_apart(event: EdgeEvent) -> list[EdgeEvent]:
+    """Split an `add` with tags into a `tag` and a plain `add`."""
+    if event.op != "add" or not event.tags:
+        return [event]
+    src, dst, ts = event.src, event.dst, event.ts
+    return [EdgeEvent("", dst, ts, 1.0, "tag", event.tags), EdgeEvent(src, dst, ts, event.weight)]
+
+
+def first_home(event: EdgeEvent) -> str:
+    """Return the id whose home applies an event, in order with that id's other events."""
+    return event.dst if event.op == "merge" else event.src or event.dst
+
+
+def own_fields(event: EdgeEvent) -> dict[str, object]:
+    """Name an event's ids and tags as a flat record does."""
+    fields = {"src": event.src, "visitor" if event.op == "merge" else "dst": event.dst}
+    return {**fields, "tags": event.tags} if event.tags or event.op == "tag" else {**fields}
+
+
 def is_erasure(event: Event) -> bool:
     return isinstance(event, EdgeEvent) and event.op == "erase"
 
@@ -59,5 +85,5 @@ def is_erasure(event: Event) -> bool:
 def text_length(event: Event) -> int:
     """Count the characters of its ids or its text."""
     if isinstance(event, EdgeEvent):
-        return len(event.src) + len(event.dst)
+        return len(event.src) + len(event.dst) + sum(map(len, event.tags))
     return len(event.text) if isinstance(event, TextEvent) else sum(map(len, event.ids))

@@ -1,32 +1,37 @@
 """Maps a decoded record to its events, as the input settings say."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 from edgewake.schemas.errors import BadRecord, EdgewakeError
 from edgewake.schemas.evaluating import is_true, path_of
 from edgewake.schemas.events import MAX_ID_BYTES, EdgeEvent, Event, Op, TextEvent, TupleEvent
 from edgewake.schemas.expressions import Expression
+from edgewake.schemas.mapping_checks import (
+    PLAIN_NAME,
+    RESERVED_NAMES,
+    check_tables,
+    check_tensor,
+    refused_ops,
+)
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.settings.input import InputSettings
 from edgewake.schemas.values import (
     DAY,
     FIRST_FINE_TIME,
     LAST_TIME,
-    MAX_WEIGHT,
     PER_SECOND,
     quote,
     to_id,
     to_seconds,
+    to_tags,
     to_weight,
 )
 
 Record = Mapping[str, Any]
 
-PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # safe in a key and in a topic's name
-RESERVED_NAMES = ("ts", "weight", "op")
-OPS: dict[str, Op] = {"add": "add", "remove": "remove", "erase": "erase"}
+OPS: dict[str, Op] = {op: op for op in get_args(Op)}
+NODE_OPS = frozenset(("erase", "tag", "merge"))  # they name no edge
 MAX_EVENTS = 10_000  # in one record
 SHORT_ID = MAX_ID_BYTES // 4  # so many characters always fit
 
@@ -35,8 +40,8 @@ class Mapper:
     """The compiled input settings. Raises EdgewakeError if they are wrong."""
 
     def __init__(self, settings: Settings) -> None:
-        _check_tensor(settings)
-        _check_tables(settings)
+        check_tensor(settings)
+        check_tables(settings)
         self.is_edge = settings.model == "edge"
         self.ids = _id_expressions(settings)
         self.text = _optional(None if self.is_edge else settings.text, "text")
@@ -48,6 +53,15 @@ class Mapper:
         self.weights = settings.weights
         self.op = _optional(settings.op_field, "op_field")
         self.ops = OPS | settings.ops
+        self.tags = Expression(settings.tags_field or "tags", "tags_field")
+        self.visitor = Expression(settings.visitor_field or "visitor", "visitor_field")
+        self.adds_have_tags = bool(settings.tags_field)
+        self._refusals = refused_ops(settings)
+        if settings.tags_field and (refusal := self._refusals.get("tag")):
+            raise EdgewakeError(f"setting `tags_field`: {refusal}")
+        self._signal_fields = [
+            where for where in (self.tags, self.visitor) if getattr(settings, where.setting)
+        ]
         self.filter = _optional(settings.filter, "filter")
         self.explode = _optional(settings.explode, "explode")
         self._list_path = _list_path(self.explode)
@@ -58,9 +72,9 @@ class Mapper:
         )
 
     def expressions(self) -> list[Expression]:
-        """List every expression in use."""
+        """List every expression in use, but for the default fields of `tag` and `merge`."""
         others = (self.text, self.ts, self.weight, self.op, self.filter, self.explode)
-        return [*self.ids.values(), *filter(None, others)]
+        return [*self.ids.values(), *filter(None, others), *self._signal_fields]
 
     def chosen(self) -> list[Expression]:
         """List the expressions that some record should satisfy: all but the optional defaults."""
@@ -70,7 +84,8 @@ class Mapper:
         """Say whether each value is a top-level field of its own, taken as it is."""
         names = [None if where.metadata else where.name for where in self.expressions()]
         distinct = None not in names and len(set(names)) == len(names)
-        return distinct and not (self.filter or self.weights or self.explode) and self.ops == OPS
+        mapped = self.filter or self.weights or self.explode or self.adds_have_tags
+        return distinct and not mapped and self.ops == OPS
 
     def to_events(self, record: object, stamp: float) -> list[Event]:
         """Return the events of all the record's items. Raises BadRecord if any item is bad."""
@@ -128,8 +143,8 @@ class Mapper:
             return None
         named = self.op.find(record) if self.op else None
         op = "add" if named is None else self._op(named)
-        if op == "erase":
-            return self._erasure(record, stamp)
+        if op in NODE_OPS:
+            return self._node_event(op, record, stamp)
         if self.text:
             text = self.text.find(record)
             if not isinstance(text, str):
@@ -137,7 +152,10 @@ class Mapper:
             return TextEvent(text, self._ts(record, stamp), self._weight(record))
         ids = [_id(where.find(record), role, where) for role, where in self.ids.items()]
         if self.is_edge:
-            return EdgeEvent(ids[0], ids[1], self._ts(record, stamp), self._weight(record), op)
+            tags = to_tags(self.tags.find(record)) if self.adds_have_tags and op == "add" else ()
+            return EdgeEvent(
+                ids[0], ids[1], self._ts(record, stamp), self._weight(record), op, tags
+            )
         return TupleEvent(tuple(ids), self._ts(record, stamp), self._weight(record))
 
     def compile(self) -> Callable[[object, float], Event | None]:
@@ -151,6 +169,7 @@ class Mapper:
             where.find if where else None for where in (self.filter, self.ts, self.weight, self.op)
         )
         weight_name, op_name = (where and where.name for where in (self.weight, self.op))
+        find_tags = self.tags.find if self.adds_have_tags else None
         scale = PER_SECOND[self.ts_unit]
         first, last = FIRST_FINE_TIME * scale, LAST_TIME * scale
 
@@ -161,7 +180,7 @@ class Mapper:
                 return None
             named = record.get(op_name) if op_name else find_op and find_op(record)
             op = "add" if named is None else to_op(named)
-            if op == "erase":
+            if op in NODE_OPS:
                 return general(record, stamp)
             if type(src := find_src(record)) is not str or not 0 < len(src) <= SHORT_ID:
                 src = _id(src, "src", src_at)
@@ -172,11 +191,22 @@ class Mapper:
             usual = plain and first <= ts <= (stamp + DAY) * scale <= last
             ts = ts / scale if usual else seconds(ts, stamp)
             weight = record.get(weight_name) if weight_name else find_weight and find_weight(record)
-            return EdgeEvent(src, dst, ts, 1.0 if weight is None else weigh(weight), op)
+            tags = to_tags(find_tags(record)) if find_tags and op == "add" else ()
+            return EdgeEvent(src, dst, ts, 1.0 if weight is None else weigh(weight), op, tags)
 
         return to_edge
 
-    def _erasure(self, record: Record, stamp: float) -> EdgeEvent:
+    def _node_event(self, op: Op, record: Record, stamp: float) -> EdgeEvent:
+        src_at, dst_at = self.ids.values()
+        if op == "tag":
+            dst = _id(dst_at.find(record), "dst", dst_at)
+            if (listed := self.tags.find(record)) is None:
+                raise BadRecord("no tags; give an empty list to take a dst's away", "tags_field")
+            return EdgeEvent("", dst, self._ts(record, stamp), 1.0, op, to_tags(listed))
+        if op == "merge":
+            src = _id(src_at.find(record), "src", src_at)
+            visitor = _id(self.visitor.find(record), "visitor", self.visitor)
+            return EdgeEvent(src, visitor, self._ts(record, stamp), 1.0, op)
         src, dst = (_id_if_any(where.find(record), role, where) for role, where in self.ids.items())
         if bool(src) == bool(dst):
             raise BadRecord("an erase needs a src or a dst, and not both", "op_field")
@@ -185,9 +215,9 @@ class Mapper:
     def _op(self, value: object) -> Op:
         op = self.ops.get(table_key(value))
         if op is None:
-            raise BadRecord(f"the op is not add, remove, erase or in `ops`: {quote(value)}", "ops")
-        if op != "add" and not self.is_edge:
-            raise BadRecord(f"a tensor can only add, and the op is {op}", "op_field")
+            raise BadRecord(f"the op is not {', '.join(OPS)} or in `ops`: {quote(value)}", "ops")
+        if op in self._refusals:
+            raise BadRecord(f"{self._refusals[op]}, and the op is {op}", "op_field")
         return op
 
     def _ts(self, record: Record, stamp: float) -> float:
@@ -268,32 +298,3 @@ def _id_expressions(settings: Settings) -> dict[str, Expression]:
         )
         for mode in settings.modes
     }
-
-
-def _check_tensor(settings: Settings) -> None:
-    modes = settings.modes
-    if settings.model == "edge":
-        if modes or settings.text or settings.mode_fields:
-            raise EdgewakeError("`modes`, `mode_fields` and `text` need the setting model = tensor")
-        return
-    if bool(modes) == bool(settings.text):
-        raise EdgewakeError("the tensor model needs either the setting `modes` or `text`")
-    if modes and (len(modes) < 3 or len(set(modes)) < len(modes)):
-        raise EdgewakeError("setting `modes`: give three or more names, all different")
-    for mode in modes:
-        if not PLAIN_NAME.fullmatch(mode) or mode in RESERVED_NAMES:
-            raise EdgewakeError(
-                f"setting `modes`: {quote(mode)} cannot name a mode; use up to 64 letters, digits, "
-                "_ or -, other than ts, weight and op, and give its field in `mode_fields`"
-            )
-    if unknown := sorted(settings.mode_fields.keys() - set(modes)):
-        raise EdgewakeError(f"setting `mode_fields`: {quote(unknown[0])} is not one of `modes`")
-
-
-def _check_tables(settings: Settings) -> None:
-    if settings.weights and not settings.weight_field:
-        raise EdgewakeError("setting `weights` needs `weight_field`, which gives the event's type")
-    if max(settings.weights.values(), default=1) > MAX_WEIGHT:
-        raise EdgewakeError(f"setting `weights`: a weight is at most {MAX_WEIGHT:g}")
-    if settings.ops and not settings.op_field:
-        raise EdgewakeError("setting `ops` needs `op_field`")

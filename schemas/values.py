@@ -9,7 +9,7 @@ from typing import TypeGuard
 from uuid import UUID
 
 from edgewake.schemas.errors import BadRecord
-from edgewake.schemas.events import MAX_ID_BYTES
+from edgewake.schemas.events import MAX_ID_BYTES, MAX_TAGS, MAX_TAGS_BYTES, TAG_SEPARATOR
 from edgewake.schemas.settings.input import TimeUnit
 
 DAY = 86_400.0
@@ -46,6 +46,21 @@ def to_id(value: object, role: str, setting: str) -> str:
     if len(text) > MAX_ID_BYTES // 4 and len(text.encode()) > MAX_ID_BYTES:
         raise BadRecord(f"the {role} id is over {MAX_ID_BYTES} bytes", setting)
     return text
+
+
+def to_tags(value: object) -> tuple[str, ...]:
+    """Return the distinct tags in a text, an integer, or a list of those and of such lists."""
+    tags: dict[str, None] = {}
+    for outer in value if isinstance(value, list) else [value]:
+        for one in outer if isinstance(outer, list) else [outer]:
+            if type(one) in (str, int):
+                tags |= dict.fromkeys(filter(None, map(str.strip, str(one).split(TAG_SEPARATOR))))
+            elif one is not None:
+                raise BadRecord(f"a tag is not a string or an integer: {quote(one)}", "tags_field")
+    if len(tags) > MAX_TAGS or len("".join(tags).encode()) > MAX_TAGS_BYTES:
+        reason = f"there are over {MAX_TAGS} tags, or over {MAX_TAGS_BYTES} bytes of them"
+        raise BadRecord(f"{reason}: {quote(value)}", "tags_field")
+    return tuple(tags)
 
 
 def to_weight(value: object) -> float:

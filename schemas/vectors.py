@@ -1,6 +1,7 @@
 """The records of the output topic: a key `ROLE:ID` and a vector, or no value once it has left."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -10,18 +11,20 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 
 
-class _Packed(msgspec.Struct, gc=False):
+class _Packed(msgspec.Struct, gc=False, omit_defaults=True):
     id: str
     role: str
     vector: bytes
     ts: float
+    seen: list[str] | None = None
 
 
-class _Listed(msgspec.Struct, gc=False):
+class _Listed(msgspec.Struct, gc=False, omit_defaults=True):
     id: str
     role: str
     vector: list[float]
     ts: float
+    seen: list[str] | None = None
 
 
 class _Envelope(msgspec.Struct, gc=False):
@@ -29,25 +32,37 @@ class _Envelope(msgspec.Struct, gc=False):
     payload: _Listed
 
 
-_CONNECT_SCHEMA = msgspec.Raw(
-    msgspec.json.encode(
+class Published(NamedTuple):
+    """A record's value. `seen` is empty unless the worker has the setting `publish_seen`."""
+
+    role: str
+    id: str
+    vector: NDArray[np.float32]
+    ts: float
+    seen: list[str]
+
+
+def _connect_schema(*more: dict[str, object]) -> msgspec.Raw:
+    fields = [
+        {"field": "id", "type": "string"},
+        {"field": "role", "type": "string"},
         {
-            "type": "struct",
-            "name": "edgewake.Vector",
-            "fields": [
-                {"field": "id", "type": "string"},
-                {"field": "role", "type": "string"},
-                {
-                    "field": "vector",
-                    "type": "array",
-                    "items": {"type": "double"},
-                    # Debezium's JDBC sink maps this to pgvector's float32 type, `vector`.
-                    "name": "io.debezium.data.DoubleVector",
-                },
-                {"field": "ts", "type": "double"},
-            ],
-        }
-    )
+            "field": "vector",
+            "type": "array",
+            "items": {"type": "double"},
+            # Debezium's JDBC sink maps this to pgvector's float32 type, `vector`.
+            "name": "io.debezium.data.DoubleVector",
+        },
+        {"field": "ts", "type": "double"},
+        *more,
+    ]
+    schema = {"type": "struct", "name": "edgewake.Vector", "fields": fields}
+    return msgspec.Raw(msgspec.json.encode(schema))
+
+
+_SCHEMA = _connect_schema()
+_SCHEMA_WITH_SEEN = _connect_schema(
+    {"field": "seen", "type": "array", "items": {"type": "string"}, "optional": True}
 )
 
 _pack = msgspec.msgpack.Encoder().encode
@@ -82,6 +97,7 @@ def encode_vectors(
     ids: Sequence[str],
     rows: NDArray[np.float32],
     ts: NDArray[np.float64],
+    seen: Sequence[list[str]] | None = None,
 ) -> list[bytes]:
     """Return one value for each id. Raises ValueError rather than encode a non-finite number."""
     if not len(ids):
@@ -89,26 +105,30 @@ def encode_vectors(
     if not (np.isfinite(rows).all() and np.isfinite(ts).all()):
         raise ValueError(f"a {role} vector or its time is not finite")
     times = np.asarray(ts, np.float64).tolist()
+    roles, lists = [role] * len(ids), [None] * len(ids) if seen is None else seen
     if output_format == "msgpack":
         # Seen as one opaque item each, the rows become bytes objects in a single call.
         packed = np.ascontiguousarray(rows, "<f4").view(f"V{4 * rows.shape[1]}").ravel().tolist()
-        return [_pack(_Packed(i, role, v, t)) for i, v, t in zip(ids, packed, times, strict=True)]
-    listed = (_Listed(i, role, v, t) for i, v, t in zip(ids, rows.tolist(), times, strict=True))
+        return [_pack(vector) for vector in map(_Packed, ids, roles, packed, times, lists)]
+    listed = map(_Listed, ids, roles, rows.tolist(), times, lists)
     if output_format == "connect":
-        return [_dump(_Envelope(_CONNECT_SCHEMA, vector)) for vector in listed]
+        schema = _SCHEMA if seen is None else _SCHEMA_WITH_SEEN
+        return [_dump(_Envelope(schema, vector)) for vector in listed]
     return [_dump(vector) for vector in listed]
 
 
-def decode_vector(output_format: str, value: bytes) -> tuple[str, str, NDArray[np.float32], float]:
-    """Return the role, id, vector and time. Raises EdgewakeError for another format's value."""
+def decode_vector(output_format: str, value: bytes) -> Published:
+    """Raises EdgewakeError for another format's value."""
     try:
         if output_format == "msgpack":
             packed = _unpack(value)
-            return packed.role, packed.id, np.frombuffer(packed.vector, "<f4"), packed.ts
+            vector = np.frombuffer(packed.vector, "<f4")
+            return Published(packed.role, packed.id, vector, packed.ts, packed.seen or [])
         listed = _unwrap(value).payload if output_format == "connect" else _load(value)
     except (ValueError, msgspec.DecodeError) as error:
         raise EdgewakeError(
             f"a record is not a vector in the format {output_format} ({error}); "
             "check the settings `output_format` and `output_topic`"
         ) from None
-    return listed.role, listed.id, np.array(listed.vector, np.float32), listed.ts
+    vector = np.array(listed.vector, np.float32)
+    return Published(listed.role, listed.id, vector, listed.ts, listed.seen or [])

@@ -39,12 +39,15 @@ class Recommender(OutputFollower):
         """Return the dst with the highest dot products for a src.
 
         With no src, or one that has no vector, answer for an anonymous visitor. `page` is the dst
-        that is being shown: it is left out, and a visitor gets dst that go with it.
+        that is being shown: it is left out, and a visitor gets dst that go with it. Also left
+        out is what the src has seen, if the worker publishes that.
         """
         indexes, page = self._current(), None if page is None else str(page)
         query = None if src is None else _vector(indexes, "src", src)
         if query is None:
             query = self._visitor(indexes, page)
+        else:
+            exclude = [*_ids(exclude, "exclude"), *indexes["src"].seen(str(src))]
         if query is None or "dst" not in indexes:
             return []
         # For one query `vecdot` is faster than `@`, and it keeps to the caller's thread.

@@ -78,7 +78,7 @@ class Stopwatch:
         self._arrived_at = now
         for message in messages:
             if (waiting := awaited.get(message.key())) and (value := message.value()):
-                learned_until = decode_vector("msgpack", value)[3]
+                learned_until = decode_vector("msgpack", value).ts
                 while waiting and waiting[0][0] <= learned_until:
                     self._count_vector(waiting.popleft()[1], now)
 

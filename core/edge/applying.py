@@ -1,55 +1,107 @@
 """Checks events, gives slots to their ids, and runs them through the kernel."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from edgewake.core.edge import capacity
-from edgewake.core.edge.graph.node_ids import MAX_ID_BYTES
+from edgewake.core.edge.graph.node_ids import MAX_ID_BYTES, TAG_MARK
 from edgewake.core.edge.model_arrays import Graph
-from edgewake.core.edge.training import ADD, ERASE_DST, ERASE_SRC, REMOVE, Events, apply_events
-from edgewake.core.native.byte_strings import ByteStrings
+from edgewake.core.edge.scorers.default.layout import MOST_TAGS
+from edgewake.core.edge.scorers.dispatch import PAPER
+from edgewake.core.edge.training import (
+    ADD,
+    DISLIKE,
+    ERASE_DST,
+    ERASE_SRC,
+    MERGE,
+    TAG,
+    Events,
+    apply_events,
+)
+from edgewake.core.native.byte_strings import ByteStrings, Ids, as_texts
 from edgewake.core.native.structs import Array
 from edgewake.core.protocol import BeforeKernel
 
 _BATCH = 8192  # events whose ids get their slots at once
 
+Tags = tuple[str, ...]
 
-def check_lengths(src: ByteStrings, dst: ByteStrings, *columns: Array) -> None:
-    if any(column.shape != src.sizes.shape for column in (dst.sizes, *columns)):
+
+class Batch(NamedTuple):
+    """Events as columns. `tags` is empty, or has those of each event's dst."""
+
+    src: ByteStrings
+    dst: ByteStrings
+    ts: Array
+    weight: Array
+    op: Array
+    tags: Sequence[Tags] = ()
+
+    def part(self, start: int, stop: int) -> "Batch":
+        src, dst, ts, weight, op, tags = self
+        one = slice(start, stop)
+        return Batch(src.take(one), dst.take(one), ts[one], weight[one], op[one], tags[one])
+
+
+def read_tags(given: Sequence[Ids]) -> list[Tags]:
+    return [tuple(dict.fromkeys(as_texts(tags))) for tags in given]
+
+
+def check(g: Graph, batch: Batch) -> None:
+    """Raise ValueError unless every event can be applied."""
+    src, dst, ts, weight, op, tags = batch
+    if any(column.shape != src.sizes.shape for column in (dst.sizes, ts, weight, op)):
         raise ValueError("src, dst, ts and weight must be sequences of one length")
-
-
-def _check(src: ByteStrings, dst: ByteStrings, ts: Array, weight: Array, op: Array) -> None:
-    check_lengths(src, dst, ts, weight, op)
-    if (op > ERASE_DST).any():
-        raise ValueError(f"op must be from {ADD} to {ERASE_DST}")
-    sizes = np.concatenate((src.sizes[op != ERASE_DST], dst.sizes[op != ERASE_SRC]))
+    if (op > MERGE).any():
+        raise ValueError(f"op must be from {ADD} to {MERGE}")
+    sizes = np.concatenate((src.sizes[(op != ERASE_DST) & (op != TAG)], dst.sizes[op != ERASE_SRC]))
     if ((sizes == 0) | (sizes > MAX_ID_BYTES)).any():
         raise ValueError(f"an id must have from 1 to {MAX_ID_BYTES} bytes")
-    if not np.isfinite(ts[op <= REMOVE]).all():
+    if not np.isfinite(ts[(op != ERASE_SRC) & (op != ERASE_DST)]).all():
         raise ValueError("ts must be finite")
-    if not ((weight >= 0) & (weight < np.inf))[op == ADD].all():
+    if not ((weight >= 0) & (weight < np.inf))[(op == ADD) | (op == DISLIKE)].all():
         raise ValueError("weight must be finite and not negative")
+    if tags or (op >= DISLIKE).any():
+        if g.scorer.scalars["kind"][0] == PAPER:
+            raise ValueError("the preset paper has no dislikes, tags or merges")
+        if len(tags) != len(op) and (tags or (op == TAG).any()):
+            raise ValueError("give a list of tags for each dst")
+    for listed in set(tags):
+        if len(listed) > MOST_TAGS or not all(0 < len(x.encode()) < MAX_ID_BYTES for x in listed):
+            raise ValueError(f"a dst has up to {MOST_TAGS} tags, of 1 to {MAX_ID_BYTES - 1} bytes")
 
 
-def apply(
-    g: Graph,
-    src: ByteStrings,
-    dst: ByteStrings,
-    ts: Array,
-    weight: Array,
-    op: Array,
-    before_kernel: BeforeKernel = None,
-) -> None:
-    """Check events, and then apply them in order."""
-    _check(src, dst, ts, weight, op)
-    ts, op = ts.astype(np.float64), op.astype(np.uint8)
-    weight = np.minimum(weight, np.finfo(np.float32).max).astype(np.float32)
-    for start in range(0, len(op), _BATCH):
-        part = slice(start, start + _BATCH)
-        slots = capacity.admit(g, src.take(part), dst.take(part))
+def apply(g: Graph, batch: Batch, before_kernel: BeforeKernel = None) -> None:
+    """Apply checked events in order. None may be a merge."""
+    for start in range(0, len(batch.op), _BATCH):
+        src, dst, ts, weight, op, tags = batch.part(start, start + _BATCH)
+        weight = np.minimum(weight, np.finfo(np.float32).max).astype(np.float32)
+        columns = ts.astype(np.float64), weight, op.astype(np.uint8)
+        if tags:
+            src_slots, dst_slots, tag_slots = _admit_with_tags(g, src, dst, tags)
+            events = Events(src_slots, dst_slots, *columns, tag_slots)
+        else:
+            events = Events(*capacity.admit(g, src, dst), *columns)
         if before_kernel:
             before_kernel()
-        run(g, Events(*slots, ts[part], weight[part], op[part]))
+        run(g, events)
+
+
+def _admit_with_tags(
+    g: Graph, src: ByteStrings, dst: ByteStrings, tags: Sequence[Tags]
+) -> tuple[Array, Array, Array]:
+    """Also return each event's row of tags. One call admits all, as a second could free slots."""
+    lists = {listed: number for number, listed in enumerate(dict.fromkeys(tags))}
+    ids = [bytes([TAG_MARK]) + tag.encode() for listed in lists for tag in listed]
+    both = ByteStrings.concatenate((dst, ByteStrings.of_bytes(ids)))
+    src_slots, slots = capacity.admit(g, src, both)
+    dst_slots, slots = slots[: len(tags)], slots[len(tags) :]
+    sizes, table = np.array([*map(len, lists)]), np.full((len(lists), MOST_TAGS), -1, np.int32)
+    order = np.lexsort((g.ids.entries["hash"][slots], np.repeat(np.arange(len(sizes)), sizes)))
+    table[np.arange(MOST_TAGS) < sizes[:, None]] = slots[order]
+    return src_slots, dst_slots, table[[lists[listed] for listed in tags]]
 
 
 def apply_to_dst(g: Graph, op: int, dst: Array, ts: Array | float = 0.0) -> None:

@@ -6,7 +6,7 @@ from edgewake.core.edge.graph.dirty_tracking import reserve_stale
 from edgewake.core.edge.graph.edge_log import index_edges
 from edgewake.core.edge.graph.node_ids import assign_slots
 from edgewake.core.edge.graph.node_table import DST, NODE, SRC
-from edgewake.core.edge.model_arrays import Graph
+from edgewake.core.edge.model_arrays import MOST_USED, Graph
 from edgewake.core.edge.sampling.sampler import pack_log
 from edgewake.core.edge.sampling.segment_trees import repack
 from edgewake.core.edge.scorers.dispatch import rebuild_index
@@ -85,6 +85,6 @@ def grow(g: Graph) -> None:
         reserve_edges(g)
     elif not reserve_steps(g, g.settings["steps"][0]):
         trees = g.outer.trees
-        growing = trees["live"][trees["used"] == trees["capacity"]].sum()
-        cramped = g.outer.taken[0] + 4 * growing + 64 > len(g.outer.sums)
+        growing = trees["live"][trees["used"] + MOST_USED > trees["capacity"]].sum()
+        cramped = g.outer.taken[0] + 4 * growing + 1024 > len(g.outer.sums)
         repack(g.outer if cramped else g.inner)

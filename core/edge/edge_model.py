@@ -1,6 +1,8 @@
 """The edge model, as a library."""
 
+from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from numbers import Integral
 from typing import Self
 
@@ -8,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgewake.core.edge import capacity
-from edgewake.core.edge.applying import apply, check_lengths
+from edgewake.core.edge.applying import Batch, Tags, check, read_tags
 from edgewake.core.edge.graph.node_ids import forget
 from edgewake.core.edge.graph.node_table import DST, FOREIGN, HOME, ROLES, SRC
 from edgewake.core.edge.model_arrays import new_graph
@@ -18,9 +20,18 @@ from edgewake.core.edge.scorers.presets import Preset, find_preset
 from edgewake.core.edge.state.digest import digest, live_edges
 from edgewake.core.edge.state.loading import Restore
 from edgewake.core.edge.state.whole_state import last_ts, whole_state
-from edgewake.core.edge.training import ADD, ERASE_DST, ERASE_SRC, REMOVE, take_steps
+from edgewake.core.edge.training import (
+    ADD,
+    DISLIKE,
+    ERASE_DST,
+    ERASE_SRC,
+    MERGE,
+    REMOVE,
+    TAG,
+    take_steps,
+)
+from edgewake.core.edge.visitors import absorb, apply_and_merge
 from edgewake.core.native.byte_strings import ByteStrings, Ids, encode
-from edgewake.core.native.structs import Array
 from edgewake.core.snapshots import FilePath, Header, Snapshot, SnapshotFile, write_snapshot
 
 KEYWORDS = (
@@ -100,13 +111,38 @@ class EdgeModel:
         """The steps that each event adds to the budget of `train`."""
         return int(self._graph.budget.scalars["gap_steps"][0])
 
-    def learn(self, src: Ids, dst: Ids, ts: ArrayLike, weight: ArrayLike | None = None) -> None:
-        """Add edges in order, each with its floor of steps. Bad input changes nothing."""
-        self._apply_edges(encode(src), encode(dst), ts, weight, ADD)
+    def learn(
+        self,
+        src: Ids,
+        dst: Ids,
+        ts: ArrayLike,
+        weight: ArrayLike | None = None,
+        tags: Sequence[Ids] | None = None,
+    ) -> None:
+        """Add edges in order, each with its floor of steps. Bad input changes nothing.
+
+        `tags` has a list for each edge. One that is not empty replaces the tags of its dst.
+        """
+        self._apply_edges(src, dst, ts, weight, ADD, () if tags is None else read_tags(tags))
 
     def remove(self, src: Ids, dst: Ids, ts: ArrayLike) -> None:
-        """Train edges towards 0 and drop them. An unknown edge is passed over."""
-        self._apply_edges(encode(src), encode(dst), ts, None, REMOVE)
+        """Train edges towards 0 and drop them, or withdraw dislikes. Others are passed over."""
+        self._apply_edges(src, dst, ts, None, REMOVE)
+
+    def dislike(self, src: Ids, dst: Ids, ts: ArrayLike, weight: ArrayLike | None = None) -> None:
+        """Train pairs down, and take each dst out of its src's top ten. Any edge is dropped."""
+        self._apply_edges(src, dst, ts, weight, DISLIKE)
+
+    def tag(self, dst: Ids, tags: Sequence[Ids], ts: ArrayLike) -> None:
+        """Replace the tags of dst, such as their categories. A new dst starts near them."""
+        ids = encode(dst)
+        self._apply(_batch(ids._replace(sizes=0 * ids.sizes), ids, ts, None, TAG, read_tags(tags)))
+
+    def merge(self, src: Ids, visitor: Ids, ts: ArrayLike) -> None:
+        """Give each src the edges and recent context of a visitor: another src, which leaves."""
+        if self._undirected:
+            raise ValueError("an undirected model cannot merge, as its src are dst too")
+        self._apply(_batch(encode(src), encode(visitor), ts, None, MERGE))
 
     def erase(self, role: str, ids: Ids) -> None:
         """Drop nodes with their edges: in both roles, if the model is undirected."""
@@ -118,7 +154,7 @@ class EdgeModel:
         op = ERASE_SRC + np.tile(roles, len(given.sizes))
         src = both._replace(sizes=both.sizes * (op == ERASE_SRC))
         dst = both._replace(sizes=both.sizes * (op == ERASE_DST))
-        apply(self._graph, src, dst, np.zeros(len(op)), np.ones(len(op)), op)
+        self._apply(Batch(src, dst, np.zeros(len(op)), np.ones(len(op)), op))
         for each in roles.tolist():
             slots = self._graph.ids.find(given, each)
             forget(self._graph.ids, self._graph.nodes, slots[slots >= 0])
@@ -154,10 +190,10 @@ class EdgeModel:
         """List the nodes of a role, "src" or "dst", the longest idle first."""
         orders = (SRC,) if _role(role) == SRC else (HOME, FOREIGN)
         slots = np.concatenate([items_of(self._graph.outer, order) for order in orders])
-        return self._graph.ids.of(slots).to_text()
+        return self._graph.ids.of(slots[~self._graph.nodes.info["is_tag"][slots]]).to_text()
 
     def edges(self) -> tuple[list[str], list[str], NDArray[np.int64]]:
-        """List the src, dst and count of each edge, the longest idle first."""
+        """List the src, dst and count of each edge, the longest idle first. A dislike counts 0."""
         g = self._graph
         edges = g.edges.log.take(live_edges(g))
         src, dst = g.ids.of(edges["src"]).to_text(), g.ids.of(edges["dst"]).to_text()
@@ -201,15 +237,35 @@ class EdgeModel:
         return Snapshot(header, whole_state(g))
 
     def _apply_edges(
-        self, src: ByteStrings, dst: ByteStrings, ts: ArrayLike, weight: ArrayLike | None, op: int
+        self,
+        src: Ids,
+        dst: Ids,
+        ts: ArrayLike,
+        weight: ArrayLike | None,
+        op: int,
+        tags: Sequence[Tags] = (),
     ) -> None:
-        times = np.array(ts, np.float64)
-        weights = np.ones(len(src.sizes)) if weight is None else np.array(weight, np.float64)
+        batch = _batch(encode(src), encode(dst), ts, weight, op, tags)
         if self._undirected:
-            check_lengths(src, dst, times, weights)
-            src, dst, event = _both_ways(src, dst)
-            times, weights = times[event], weights[event]
-        apply(self._graph, src, dst, times, weights, np.full(len(src.sizes), op, np.uint8))
+            check(self._graph, batch)
+            batch = _both_ways(batch)
+        self._apply(batch)
+
+    def _apply(self, batch: Batch) -> None:
+        apply_and_merge(self._graph, batch, partial(absorb, self._graph))
+
+
+def _batch(
+    src: ByteStrings,
+    dst: ByteStrings,
+    ts: ArrayLike,
+    weight: ArrayLike | None,
+    op: int,
+    tags: Sequence[Tags] = (),
+) -> Batch:
+    count = len(src.sizes)
+    weights = np.ones(count) if weight is None else np.array(weight, np.float64)
+    return Batch(src, dst, np.array(ts, np.float64), weights, np.full(count, op, np.uint8), tags)
 
 
 def _role(role: str) -> int:
@@ -218,11 +274,13 @@ def _role(role: str) -> int:
     return ROLES.index(role)
 
 
-def _both_ways(src: ByteStrings, dst: ByteStrings) -> tuple[ByteStrings, ByteStrings, Array]:
-    """Follow each edge but a self-loop with its reverse. Also return the event of each result."""
-    one, other = src.to_bytes(), dst.to_bytes()
+def _both_ways(batch: Batch) -> Batch:
+    """Follow each edge but a self-loop with its reverse, which has no tags."""
+    one, other = batch.src.to_bytes(), batch.dst.to_bytes()
     count, ends = len(one), ByteStrings.of_bytes(one + other)
     kept = np.ones((count, 2), bool)
     kept[:, 1] = [a != b for a, b in zip(one, other, strict=True)]
     event, reverse = np.nonzero(kept)
-    return ends.take(event + count * reverse), ends.take(event + count * (1 - reverse)), event
+    src, dst = ends.take(event + count * reverse), ends.take(event + count * (1 - reverse))
+    tags = batch.tags and [() if back else batch.tags[i] for i, back in np.argwhere(kept).tolist()]
+    return Batch(src, dst, batch.ts[event], batch.weight[event], batch.op[event], tags)

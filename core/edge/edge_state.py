@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgewake.core.edge.applying import apply, apply_to_dst
+from edgewake.core.edge.applying import Batch, Tags, apply_to_dst
 from edgewake.core.edge.edge_model import EdgeModel
 from edgewake.core.edge.format_1 import upgrade_message, upgrade_records
 from edgewake.core.edge.graph.dirty_tracking import dirty_slots
@@ -19,6 +19,7 @@ from edgewake.core.edge.state import edge_records as records
 from edgewake.core.edge.state.loading import Restore
 from edgewake.core.edge.state.saving import Saver, read_progress
 from edgewake.core.edge.training import ERASE_DST, ERASE_SRC, EVICT
+from edgewake.core.edge.visitors import apply_and_merge
 from edgewake.core.native.byte_strings import ByteStrings, encode
 from edgewake.core.protocol import (
     ALL,
@@ -37,21 +38,27 @@ HURRY = 8  # slices in a hurried commit
 
 
 class EdgeLedger:
-    """The edge model's `ModelState`. `settings` are those of `EdgeModel`, less `undirected`."""
+    """The edge model's `ModelState`. `settings` are those of `EdgeModel`, less `undirected`.
 
-    def __init__(self, ownership: Ownership, *, drift: float, **settings: Any) -> None:
+    `seen` is how many of a src's latest dst are published with its vector.
+    """
+
+    def __init__(
+        self, ownership: Ownership, *, drift: float, seen: int = 0, **settings: Any
+    ) -> None:
         self.model = EdgeModel(undirected=False, **settings)
         g = self._g = self.model._graph
         g.clock.shards = np.array(
             [(0, -np.inf, shard in ownership.owned) for shard in range(ownership.shards)], SHARD
         )
         g.dirty.scalars["tracking"], g.settings["epoch"] = True, ownership.epoch
+        g.dirty.scalars["publishes_seen"] = seen > 0
         g.settings["dst_charge"] = ownership.shards / len(ownership.owned)
         self._foreign_shards = ownership.shards - len(ownership.owned)
         self._restore = Restore(g, min(ownership.owned))
         self._saver = Saver(g, min(ownership.owned), self._restore.obsolete)
         self._exchange = Exchange(g, self.model._preset)
-        self._publisher = Publisher(g, self.model._preset, drift)
+        self._publisher = Publisher(g, self.model._preset, drift, seen)
         self._backlog: list[int] = []
         self._applied, self._erased = 0, False  # events since the last commit, and any erasure
         self._progress = read_progress(g)  # at the last commit
@@ -78,17 +85,21 @@ class EdgeLedger:
         ts: NDArray[np.float64],
         weight: NDArray[np.float32],
         op: NDArray[np.uint8],
+        tags: Sequence[Tags] = (),
         before_kernel: BeforeKernel = None,
     ) -> None:
-        """Apply events in order. `op` is 0 to add, 1 to remove, 2 to erase a src and 3 a dst.
+        """Apply events in order. `tags` is empty, or has those of each event's dst.
 
-        The src, or the erased dst, must be at home in an owned shard. An erasure's other id is "".
+        `op` is 0 to add, 1 to remove, 2 to erase a src and 3 a dst, 4 to dislike, 5 to tag, and 6
+        to merge the visitor in `dst` into the src. An id that an op lacks is "". The visitor, or
+        else the src, or else the dst, must be at home in an owned shard, as must a dst with tags.
         """
         self._hold_expiry()
         dst_ids = encode(dst)
-        apply(self._g, encode(src), dst_ids, ts, weight, op, before_kernel)
+        batch = Batch(encode(src), dst_ids, ts, weight, op, tags)
+        apply_and_merge(self._g, batch, self._exchange.hand_over, before_kernel)
         self._applied += len(op)
-        self._erased |= bool((op >= ERASE_SRC).any())
+        self._erased |= bool(((op == ERASE_SRC) | (op == ERASE_DST)).any())
         erased = np.flatnonzero(op == ERASE_DST)
         if len(erased):
             self._exchange.note_erased(self._g.ids.find(dst_ids.take(erased), DST))
@@ -135,6 +146,7 @@ class EdgeLedger:
         nodes = dirty["count"] * (src + dst if preset.twins else max(src, dst))
         others = (dirty["stale"] + self._saver.unsaved.count) * max(src, chunk)
         changed = nodes + others + self.dirty_vectors() * (4 * preset.dim + 8 + longest)
+        changed += self._exchange.encoded_bytes
         return int(changed and changed + self._saver.most_progress_bytes)
 
     def dirty_vectors(self) -> int:
@@ -156,15 +168,20 @@ class EdgeLedger:
         rested = now - interval if interval else np.inf
         self._publisher.sweep(slices, rested)
         dirty = dirty_slots(g.dirty)
-        orders = g.nodes.info["order"][dirty]
+        shown = dirty[~g.nodes.info["is_tag"][dirty]]
+        orders = g.nodes.info["order"][shown]
         vectors = [
-            self._publisher.publish(role, dirty[orders == order], now, rested)
+            self._publisher.publish(role, shown[orders == order], now, rested)
             for role, order in ((SRC, SRC), (DST, HOME))
         ]
         mail, erased = self._exchange.outgoing(dirty), self._erased
         erased |= self._exchange.heard_of_erasure
         outdated = self._end_commit(slices * SLICE + 2 * self._applied)
-        return Publication(mail, [one for one in vectors if one.ids or one.gone], outdated, erased)
+        vectors, seen = (
+            [one for one in vectors if one.ids or one.gone],
+            self._publisher.seen_by(vectors[SRC].ids),
+        )
+        return Publication(mail, vectors, outdated, erased, seen)
 
     def republish(self) -> None:
         self._publisher.republish()
@@ -210,7 +227,7 @@ class EdgeLedger:
         return self.model._snapshot()
 
     def counts(self) -> dict[str, int]:
-        src, dst = self._g.outer.trees["live"][[SRC, HOME]].tolist()
+        src, dst = (self._g.outer.trees["live"] - self._g.nodes.tags)[[SRC, HOME]].tolist()
         return {"src": src, "dst": dst, "edges": int(self._g.edges.scalars["live"][0])}
 
     def digest(self) -> str:

@@ -141,7 +141,7 @@ def _dst_rows(rows: Array) -> Array:
     for name in ("counts", "id_hash", "senders", "serials"):
         new[name] = old[name]
     new["squares"] = _SQUARES_PER_EVENT * old["counts"][:, layout.HALF_LIVES - 1]
-    return _numbers(old["embedding"], new)
+    return _numbers(old["embedding"], new, np.zeros_like(old["embedding"]))
 
 
 def _src_values(values: ByteStrings) -> ByteStrings:

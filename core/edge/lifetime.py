@@ -6,7 +6,7 @@ All of it happens between two events, at points that depend on the events alone.
 import numpy as np
 
 from edgewake.core.edge.graph.dirty_tracking import mark, mark_chunk, snapshot
-from edgewake.core.edge.graph.event_clock import stamp_event
+from edgewake.core.edge.graph.event_clock import WINDOW, stamp_event
 from edgewake.core.edge.graph.node_ids import find_twin
 from edgewake.core.edge.graph.node_table import FOREIGN, HOME, SRC
 from edgewake.core.edge.model_arrays import Graph
@@ -37,6 +37,7 @@ def _create(g: Graph, slot: int) -> None:
     generation = scramble_pair(g.settings[0].epoch, now.stamp) >> 31 | 1
     node.generation = 0 if node.order == FOREIGN else generation
     g.inner.trees[slot].tag = 0
+    g.nodes.tags[node.order] += node.is_tag
     dispatch.first_row(g.scorer, slot, g.ids.entries[slot].hash)
     if g.dirty.scalars[0].tracking:
         snapshot(g.dirty, slot)
@@ -77,6 +78,7 @@ def drop_node(g: Graph, slot: int) -> None:
         if item >= 0:
             drop_edge(g.sampler, item >> 1, urgent)
     remove(g.outer, node.order, slot)
+    g.nodes.tags[node.order] -= node.is_tag
     if node.role != SRC:
         for i in range(len(g.scorer.pool)):
             g.scorer.pool[i] = -1 if g.scorer.pool[i] == slot else g.scorer.pool[i]
@@ -90,8 +92,8 @@ def drop_node(g: Graph, slot: int) -> None:
 
 
 @routine
-def _clamp_times(g: Graph, stamp: int) -> None:
-    """Set `seen` to the clock's time on all that one event touched.
+def _clamp_times(g: Graph, stamp: int, next_stamp: int) -> None:
+    """Set `seen` to the clock's time on all that one event touched. A merge takes many stamps.
 
     Its own time is still ahead of the clock a whole window later, and so is taken to be wrong: an
     event dated 2099 must not keep its nodes from expiring.
@@ -101,17 +103,17 @@ def _clamp_times(g: Graph, stamp: int) -> None:
         e = g.edges.log[edge]
         if e.stamp < stamp:
             break
-        if e.stamp == stamp and e.src >= 0:
+        if e.stamp < next_stamp and e.src >= 0:
             e.seen = now.time
             mark_chunk(g.dirty, e.src, e.chunk, True)
     for order in range(FOREIGN):
         for place in range(g.outer.trees[order].used - 1, -1, -1):
             slot = item_at(g.outer, order, place)
-            if slot >= 0 and g.nodes.info[slot].stamp <= stamp:
-                if g.nodes.info[slot].stamp == stamp:
-                    mark(g.dirty, slot)
-                    g.nodes.info[slot].seen = now.time
+            if slot >= 0 and g.nodes.info[slot].stamp < stamp:
                 break
+            if slot >= 0 and g.nodes.info[slot].stamp == stamp:
+                mark(g.dirty, slot)
+                g.nodes.info[slot].seen = now.time
 
 
 @routine
@@ -120,7 +122,7 @@ def advance_clock(g: Graph, ts: float) -> None:
     now = g.clock.scalars[0]
     oldest = g.clock.window[now.turn]
     if oldest.ts > now.time:
-        _clamp_times(g, oldest.stamp)
+        _clamp_times(g, oldest.stamp, g.clock.window[(now.turn + 1) % WINDOW].stamp)
     stamp_event(g.clock, ts)
 
 

@@ -16,11 +16,14 @@ from edgewake.core.edge.graph.event_clock import Clock, new_clock
 from edgewake.core.edge.graph.node_table import NODE, Nodes
 from edgewake.core.edge.sampling.sampler import Sampler, new_sampler
 from edgewake.core.edge.sampling.segment_trees import Forest
+from edgewake.core.edge.scorers.default.layout import MOST_TAGS
 from edgewake.core.edge.scorers.presets import Preset
 from edgewake.core.edge.scorers.scorer_arrays import SCORER_SCALARS, Scorer, new_scratch
 from edgewake.core.native.rng import Rng
 from edgewake.core.native.string_table import StringTable
 from edgewake.core.native.structs import Array, Struct
+
+MOST_USED = 1 + MOST_TAGS  # nodes of one role that an event uses
 
 _SETTINGS = np.dtype(
     [
@@ -65,7 +68,8 @@ def new_graph(preset: Preset) -> Graph:
         settings[name] = getattr(preset, name)
     settings["dst_charge"] = 1
     widths = np.array([preset.src_width, preset.dst_width])
-    nodes = Nodes(np.zeros(0, NODE), np.zeros((0, widths.max()), np.float32), widths)
+    rows = np.zeros((0, widths.max()), np.float32)
+    nodes = Nodes(np.zeros(0, NODE), rows, widths, np.zeros(3, np.int64))
     edges, dirty = new_edge_log(), new_tracker(nodes)
     clock, rng, budget = new_clock(), Rng(np.zeros(1, np.uint64)), new_budget()
     sampler = new_sampler(preset.tau, preset.mean_weight_cap, nodes, edges, dirty)

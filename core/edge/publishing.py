@@ -3,11 +3,13 @@
 import numpy as np
 
 from edgewake.core.edge.graph.dirty_tracking import dirty_slots, mark_nodes
-from edgewake.core.edge.graph.node_table import DST, FOREIGN, HOME, ROLES
+from edgewake.core.edge.graph.node_table import DST, FOREIGN, HOME, ROLES, SRC
 from edgewake.core.edge.model_arrays import Graph
 from edgewake.core.edge.node_vectors import distances, vectors
 from edgewake.core.edge.sampling.segment_trees import items_of
 from edgewake.core.edge.scorers.presets import Preset
+from edgewake.core.edge.seen_lists import latest_dst
+from edgewake.core.native.byte_strings import encode
 from edgewake.core.native.structs import Array
 from edgewake.core.protocol import OWED, Vectors
 
@@ -24,8 +26,8 @@ class Publisher:
     later, whatever its drift, has a `moved` of OWED, which its record keeps through a restart.
     """
 
-    def __init__(self, g: Graph, preset: Preset, drift: float) -> None:
-        self._g, self._preset, self._drift = g, preset, drift
+    def __init__(self, g: Graph, preset: Preset, drift: float, seen: int) -> None:
+        self._g, self._preset, self._drift, self._seen = g, preset, drift, seen
         self._owed = [np.zeros(0, np.int64)]
         self.to_republish = np.zeros(0, np.int64)
         self._cursor = 0
@@ -39,8 +41,9 @@ class Publisher:
 
     def owe(self, slots: Array) -> None:
         """Have later sweeps publish nodes that are alive and at home. No slot may repeat."""
-        slots = slots[self._g.nodes.info["moved"][slots] < OWED]
-        self._g.nodes.info["moved"][slots] = OWED
+        nodes = self._g.nodes.info
+        slots = slots[(nodes["moved"][slots] < OWED) & ~nodes["is_tag"][slots]]
+        nodes["moved"][slots] = OWED
         self._owed.append(slots)
 
     def republish(self) -> None:
@@ -66,6 +69,7 @@ class Publisher:
         A dst that was published after the time `rested` must wait.
         """
         g, size = self._g, slices * SWEEP_SLICE
+        self._owe_seen()
         self._pay_owed(size, rested)
         if len(self.to_republish):
             self._make_due(self.to_republish[:size])
@@ -78,6 +82,14 @@ class Publisher:
         if self._preset.twins:
             twins = self._twins_of_changed()
             mark_nodes(g.dirty, twins[distances(g, twins)[0] > 0])
+
+    def _owe_seen(self) -> None:
+        """Owe the src that lost an edge as its dst left. They may be too many for one commit."""
+        if self._seen:
+            g = self._g
+            stale = g.dirty.stale[: g.dirty.scalars["stale"][0]]
+            src = np.unique(stale["slot"][stale["urgent"] == 0])
+            self.owe(src[g.nodes.info["alive"][src]])
 
     def _twins_of_changed(self) -> Array:
         """Return the untouched src whose dst twins changed in a column that they read."""
@@ -141,6 +153,10 @@ class Publisher:
         rows, ids = vectors(g, due, self._preset.dim), g.ids.of(due).to_text()
         return Vectors(ROLES[role], ids, rows, nodes["ts"][due], g.ids.of(gone).to_text())
 
+    def seen_by(self, src: list[str]) -> list[list[str]] | None:
+        g = self._g
+        return latest_dst(g, g.ids.find(encode(src), SRC), self._seen) if self._seen else None
+
     def assume_published(self) -> None:
         """Take the dirty nodes as published, with unknown vectors. A lone worker has no copies."""
         g, nodes = self._g, self._g.nodes.info
@@ -150,6 +166,7 @@ class Publisher:
         slots, _ = self._part_with_dead(dirty_slots(g.dirty))
         nodes["published"][slots] = True
         self.owe(slots)
+        self._owe_seen()
 
     def _part_with_dead(self, slots: Array) -> tuple[Array, Array]:
         """Split slots into those that are alive, and those that need a tombstone."""

@@ -16,18 +16,24 @@ from edgewake.core.edge.lifetime import (
     limit_degree,
     touch,
 )
-from edgewake.core.edge.model_arrays import Graph
+from edgewake.core.edge.model_arrays import MOST_USED, Graph
 from edgewake.core.edge.sampling.prefetching import prefetch_draws, prefetch_event
 from edgewake.core.edge.sampling.sampler import ONE, WALKS, diffuse, draw_edge, drop_edge, link
-from edgewake.core.edge.sampling.segment_trees import has_capacity, set_weight
+from edgewake.core.edge.sampling.segment_trees import all_have_capacity, has_capacity, set_weight
 from edgewake.core.edge.sampling.uniform import random_edge
 from edgewake.core.edge.scorers import dispatch
+from edgewake.core.edge.scorers.default.layout import MOST_TAGS
+from edgewake.core.edge.scorers.default.observing import withdraw_dislike
+from edgewake.core.edge.scorers.default.tagging import any_tags
+from edgewake.core.edge.signals import dislike, has_tags, inherit, set_tags, use, use_tags
 from edgewake.core.native.jit import lean_kernel, routine
 from edgewake.core.native.rng import random_bits
 from edgewake.core.native.structs import Array
 
-# A group adds two operations: a dst had an event on another worker; only time has passed.
-ADD, REMOVE, ERASE_SRC, ERASE_DST, VISIT, EVICT = range(6)
+ADD, REMOVE, ERASE_SRC, ERASE_DST, DISLIKE, TAG, MERGE = range(7)
+# Of the model's own making: a dst had an event on another worker; only time has passed; a src
+# takes over an edge. To the kernel, a MERGE is only the event of the src that takes them.
+VISIT, EVICT, INHERIT = range(7, 10)
 
 CACHED_EDGES = 20_000  # a graph this small stays in the CPU's cache
 
@@ -40,6 +46,8 @@ class Events(NamedTuple):
     ts: Array
     weight: Array
     op: Array
+    tags: Array = np.zeros((0, MOST_TAGS), np.int32)  # empty, or a row as `has_tags` takes for each
+    count: Array = np.zeros(0, np.int64)  # type: ignore[assignment]  # read by INHERIT alone
 
 
 @routine
@@ -53,7 +61,7 @@ def _take_steps(g: Graph, steps: int) -> int:
         if edge < 0:
             return taken
         e = g.edges.log[edge]
-        dispatch.step(g.scorer, e.src, e.dst, e.weight, 1.0)
+        dispatch.step(g.scorer, e.src, e.dst, e.weight, 1.0 if e.count else -1.0)
         if not uniform:
             diffuse(g.sampler, edge)
     return steps
@@ -66,7 +74,7 @@ def take_steps(g: Graph, steps: int) -> int:
 
 
 @routine
-def _add(g: Graph, src: int, dst: int, ts: float, weight: float) -> None:
+def _add(g: Graph, src: int, dst: int, ts: float, weight: float, tags: Array) -> None:
     now = g.clock.scalars[0]
     previous_ts = g.nodes.info[src].ts if g.nodes.info[src].alive else np.nan
     detach_or_create(g, src)
@@ -74,6 +82,10 @@ def _add(g: Graph, src: int, dst: int, ts: float, weight: float) -> None:
     edge = link(g.sampler, src, dst, weight, now.stamp, max(now.time, ts))
     touch(g, src, ts)
     touch(g, dst, ts)
+    if len(tags) and tags[0, 0] >= 0:
+        set_tags(g, dst, tags[0], ts)
+    elif any_tags(g.scorer):
+        use_tags(g, dst, ts)
     limit_degree(g, src)
     dispatch.observe(g.scorer, src, g.edges.log[edge], weight, ts, previous_ts)
     if g.settings[0].eager:
@@ -90,7 +102,10 @@ def _remove(g: Graph, src: int, dst: int, ts: float) -> None:
     for slot in (src, dst):
         mark(g.dirty, slot)
         g.nodes.info[slot].ts, g.nodes.info[slot].due = ts, True
-    dispatch.step(g.scorer, src, dst, g.edges.log[edge].weight, 0.0)
+    if g.edges.log[edge].count:
+        dispatch.step(g.scorer, src, dst, g.edges.log[edge].weight, 0.0)
+    else:
+        withdraw_dislike(g.scorer, src, dst)
     set_weight(g.inner, src, 2 * edge, ONE)
     set_weight(g.inner, dst, 2 * edge + 1, 0)
     diffuse(g.sampler, edge)
@@ -107,7 +122,7 @@ def _has_capacity(g: Graph, src: int, dst: int) -> bool:
         edges.logged < len(g.edges.log)
         and (not dirty.tracking or stale <= len(g.dirty.stale))
         and has_capacity(g.inner, src, dst)
-        and has_capacity(g.outer, g.nodes.info[src].order, g.nodes.info[dst].order)
+        and all_have_capacity(g.outer, MOST_USED)
     )
 
 
@@ -121,23 +136,33 @@ def apply_events(g: Graph, events: Events, start: int) -> int:
             return i
         ahead = min(i + 2, len(events.op) - 1)
         prefetch_event(g.sampler, events.src[ahead], events.dst[ahead])
-        if op <= REMOVE:
-            shard = g.clock.shards[g.nodes.info[src].shard]
+        if op == TAG and has_tags(g, dst, events.tags[i]):
+            continue
+        if op <= REMOVE or DISLIKE <= op <= MERGE:
+            shard = g.clock.shards[g.nodes.info[dst if op == TAG else src].shard]
             if op == ADD and dispatch.passes_time(g.scorer, src, float(events.weight[i])):
                 shard.events += 1
                 now.events += 1
             advance_clock(g, ts)
             shard.time = max(shard.time, min(now.time, ts))
         if op == ADD:
-            _add(g, src, dst, ts, events.weight[i])
+            _add(g, src, dst, ts, events.weight[i], events.tags[i : i + 1])
             _take_steps(g, settings.steps - settings.eager)
         elif op == REMOVE:
             _remove(g, src, dst, ts)
+        elif op == DISLIKE:
+            dislike(g, src, dst, ts, events.weight[i])
+        elif op == TAG:
+            use(g, dst, ts)
+            set_tags(g, dst, events.tags[i], ts)
+        elif op == MERGE:
+            use(g, src, ts)
+        elif op == INHERIT:
+            inherit(g, src, dst, ts, events.weight[i], events.count[i])
         elif op == VISIT:
             if g.nodes.info[dst].order != FOREIGN:
                 advance_clock(g, ts)
-            detach_or_create(g, dst)
-            touch(g, dst, ts)
+            use(g, dst, ts)
         elif op != EVICT:
             drop_node(g, src if op == ERASE_SRC else dst)
         evict(g)

@@ -59,6 +59,14 @@ class ByteStrings(NamedTuple):
         data = table.reshape(-1).view(np.uint8)
         return cls(data, rows.astype(np.int64) * size, np.full(len(rows), size))
 
+    @classmethod
+    def concatenate(cls, parts: Sequence["ByteStrings"]) -> Self:
+        """List the strings of one part after those of another."""
+        data, starts, sizes = zip(*parts, strict=True)
+        offsets = np.cumsum([0, *map(len, data[:-1])])
+        moved = [each + offset for each, offset in zip(starts, offsets, strict=True)]
+        return cls(np.concatenate(data), np.concatenate(moved), np.concatenate(sizes))
+
     def starting(self, prefix: bytes) -> Array:
         """Find the strings whose first byte is `prefix`."""
         return np.flatnonzero(self.data[self.starts] == ord(prefix))
@@ -93,18 +101,28 @@ class ByteStrings(NamedTuple):
         return [each.decode() for each in join(self).to_bytes()]
 
 
-def encode(ids: Ids) -> ByteStrings:
-    """Turn ids into UTF-8. An integer stands for its digits."""
+def _listed(ids: Ids) -> list[Any]:
     if isinstance(ids, str | bytes):
         raise ValueError("expected a sequence of ids, not one string")
-    texts: list[Any] = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
+    return list(ids.tolist() if isinstance(ids, np.ndarray) else ids)
+
+
+def as_texts(ids: Ids) -> list[str]:
+    """An integer stands for its digits."""
+    listed = _listed(ids)
+    for kind in set(map(type, listed)):
+        if kind is bool or not issubclass(kind, str | Integral):
+            raise ValueError(f"an id is a string or an integer, not {kind.__name__}")
+    return list(map(str, listed))
+
+
+def encode(ids: Ids) -> ByteStrings:
+    """Turn ids into UTF-8. An integer stands for its digits."""
+    texts = _listed(ids)
     try:
         joined = "".join(texts)
     except TypeError:
-        for kind in set(map(type, texts)):
-            if kind is bool or not issubclass(kind, str | Integral):
-                raise ValueError(f"an id is a string or an integer, not {kind.__name__}") from None
-        texts = list(map(str, texts))
+        texts = as_texts(texts)
         joined = "".join(texts)
     if not joined.isascii():
         return ByteStrings.of_bytes([text.encode() for text in texts])

@@ -8,6 +8,8 @@ CREATE TABLE src_vectors (
     ts double precision NOT NULL
 );
 CREATE TABLE dst_vectors (LIKE src_vectors INCLUDING ALL);
+-- For the setting `publish_seen`.
+ALTER TABLE src_vectors ADD seen text[];
 -- For anonymous visitors.
 CREATE INDEX src_latest ON src_vectors (ts);
 -- For similar items. 32 is a quarter of the setting `dim`.

@@ -47,7 +47,15 @@ class InputSettings(BaseModel):
     op_field: str = Field("op", description="The op. Empty: every event is an `add`.")
     ops: dict[str, Op] = Field(
         default_factory=dict,
-        description="Your names for `add`, `remove` and `erase`, such as `d=remove`.",
+        description="Your names for the ops, such as `d=remove`.",
+    )
+    tags_field: str | None = Field(
+        None,
+        description="A dst's tags, such as `[category, brand]`. Once set, an `add` carries them "
+        "too. Default: `tags`, in the op `tag` alone.",
+    )
+    visitor_field: str | None = Field(
+        None, description="The src that a `merge` folds into the event's src. Default: `visitor`."
     )
     filter: str | None = Field(
         None, description="A JMESPath condition. Records that fail it are skipped and counted."

@@ -38,6 +38,13 @@ class WorkerSettings(BaseModel):
         description="Edge model: the least seconds between two publications of a dst. Its last "
         "change is always published, and a tombstone never waits.",
     )
+    publish_seen: int = Field(
+        0,
+        ge=0,
+        le=300,
+        description="Edge model: publish this many of a src's latest dst ids with its vector, so "
+        "that readers can leave them out. It reveals history. A change republishes every vector.",
+    )
     max_bad_share: float = Field(
         0.95,
         gt=0,

@@ -108,6 +108,7 @@ class ShardManifest(msgspec.Struct, frozen=True, kw_only=True):
     `format` is the one that it was stored in; its other fields are always read as today's.
     A worker puts its `record_counts` and `counts` in its lowest shard, so only sums have meaning.
     `erased_at` is the time of the oldest erasure that no full checkpoint has followed.
+    `published_seen` is the `publish_seen` of all its src on the output, or None while they differ.
     """
 
     format: int = FORMAT
@@ -129,6 +130,7 @@ class ShardManifest(msgspec.Struct, frozen=True, kw_only=True):
     journal: Journal = Journal()
     erased_at: float | None = None
     counts: dict[str, int] = {}
+    published_seen: int | None = 0
 
 
 def encode_manifest(manifest: ShardManifest) -> bytes:
@@ -161,6 +163,7 @@ def decode_manifests(values: Mapping[int, bytes | None]) -> dict[int, ShardManif
             behind=lead.behind,
             proven_mapping=lead.proven_mapping,
             replay=lead.replay,
+            published_seen=lead.published_seen,
         )
         for shard, own in manifests.items()
     }

@@ -26,10 +26,13 @@ class Topics:
     """What Kafka would hold after compaction."""
 
     def __init__(self):
-        self.private, self.shared, self.output = {}, {}, {}
+        self.private, self.shared, self.output, self.seen = {}, {}, {}, {}
 
     def commit(self, ledger, hurry=False):
-        changes = ledger.changes(hurry)
+        publication = ledger.publish(hurry)
+        changes = ledger.save(ALL).with_publication(publication)
+        if publication.seen:
+            self.seen |= zip(publication.vectors[0].ids, publication.seen, strict=True)
         assert all(len(set(each.keys)) == len(each.keys) for each in changes[:2])
         return self.store(changes)
 
@@ -49,6 +52,7 @@ class Topics:
             self.output.update({(role, name): row for name, row in zip(ids, rows, strict=True)})
             for name in gone:
                 del self.output[role, name]
+                self.seen.pop(name if role == "src" else None, None)
         return changes
 
     def settle(self, ledger):

@@ -44,9 +44,9 @@ def check_sql_equals_recommend(database, deployment, query=None, asked=("u1",)):
     return expected[0]["id"]
 
 
-def learn(deployment, events):
+def learn(deployment, events, **settings):
     deployment.send(events)
-    worker = deployment.start()
+    worker = deployment.start(**settings)
     deployment.wait_until_caught_up()
     worker.stop()
 
@@ -87,3 +87,9 @@ def test_sql_returns_what_recommend_does_and_an_erased_node_loses_its_row(deploy
             learn(deployment, erasures)
             eventually(lambda: check_rows({best, "u2", None}))
             assert check_sql_equals_recommend(database, deployment) != best
+
+            learn(deployment, [{"src": "u1", "dst": 'odd, "id"', "ts": ts}], publish_seen=100)
+            seen = {event["dst"] for event in deployment.sent if event.get("src") == "u1"} - {best}
+            assert check_sql_equals_recommend(database, deployment) not in seen
+            listed = database.query("SELECT unnest(seen) FROM src_vectors WHERE id = 'u1'")
+            assert {id for (id,) in listed} == seen

@@ -32,6 +32,16 @@ def test_segment_weighs_product_events_of_known_and_anonymous_users():
     assert decode("segment", added) == EdgeEvent("u1", "81", TS, 3)
     assert decode("segment", view | {"event": "Signed Up"}) is None
     assert decode("segment", {"type": "identify", "userId": "u1", "traits": {}}) is None
+    view["properties"] |= {"category": "Games", "brand": "Acme"}
+    assert decode("segment", view).tags == ("Games", "Acme")
+
+
+def test_segment_merges_a_visitor_at_identify_and_at_alias():
+    login = {"userId": "u1", "timestamp": "2024-01-02T03:04:05.000Z"}
+    merge = EdgeEvent("u1", "507f", TS, op="merge")
+    assert decode("segment", login | {"type": "identify", "anonymousId": "507f"}) == merge
+    assert decode("segment", login | {"type": "alias", "previousId": "507f"}) == merge
+    assert decode("segment", {"type": "identify", "anonymousId": "507f"}) is None
 
 
 @pytest.mark.parametrize("wrapped", [False, True])

@@ -23,7 +23,9 @@ TIMES = np.array([1506826800.026, 0])
 @pytest.mark.parametrize("output_format", FORMATS)
 def test_vectors_come_back_bit_for_bit(output_format):
     values = encode_vectors(output_format, "dst", IDS, np.asfortranarray(ROWS), TIMES)
-    roles, ids, rows, times = zip(*(decode_vector(output_format, v) for v in values), strict=True)
+    roles, ids, rows, times, _ = zip(
+        *(decode_vector(output_format, v) for v in values), strict=True
+    )
     assert (roles, list(ids), list(times)) == (("dst", "dst"), IDS, TIMES.tolist())
     assert np.stack(rows).tobytes() == ROWS.tobytes()
 

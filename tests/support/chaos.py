@@ -15,7 +15,7 @@ from confluent_kafka.admin import NewPartitions
 from tests.support import damage
 from tests.support.broker import Broker
 from tests.support.broker_cluster import Cluster
-from tests.support.click_stream import clicks
+from tests.support.click_stream import clicks, with_signals
 from tests.support.deployments import by_src
 from tests.support.faulty import FaultyDeployment, ForkedProcess
 from tests.support.traps import COMMIT_STAGES, RESTORE_STAGES
@@ -42,7 +42,9 @@ class Chaos:
         self._partitions = self._rng.choice([1, 3, 4, 6])
         self._running: dict[str, ForkedProcess] = {}
         own = {"brokers": cluster.address} if cluster else {}
-        self.deployment = deploy(partitions=self._partitions, shards=SHARDS, **own)
+        self.deployment = deploy(
+            partitions=self._partitions, shards=SHARDS, publish_seen=5 * self._keyed, **own
+        )
 
     def run(self, faults: int) -> None:
         """Return with the load off, every broker in sync and at least one worker running."""
@@ -218,9 +220,10 @@ class Chaos:
         return faults
 
     def _events(self) -> Iterator[dict]:
-        for number, event in enumerate(clicks(self._seed, removals=0.1 * self._keyed)):
+        events = clicks(self._seed, removals=0.1 * self._keyed)
+        for number, event in enumerate(with_signals(events, self._seed) if self._keyed else events):
             yield event
-            if self._keyed and number % 200 == 199:
+            if self._keyed and number % 200 == 199 and event.get("src", "").startswith("u"):
                 yield {"op": "erase", "src": event["src"]}
 
     def _start(self, name: str) -> None:

@@ -23,6 +23,24 @@ def clicks(seed: int = 0, users: int = 200, items: int = 60, removals: float = 0
             yield edge | {"ts": ts}
 
 
+def with_signals(events: Iterator[dict], seed: int = 0) -> Iterator[dict]:
+    """Add dislikes, tags and visitors that log in. Only the order of one key's events matters."""
+    rng = random.Random(seed)
+    for number, event in enumerate(events):
+        yield event
+        dst, ts, draw = event["dst"], event["ts"], rng.random()
+        if draw < 0.05:
+            yield event | {"op": "dislike"}
+        elif draw < 0.1:
+            yield {"op": "tag", "dst": dst, "tags": [f"t{rng.randrange(5)}", "sale"], "ts": ts}
+        elif draw < 0.15:
+            visitor, member = f"visitor{number}", f"member{rng.randrange(20)}"
+            yield from (
+                {"src": visitor, "dst": one, "ts": ts} for one in (dst, f"new{number % 99}")
+            )
+            yield {"op": "merge", "src": member, "visitor": visitor, "ts": ts}
+
+
 def edges_after(events: Iterable[dict]) -> dict[tuple[str, str], int]:
     """Apply directed events once each, in order, and return each edge's count."""
     edges: Counter[tuple[str, str]] = Counter()
@@ -32,7 +50,12 @@ def edges_after(events: Iterable[dict]) -> dict[tuple[str, str], int]:
             edges[src, dst] += 1
         elif op == "remove":
             del edges[src, dst]
-        else:
+        elif op == "dislike":
+            edges[src, dst] = 0
+        elif op == "merge":
+            for edge in [edge for edge in edges if edge[0] == event["visitor"]]:
+                edges[src, edge[1]] += edges.pop(edge)
+        elif op == "erase":
             for edge in [edge for edge in edges if edge[0] == src or edge[1] == dst]:
                 del edges[edge]
     return dict(edges)

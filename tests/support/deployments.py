@@ -23,7 +23,7 @@ QUICK_REBALANCE = {"heartbeat.interval.ms": "200", "transaction.timeout.ms": "20
 
 
 def by_src(event: dict) -> str | None:
-    return event.get("src")
+    return event.get("visitor") or event.get("src")
 
 
 class Deployment:

@@ -6,6 +6,7 @@ import numpy as np
 
 from edgewake.schemas.stored.manifest import MANIFEST_KEY, decode_manifest, decode_manifests
 from edgewake.schemas.stored.state_records import BLOCK, ENTRY, numbered_key
+from edgewake.schemas.vectors import decode_vector, output_topic
 from edgewake.worker.output.published import read_published
 from edgewake.worker.state.committed import CommittedState
 from edgewake.worker.state.model_loading import named_blocks
@@ -22,6 +23,8 @@ def check_promises(deployment: Deployment) -> CommittedState:
         snapshot = deployment.snapshot()
         check_applied_once(deployment, snapshot)
         check_output_equals_state(deployment, snapshot)
+        if deployment.settings.publish_seen:
+            check_seen_lists(deployment, snapshot)
         return snapshot
 
     snapshot = eventually(check)  # the sweep may still be on its way
@@ -60,6 +63,22 @@ def check_output_equals_state(deployment: Deployment, snapshot: CommittedState) 
         assert drift.max() <= deployment.settings.drift * 1.001 + 1e-6, (
             f"{role} {ids[drift.argmax()]} is published {drift.max():.3f} away from the state"
         )
+
+
+def check_seen_lists(deployment: Deployment, snapshot: CommittedState) -> None:
+    """Each src's list holds as many of its edges as it may. Their order is each worker's own."""
+    most, edges = deployment.settings.publish_seen, defaultdict(set)
+    for src, dst in edges_of(snapshot):
+        edges[src].add(dst)
+    for src, seen in published_seen(deployment).items():
+        assert len(edges[src].intersection(seen)) == len(seen) == min(len(edges[src]), most), src
+
+
+def published_seen(deployment: Deployment) -> dict[str, list[str]]:
+    topic, form = output_topic(deployment.settings, "src"), deployment.settings.output_format
+    latest = {record.key(): record.value() for record in deployment.records(topic)}
+    records = (decode_vector(form, value) for value in latest.values() if value)
+    return {record.id: record.seen for record in records if record.role == "src"}
 
 
 def check_one_history(deployment: Deployment) -> None:

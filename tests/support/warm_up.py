@@ -7,7 +7,7 @@ from edgewake.worker.models.factory import compile_kernels
 
 # Models that share kernels compile one after the other.
 FAMILIES = (
-    (Settings(), Settings(preset="paper")),
+    (Settings(publish_seen=1), Settings(preset="paper")),
     (Settings(model="tensor", modes=["user", "item", "place"]),),
 )
 

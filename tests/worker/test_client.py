@@ -38,13 +38,13 @@ class Publisher:
         self._producer.init_transactions(30)
         self.commit(src=SRC, dst=DST)
 
-    def begin(self, ts=0.0, **roles):
+    def begin(self, ts=0.0, seen=None, **roles):
         """Publish each role's vectors, and a tombstone for None."""
         self._producer.begin_transaction()
         for role, vectors in roles.items():
             for node, row in vectors.items():
                 arguments = (self.settings.output_format, role, [node], np.float32([row]), [ts])
-                value = row and encode_vectors(*arguments)[0]
+                value = row and encode_vectors(*arguments, seen and [seen])[0]
                 topic = output_topic(self.settings, role)
                 self._producer.produce(topic, value, vector_key(role, node))
         self._producer.flush()
@@ -118,6 +118,10 @@ def test_it_follows_commits_and_tombstones_and_never_an_open_or_aborted_transact
         assert ids(client.recommend("ann")) == ["tea", "bike", "7"]
         assert client.recommend(k=1) == [("7", 1)]
         assert not client.has("src", "bob")
+
+        for seen, left in ((["tea", "7"], ["bike"]), (None, ["tea", "bike", "7"])):
+            publisher.commit(src={"ann": SRC["ann"]}, seen=seen)
+            wait_until(lambda left=left: ids(client.recommend("ann")) == left, "the seen list")
     with pytest.raises(EdgewakeError, match="closed"):
         client.recommend("ann")
 

@@ -9,7 +9,7 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import Event
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.stored.manifest import RecordCounts
-from edgewake.worker.input.sending import encode_event
+from edgewake.worker.input.sending import encode_event, flat_events
 from edgewake.worker.kafka.clients import CONNECT_TIMEOUT, make_producer
 from edgewake.worker.kafka.retrying import retry
 from edgewake.worker.runtime.loop import Worker
@@ -25,7 +25,7 @@ def feed(
     """Send bursts of events, each once the worker has committed the one before."""
     producer = make_producer(settings)
     retry("reach the input topic", partial(producer.list_topics, settings.topic))
-    sent = 0
+    events, sent = list(flat_events(events)), 0
     while sent < len(events):
         sent += _send_burst(producer, settings, events[sent : sent + BURST_EVENTS])
         while (record_counts := _committed(worker)).events + record_counts.dead_letters < sent:

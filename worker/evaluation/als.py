@@ -75,7 +75,7 @@ class NightlyAls:
     def _learn_until(self, cutoff: int) -> None:
         fresh = slice(self._learned, cutoff)
         src, dst = self._timeline.src[fresh], self._timeline.dst[fresh]
-        # Nodes are numbered as they arrive, so the matrix holds just those that have an edge.
+        # Nodes are numbered as they arrive, so the matrix ends with the last that has an edge.
         shape = np.maximum(self._totals.shape, (src.max() + 1, dst.max() + 1)).tolist()
         self._totals.resize(shape)
         self._totals += sparse.csr_matrix((self._weights[fresh], (src, dst)), shape)

@@ -13,11 +13,13 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import EdgeEvent
 from edgewake.schemas.settings import Settings
 from edgewake.worker.evaluation.baselines import Recommender
+from edgewake.worker.evaluation.dislike_pairs import compare_dislikes
 from edgewake.worker.evaluation.figures import Evaluation, Protocol, StepsPoint
 from edgewake.worker.evaluation.neighbours import sample_neighbours
 from edgewake.worker.evaluation.notes import write_notes
 from edgewake.worker.evaluation.ranking import Ranks, rank_baselines, rank_model
 from edgewake.worker.evaluation.summarising import Results, measure
+from edgewake.worker.evaluation.teaching import count_signals
 from edgewake.worker.evaluation.timeline import Timeline, shuffle_coarse_times
 from edgewake.worker.evaluation.user_baseline import UserBaseline
 from edgewake.worker.models.factory import edge_options
@@ -89,13 +91,14 @@ def evaluate_edges(
     neighbours = sample_neighbours(model, timeline)
     del model  # so that one model at a time is in memory
 
-    def rank(label: str, steps: int | None = None, gap: int = 0, refresh: int = 1) -> Ranks:
-        variant = _make_model(settings, steps)
-        return rank_model(variant, timeline, gap_steps=gap, refresh=refresh, advance=track(label))
+    def rank(label: str, steps: int | None = None, **how: Any) -> Ranks:
+        return rank_model(_make_model(settings, steps), timeline, advance=track(label), **how)
 
     by_steps = {(0, protocol.steps): models["model"]}
     if gap := protocol.gap_steps:
-        models["model+gaps"] = by_steps[gap, protocol.steps] = rank("model+gaps", gap=gap)
+        models["model+gaps"] = by_steps[gap, protocol.steps] = rank("model+gaps", gap_steps=gap)
+    if signals := count_signals(events):
+        models["no-signals"] = rank("no-signals", signals=False)
     models["refreshed"] = rank("refreshed", refresh=protocol.refresh_every)
     models["frozen"] = rank("frozen", refresh=len(events))
     for steps in SWEPT_STEPS:
@@ -109,6 +112,11 @@ def evaluate_edges(
     evaluation.als = als[best["als"]].summary() if als else None
     evaluation.files = {method: file.summary() for method, file in files.items()}
     evaluation.neighbours = neighbours
+    evaluation.signals = signals
+    if "dislike" in signals:
+        evaluation.dislikes = compare_dislikes(
+            events, lambda: _make_model(settings), options.queries
+        )
     evaluation.notes = write_notes(evaluation, options.als)
     return evaluation
 

@@ -104,6 +104,15 @@ class Neighbourhood(msgspec.Struct):
     nearest: list[Neighbour]
 
 
+class Dislikes(msgspec.Struct):
+    """The share of pairs in which the added dst scores above the disliked one."""
+
+    pairs: int
+    model: float
+    no_signals: float
+    error: float  # the standard error of their gap
+
+
 class Evaluation(msgspec.Struct):
     """All that `edgewake evaluate` found; its JSON output is this, encoded."""
 
@@ -119,4 +128,6 @@ class Evaluation(msgspec.Struct):
     als: AlsSummary | None = None
     files: dict[str, FileSummary] = msgspec.field(default_factory=dict)
     neighbours: list[Neighbourhood] = msgspec.field(default_factory=list)
+    signals: dict[str, int] = msgspec.field(default_factory=dict)
+    dislikes: Dislikes | None = None
     notes: list[str] = msgspec.field(default_factory=list)

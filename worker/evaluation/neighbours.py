@@ -14,7 +14,7 @@ NEAREST = 5
 
 def sample_neighbours(model: EdgeModel, timeline: Timeline) -> list[Neighbourhood]:
     """Take dst from the most popular downwards, and find each one's nearest among all dst."""
-    counts = np.bincount(timeline.dst).tolist()
+    counts = np.bincount(timeline.dst, minlength=len(timeline.dst_nodes.ids)).tolist()
     events = Counter(dict(zip(timeline.dst_nodes.ids, counts, strict=True)))
     erased = {number for _, number in timeline.dst_nodes.erased}
     kept = {name for number, name in enumerate(timeline.dst_nodes.ids) if number not in erased}

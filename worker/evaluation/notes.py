@@ -13,13 +13,22 @@ NO_ALS = (
 
 
 def write_notes(evaluation: Evaluation, als_wanted: bool) -> list[str]:
-    """Return a paragraph for each baseline that needs one, and for events that were shuffled."""
+    """Return a paragraph for each baseline that needs one, for signals, and for shuffled events."""
     notes = []
     queries = evaluation.overall.queries
     if shuffled := evaluation.protocol.shuffled_events:
         notes.append(
             f"The times are coarse: {shuffled:,} events have a timestamp that over {COARSE_SRC} "
             "src share, and were taken in a random order within it. Give finer times if you can."
+        )
+    if evaluation.signals:
+        counts = ", ".join(f"{count:,} {op}" for op, count in evaluation.signals.items())
+        notes.append(f"Signals among the events: {counts}. See no-signals for what they earn.")
+    if dislikes := evaluation.dislikes:
+        notes.append(
+            f"Of an add and a dislike that a src made in a row, the added dst had the higher score "
+            f"in {dislikes.model:.1%} of {dislikes.pairs:,} pairs, and with no signals in "
+            f"{dislikes.no_signals:.1%} (the gap is ±{2 * dislikes.error:.1%})."
         )
     if evaluation.als:
         notes.append(" ".join(_about_als(evaluation.als, queries)))

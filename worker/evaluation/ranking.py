@@ -2,41 +2,22 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from operator import attrgetter
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edgewake.core import EdgeModel
 from edgewake.schemas.errors import EdgewakeError
-from edgewake.schemas.events import EdgeEvent
 from edgewake.worker.evaluation.baselines import Baselines, Recommender
+from edgewake.worker.evaluation.teaching import teach, without_signals
 from edgewake.worker.evaluation.timeline import Numbers, Query, Timeline
 
-GAP_EVERY = 20  # events between two gaps, as in a worker that is caught up
 TOP = 10
 
 Floats = NDArray[np.float64]
-
-
-class Model(Protocol):
-    """What ranking needs of `EdgeModel`. It calls only what the events and the gaps ask for."""
-
-    def learn(
-        self, src: list[str], dst: list[str], ts: list[float], weight: list[float], /
-    ) -> object: ...
-
-    def remove(self, src: list[str], dst: list[str], ts: list[float], /) -> object: ...
-
-    def erase(self, role: str, ids: list[str], /) -> object: ...
-
-    def train(self, steps: int, /) -> object: ...
-
-    def src_vectors(self, ids: list[str], /) -> NDArray[np.float32]: ...
-
-    def dst_vectors(self, ids: list[str], /) -> NDArray[np.float32]: ...
 
 
 @dataclass(frozen=True)
@@ -75,17 +56,19 @@ def rank_baselines(
 
 
 def rank_model(
-    model: Model,
+    model: EdgeModel,
     timeline: Timeline,
     *,
     gap_steps: int = 0,
     refresh: int = 1,
+    signals: bool = True,
     advance: Callable[[int], object] = lambda queries: None,
 ) -> Ranks:
     """Teach a new model the events, and rank each query by the dot product of its vectors.
 
     After the warm-up the vectors are brought up to date every `refresh` events: 1 is live, and
     the number of events is frozen. Each event is followed by `gap_steps` of gap training.
+    Without `signals` it gets no dislikes, tags or merges, and the dst that it lacks come last.
     """
 
     def refreshed_at(query: Query) -> int:
@@ -95,7 +78,8 @@ def rank_model(
     learned = 0
     for position, group in itertools.groupby(timeline.queries, refreshed_at):
         queries = list(group)
-        _teach(model, timeline.events[learned:position], gap_steps)
+        events = timeline.events[learned:position]
+        teach(model, events if signals else without_signals(events), gap_steps)
         learned = position
         catalogue = model.dst_vectors(timeline.dst_nodes.ids[: queries[-1].known])
         vectors = model.src_vectors([timeline.src_nodes.ids[query.src] for query in queries])
@@ -103,6 +87,8 @@ def rank_model(
             scores = catalogue[: query.known] @ vector
             if not np.isfinite(scores).all():
                 raise EdgewakeError(f"the model's scores are not finite at event {query.at + 1}")
+            if not signals:
+                scores[~catalogue[: query.known].any(axis=1)] = -np.inf
             outcomes.append([each.rank(scores) for each in _candidate_sets(timeline, query)])
         advance(len(queries))
     return _gather(outcomes)
@@ -165,27 +151,3 @@ def _gather(outcomes: list[list[_Outcome]]) -> Ranks:
     top = np.array([one.top for one in first], np.intp).reshape(-1, TOP)
     others = [each[1:] for each in outcomes if each[1:]]
     return Ranks(rank, auc_random, auc_recent, top, _gather(others) if others else None)
-
-
-def _teach(model: Model, events: Sequence[EdgeEvent], gap_steps: int) -> None:
-    if not gap_steps:
-        _apply(model, events)
-        return
-    for start in range(0, len(events), GAP_EVERY):
-        batch = events[start : start + GAP_EVERY]
-        _apply(model, batch)
-        model.train(gap_steps * len(batch))
-
-
-def _apply(model: Model, events: Sequence[EdgeEvent]) -> None:
-    for op, group in itertools.groupby(events, attrgetter("op")):
-        run = list(group)
-        if op == "erase":
-            for event in run:
-                model.erase("src" if event.src else "dst", [event.src or event.dst])
-            continue
-        src, dst, ts = [e.src for e in run], [e.dst for e in run], [e.ts for e in run]
-        if op == "add":
-            model.learn(src, dst, ts, [e.weight for e in run])
-        else:
-            model.remove(src, dst, ts)

@@ -18,6 +18,7 @@ from edgewake.worker.evaluation.tables import describe, explain_methods, lay_out
 STYLES: dict[str, dict[str, Any]] = {
     "model": {"color": "#0072b2", "linewidth": 2.5, "marker": "o", "zorder": 3},
     "model+gaps": {"color": "#56b4e9", "marker": "D"},
+    "no-signals": {"color": "#0072b2", "linewidth": 1, "marker": "+"},
     "refreshed": {"color": "#555555", "marker": "."},
     "frozen": {"color": "#aaaaaa", "marker": "."},
     "trending": {"color": "#d55e00", "linestyle": "--", "marker": "."},

@@ -57,6 +57,7 @@ def explain_methods(evaluation: Evaluation) -> dict[str, str]:
     meanings = {
         "model": f"preset {protocol.preset}, {protocol.steps} steps an event, as at peak load",
         "model+gaps": f"with {protocol.gap_steps} more steps an event, as with time to spare",
+        "no-signals": "the model, given no dislikes, tags or merges",
         "refreshed": f"the model, brought up to date every {protocol.refresh_every:,} events",
         "frozen": f"the model as it was after the first {protocol.warm_up:,} events",
         "trending": f"dst by count; best half-life overall: {protocol.trending_half_life:,} events",

@@ -50,6 +50,7 @@ class Nodes:
         self.ids: list[str] = []
         self.arrived: list[int] = []
         self.erased: list[tuple[int, int]] = []  # position, number
+        self.merged: dict[int, list[tuple[int, int]]] = {}  # the same, of each node's visitors
         self._numbers: dict[str, int] = {}
 
     def number(self, name: str, position: int) -> int:
@@ -58,6 +59,11 @@ class Nodes:
             self.ids.append(name)
             self.arrived.append(position)
         return self._numbers[name]
+
+    def merge(self, name: str, visitor: str, position: int) -> None:
+        if visitor in self._numbers and visitor != name:
+            merged = position, self._numbers.pop(visitor)
+            self.merged.setdefault(self.number(name, position), []).append(merged)
 
     def erase(self, name: str, position: int) -> None:
         if name in self._numbers:
@@ -97,8 +103,12 @@ class Timeline:
         self.queries = self._choose_queries(max(len(events) // queries, 1))
 
     def history(self, src: int, position: int) -> Numbers:
-        """Return the dst of a src's edges before a position, oldest first."""
-        return self.dst[self.by_src.before(src, position)]
+        """Return the dst of a src's edges before a position, and its visitors', oldest first."""
+        nodes = [src]
+        for node in nodes:
+            nodes += [one for at, one in self.src_nodes.merged.get(node, ()) if at < position]
+        edges = np.concatenate([self.by_src.before(node, position) for node in nodes])
+        return self.dst[np.sort(edges) if nodes[1:] else edges]
 
     def candidates(self, query: Query, hide_seen: bool) -> NDArray[np.bool_]:
         """Mark which of the known dst are ranked."""
@@ -127,6 +137,10 @@ class Timeline:
             elif event.op == "erase":
                 nodes = self.src_nodes if event.src else self.dst_nodes
                 nodes.erase(event.src or event.dst, at)
+            elif event.op == "tag" and event.tags:
+                self.dst_nodes.number(event.dst, at)
+            elif event.op == "merge":
+                self.src_nodes.merge(event.src, event.dst, at)
         columns = np.array(flat, np.intp).reshape(-1, 3).T.copy()
         return columns[0], columns[1], columns[2]
 
@@ -152,7 +166,7 @@ def shuffle_coarse_times(events: Sequence[EdgeEvent]) -> tuple[list[EdgeEvent], 
     """Put the edges of each timestamp that many src share in a fixed random order, and count them.
 
     In a file of dates that is sorted by dst, the line above would give each answer away. No edge
-    moves past a removal or an erasure.
+    moves past an event of another op.
     """
     rng = np.random.default_rng(0)
     ordered: list[EdgeEvent] = []

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from edgewake.schemas.errors import BadRecord, EdgewakeError
-from edgewake.schemas.events import Exploded
+from edgewake.schemas.events import EdgeEvent, Event, Exploded, events_of, own_fields
 from edgewake.schemas.settings import Settings
 from edgewake.worker.input.decoders import open_decoder
 from edgewake.worker.input.doubts import Doubt
@@ -27,11 +27,12 @@ EXAMPLE_CHARACTERS = 300
 
 @dataclass
 class Group:
-    """Records with one verdict: `mapped`, `filtered`, `null` or `bad` for one cause."""
+    """Records with one verdict: `filtered`, `null`, `bad` for one cause, or `mapped` to one op."""
 
     verdict: str
     cause: str | None = None
     setting: str | None = None
+    op: str | None = None
     count: int = 0
     examples: list[dict[str, Any]] = field(default_factory=list)
 
@@ -101,12 +102,13 @@ def check_topic(settings: Settings, sample: int) -> Findings:
     return findings
 
 
-def _kind(record: object, outcome: Outcome) -> tuple[str, str | None, str | None]:
+def _kind(record: object, outcome: Outcome) -> tuple[str, str | None, str | None, str | None]:
     if isinstance(outcome, BadRecord):  # a reason quotes the offending value after a colon
-        return "bad", outcome.reason.partition(": ")[0], outcome.setting
+        return "bad", outcome.reason.partition(": ")[0], outcome.setting, None
     if outcome is None:
-        return "null" if record is None else "filtered", None, None
-    return "mapped", None, None
+        return "null" if record is None else "filtered", None, None, None
+    first = events_of(outcome)[0]
+    return "mapped", None, None, first.op if isinstance(first, EdgeEvent) else None
 
 
 def _example(place: str, record: object, outcome: Outcome) -> dict[str, Any]:
@@ -119,8 +121,14 @@ def _example(place: str, record: object, outcome: Outcome) -> dict[str, Any]:
     if isinstance(outcome, BadRecord):
         example["reason"] = outcome.reason
     elif isinstance(outcome, Exploded):
-        example["event"] = msgspec.structs.asdict(outcome.events[0])
+        example["event"] = _fields(outcome.events[0])
         example["events"] = len(outcome.events)
     elif outcome is not None:
-        example["event"] = msgspec.structs.asdict(outcome)
+        example["event"] = _fields(outcome)
     return example
+
+
+def _fields(event: Event) -> dict[str, Any]:
+    if not isinstance(event, EdgeEvent):
+        return msgspec.structs.asdict(event)
+    return own_fields(event) | {"ts": event.ts, "weight": event.weight, "op": event.op}

@@ -218,7 +218,11 @@ class Feed:
                     buffer.events.append(event)
                     buffer.offsets.append(offset)
                     buffer.timestamps.append(timestamp)
-                    if type(event) is not EdgeEvent or len(event.src) + len(event.dst) > SHORT_IDS:
+                    if (
+                        type(event) is not EdgeEvent
+                        or event.tags
+                        or len(event.src) + len(event.dst) > SHORT_IDS
+                    ):
                         self._note_large(number, offset, _size(event))
             buffer.read_to = offset + 1
 

@@ -1,7 +1,7 @@
 """Puts events on the input topic, in the flat form that needs no mapping."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, takewhile
 from typing import Any
 
@@ -12,7 +12,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from edgewake.schemas.decoding import CODECS, check_size
 from edgewake.schemas.errors import BadRecord, EdgewakeError
-from edgewake.schemas.events import EdgeEvent, Event, TupleEvent
+from edgewake.schemas.events import EdgeEvent, Event, TupleEvent, first_home, own_fields, tags_apart
 from edgewake.schemas.mapping import flat_text_field
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.values import to_seconds
@@ -27,10 +27,16 @@ _dump = msgspec.json.Encoder().encode
 _pack = msgspec.msgpack.Encoder().encode
 
 
+def flat_events(events: Iterable[Event]) -> Iterator[Event]:
+    """Yield the events as flat records can hold them: there, only a `tag` has tags."""
+    for event in events:
+        yield from tags_apart(event) if isinstance(event, EdgeEvent) else [event]
+
+
 def encode_event(
     event: Event, settings: Settings | None = None, timed: bool = True
 ) -> tuple[bytes | None, bytes]:
-    """Return the key, which is the src if there is one, and the value.
+    """Return the key, by which an event keeps its order among its node's, and the value.
 
     A tensor's events need `settings`, which name their fields. A value that is not `timed` leaves
     the time to the record's timestamp.
@@ -38,10 +44,10 @@ def encode_event(
     key = None
     fields: dict[str, Any]
     if isinstance(event, EdgeEvent):
-        key = event.src.encode() or None
-        fields = {"src": event.src, "dst": event.dst}
+        key = None if event.op == "erase" and not event.src else first_home(event).encode()
+        fields = {name: value for name, value in own_fields(event).items() if value != ""}
         if event.op != "add":
-            fields = {role: id for role, id in fields.items() if id} | {"op": event.op}
+            fields["op"] = event.op
     elif settings is None:
         raise TypeError("a tensor's event cannot be encoded without the settings")
     elif isinstance(event, TupleEvent):
@@ -98,10 +104,10 @@ def send_events(history: History, settings: Settings, report: Callable[[int], ob
     headers: Any = [FLAT_HEADER]
     sent = 0
     for events in takewhile(lambda _: not failures, history.batches()):
-        for event in events:
+        for event in flat_events(events):
             key, value = encode_event(event, settings, history.timed)
             producer.produce(settings.topic, value, key, headers=headers)
-            sent += 1
+        sent += len(events)
         producer.poll(0)
         while len(producer) > MAX_UNCONFIRMED:
             producer.poll(0.01)
@@ -110,7 +116,7 @@ def send_events(history: History, settings: Settings, report: Callable[[int], ob
         pass  # short waits let Ctrl-C through; librdkafka's delivery timeout ends them
     if failures:
         raise EdgewakeError(
-            f"Kafka confirmed only {sent - len(failures):,} of {history.total:,} events for "
-            f"{settings.topic}: {failures[0].str()}; sending the file again would repeat those"
+            f"Kafka confirmed only {max(sent - len(failures), 0):,} of {history.total:,} events "
+            f"for {settings.topic}: {failures[0].str()}; sending the file again would repeat those"
         )
     report(sent)

@@ -7,16 +7,17 @@ import numpy as np
 from confluent_kafka import murmur2
 
 from edgewake.core import EdgeLedger
+from edgewake.core.edge.training import ADD, DISLIKE, ERASE_DST, ERASE_SRC, MERGE, REMOVE, TAG
 from edgewake.core.protocol import BeforeKernel, Ownership
-from edgewake.schemas.events import EdgeEvent, Event
+from edgewake.schemas.events import EdgeEvent, Event, first_home, tags_apart
 from edgewake.schemas.settings import Settings
 from edgewake.worker.models.live_quality import LiveQuality
 
-ADD, REMOVE, ERASE_SRC, ERASE_DST = range(4)
+OPS = {"remove": REMOVE, "dislike": DISLIKE, "tag": TAG, "merge": MERGE}
 
 
 class EdgeLearner:
-    """A `Learner` for which an event's home is its src's, or that of the dst it erases."""
+    """A `Learner` for which an event's home is its visitor's, or else its src's, or its dst's."""
 
     event_type = EdgeEvent
 
@@ -34,8 +35,10 @@ class EdgeLearner:
             return events, {}
         here = []
         elsewhere: dict[int, list[Event]] = defaultdict(list)
+        if any(event.tags for event in events):
+            events = [part for event in events for part in tags_apart(event)]
         for event in events:
-            home = murmur2((event.src or event.dst).encode(), self._shards)
+            home = murmur2(first_home(event).encode(), self._shards)
             if home in self._owned:
                 here.append(event)
             else:
@@ -55,7 +58,9 @@ class EdgeLearner:
             )
         else:
             self._quality.observe(self.state.model, src, dst)
-        self.state.apply(src, dst, ts, weight, op, before_kernel)
+        tags = [event.tags for event in events]
+        tagged = any(tags) or TAG in op
+        self.state.apply(src, dst, ts, weight, op, tags if tagged else (), before_kernel)
         return int(np.count_nonzero(op <= REMOVE)) * self.state.model.steps
 
     def quality(self) -> dict[str, float]:
@@ -63,13 +68,11 @@ class EdgeLearner:
 
 
 def _op(event: EdgeEvent) -> int:
-    if event.op == "remove":
-        return REMOVE
-    return ERASE_SRC if event.src else ERASE_DST
+    return OPS.get(event.op, ERASE_SRC if event.src else ERASE_DST)
 
 
 def _both_ways(events: list[EdgeEvent]) -> Iterator[EdgeEvent]:
     for event in events:
         yield event
-        if event.src != event.dst:
+        if event.src != event.dst and event.op != "tag":
             yield EdgeEvent(event.dst, event.src, event.ts, event.weight, event.op)

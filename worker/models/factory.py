@@ -5,6 +5,7 @@ from typing import Any
 from edgewake.core import EdgeLedger, TensorLedger
 from edgewake.core.protocol import Ownership
 from edgewake.schemas.events import EdgeEvent, Event, TextEvent, TupleEvent
+from edgewake.schemas.mapping_checks import refused_ops
 from edgewake.schemas.settings import Settings
 from edgewake.worker.models.edge_learner import EdgeLearner
 from edgewake.worker.models.learner import Learner
@@ -34,7 +35,9 @@ def make_learner(settings: Settings, ownership: Ownership) -> Learner:
     if settings.model == "tensor":
         tensor = TensorLedger(ownership, drift=settings.drift, **tensor_options(settings))
         return TensorLearner(tensor, settings)
-    state = EdgeLedger(ownership, drift=settings.drift, **edge_options(settings))
+    state = EdgeLedger(
+        ownership, drift=settings.drift, seen=settings.publish_seen, **edge_options(settings)
+    )
     return EdgeLearner(state, ownership, settings)
 
 
@@ -66,4 +69,6 @@ def _sample_events(settings: Settings) -> list[Event]:
     if settings.model == "tensor":
         ids = tuple(settings.modes)
         return [TupleEvent(ids, 0.0) if ids else TextEvent("one two three", 0.0)]
-    return [EdgeEvent("a", "b", 0.0), EdgeEvent("a", "c", 1.0)]
+    adds = [EdgeEvent("a", "b", 0.0), EdgeEvent("a", "c", 1.0)]
+    merge = EdgeEvent("d", "a", 2.0, op="merge")
+    return [*adds] if merge.op in refused_ops(settings) else [*adds, merge]

@@ -12,7 +12,7 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Messag
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
-from edgewake.schemas.vectors import decode_vector, parse_key
+from edgewake.schemas.vectors import Published, decode_vector, parse_key
 from edgewake.worker.kafka.clients import CONNECT_TIMEOUT, is_refusal, make_admin, make_consumer
 from edgewake.worker.kafka.offsets import (
     OffsetReader,
@@ -24,7 +24,7 @@ from edgewake.worker.kafka.offsets import (
 )
 from edgewake.worker.kafka.retrying import FIRST_TIMEOUT, PATIENCE
 from edgewake.worker.kafka.topics import Topics
-from edgewake.worker.output.vector_index import Floats, Table, VectorIndex
+from edgewake.worker.output.vector_index import Table, VectorIndex
 
 BATCH = 1_000  # records; a search may have to wait for the decoding of one batch
 WAIT = 0.1
@@ -156,14 +156,14 @@ class OutputFollower:
             elif not is_end(message):
                 continue
             last[partition_of(message)] = message
-        changes: dict[str, dict[str, tuple[Floats, float] | None]] = defaultdict(dict)
+        changes: dict[str, dict[str, Published | None]] = defaultdict(dict)
         for key, value in latest.items():
             if value is None:
                 role, node = parse_key(key or b"")
                 changes[role][node] = None
             else:
-                role, node, vector, ts = decode_vector(self._settings.output_format, value)
-                changes[role][node] = vector, ts
+                published = decode_vector(self._settings.output_format, value)
+                changes[published.role][published.id] = published
         for role, changed in changes.items():
             self._indexes.setdefault(role, VectorIndex()).update(changed)
         with self._changed:

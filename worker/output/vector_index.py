@@ -1,5 +1,6 @@
 """One role's latest vectors in one array, which one thread updates while many search it."""
 
+import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.vectors import Published
 
 FIRST_CAPACITY = 1024
 SAMPLE_EVERY = 64
@@ -33,6 +35,7 @@ class VectorIndex:
         self._ids: list[str] = []
         self._slots: dict[str, int] = {}
         self._rows, self._ts = np.empty((0, 0), np.float32), np.empty(0, np.float64)
+        self._seen: dict[str, tuple[str, ...]] = {}
         self._removals = 0
 
     def __len__(self) -> int:
@@ -41,20 +44,27 @@ class VectorIndex:
     def __contains__(self, node: object) -> bool:
         return node in self._slots
 
-    def update(self, changes: Mapping[str, tuple[Floats, float] | None]) -> None:
-        """Store each id's vector and time, or remove it for None. Raises EdgewakeError."""
+    def update(self, changes: Mapping[str, Published | None]) -> None:
+        """Store each id's record, or remove it for None. Raises EdgewakeError."""
         with self._lock:
             for node, change in changes.items():
+                self._seen.pop(node, None)
                 if change is None:
                     self._remove(node)
                 else:
-                    self._store(node, *change)
+                    self._store(node, change.vector, change.ts)
+                    if change.seen:
+                        self._seen[node] = tuple(map(sys.intern, change.seen))
             self.updates += 1
 
     def vector(self, node: str) -> Floats | None:
         with self._lock:
             slot = self._slots.get(node)
             return None if slot is None else self._rows[slot].copy()
+
+    def seen(self, node: str) -> tuple[str, ...]:
+        with self._lock:
+            return self._seen.get(node, ())
 
     def latest(self, count: int) -> Floats:
         """Return the vectors with the latest times, in no order."""

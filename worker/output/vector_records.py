@@ -9,12 +9,17 @@ from edgewake.worker.kafka.transaction import VectorRecords
 def most_record_bytes(settings: Settings) -> int:
     """Estimate a vector's record from above, for ids of a usual length."""
     numbers = settings.edge_dim() or settings.rank
-    return 100 + 4 * numbers if settings.output_format == "msgpack" else 500 + 24 * numbers
+    vector = 100 + 4 * numbers if settings.output_format == "msgpack" else 500 + 24 * numbers
+    return vector + 16 * settings.publish_seen
 
 
-def vector_records(settings: Settings, vectors: Vectors) -> VectorRecords:
+def vector_records(
+    settings: Settings, vectors: Vectors, seen: list[list[str]] | None
+) -> VectorRecords:
     """A record for each vector, and a tombstone for each node that has left."""
     role, ids, rows, ts, gone = vectors
     keys = [vector_key(role, node) for node in ids + gone]
-    values = encode_vectors(settings.output_format, role, ids, rows, ts)
+    values = encode_vectors(
+        settings.output_format, role, ids, rows, ts, seen if role == "src" else None
+    )
     return output_topic(settings, role), keys, [*values, *[None] * len(gone)]

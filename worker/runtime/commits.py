@@ -69,7 +69,7 @@ class Commits:
         refreshes = bool(stored.checkpoint) or self.offsets.refresh_is_due()
         batch = CommitBatch(
             stored.records | {self.topics.mailbox: messages},
-            [vector_records(self.settings, one) for one in publication.vectors],
+            [vector_records(self.settings, one, publication.seen) for one in publication.vectors],
             records.dead_letters,
             self.offsets.to_commit(progress, self.manifests.replaying, refreshes),
         )

@@ -17,7 +17,7 @@ from edgewake.schemas.stored.manifest import (
 )
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.state.checkpoints import Checkpoints
-from edgewake.worker.state.positions import check_manifest, lost_outputs
+from edgewake.worker.state.positions import check_manifest, lost_outputs, seen_has_changed
 from edgewake.worker.state.restoring import Start
 
 
@@ -46,6 +46,7 @@ class Manifests:
         self._inherited = self._inherited_positions()
         self.handed_over: dict[int, int] = {}  # where `run` resumes, if not at the feed's positions
         self._lost_outputs = lost_outputs(map(self.latest.get, self._owned), layout)
+        self._seen_differs = seen_has_changed(map(self.latest.get, self._owned), settings)
 
     @property
     def replaying(self) -> bool:
@@ -68,7 +69,7 @@ class Manifests:
         positions, lowest = self._inherited | progress.positions, self._owned[0]
         self._drop_passed_cut(positions)
         if not progress.republishing:
-            self._lost_outputs = {}
+            self._lost_outputs, self._seen_differs = {}, False
         inherited = self.replay.inherited if self.replay else RecordCounts()
         for shard in self._owned if all_shards else [lowest]:
             last = self.latest.get(shard)
@@ -93,6 +94,7 @@ class Manifests:
                 journal=journal if shard == 0 else Journal(is_open=journal.is_open),
                 erased_at=checkpoints.erased_at,
                 counts=progress.counts if shard == lowest else {},
+                published_seen=None if self._seen_differs else self._settings.publish_seen,
             )
         return drafts
 

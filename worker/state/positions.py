@@ -44,6 +44,11 @@ def lost_outputs(manifests: Iterable[ShardManifest | None], layout: Layout) -> d
     }
 
 
+def seen_has_changed(manifests: Iterable[ShardManifest | None], settings: Settings) -> bool:
+    """Say whether some src of the shards were published under another `publish_seen`."""
+    return any(one.published_seen != settings.publish_seen for one in filter(None, manifests))
+
+
 def lost_state(cause: str) -> EdgewakeError:
     return EdgewakeError(
         f"{cause}; start a worker whose state folder still has it, which writes it to Kafka "

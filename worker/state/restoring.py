@@ -43,6 +43,7 @@ from edgewake.worker.state.positions import (
     lost_state,
     ownership,
     resume_input,
+    seen_has_changed,
     within,
 )
 
@@ -295,7 +296,9 @@ class Restore:
         owner = ownership(manifests, layout.shards, self.owned)
         if lost := lost_outputs(map(manifests.get, self.owned), layout):
             log.warning("the output was deleted; publishing every vector", topics=sorted(lost))
-        lacks = self._is_damaged(manifests), bool(lost)
+        if changed := seen_has_changed(map(manifests.get, self.owned), settings):
+            log.info("the setting publish_seen has changed; publishing every vector")
+        lacks = self._is_damaged(manifests), bool(lost) or changed
         history = self.backfill.history if self.backfill else None
         return Start(owner, manifests, to_read, mailboxes, replay, *lacks, leaderless, history)
 

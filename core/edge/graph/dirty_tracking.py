@@ -11,7 +11,14 @@ from edgewake.core.native.structs import Array, Struct, resized
 OPEN_CHUNK = -1  # stands for the chunk of edges that is stored in its src's own record
 
 _SCALARS = np.dtype(
-    [("tracking", "?"), ("count", "i8"), ("stale", "i8"), ("longest_id", "i8")], align=True
+    [
+        ("tracking", "?"),
+        ("publishes_seen", "?"),  # a src's latest edges are published with it
+        ("count", "i8"),
+        ("stale", "i8"),
+        ("longest_id", "i8"),
+    ],
+    align=True,
 )
 _ENTRY = np.dtype([("slot", "i4"), ("generation", "u4"), ("tick", "i8"), ("trained", "i8")])
 _STALE = np.dtype([("slot", "i4"), ("chunk", "i4"), ("urgent", "i4")])

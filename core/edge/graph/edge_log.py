@@ -15,7 +15,7 @@ EDGE = np.dtype(
         ("dst", "i4"),
         ("weight", "f4"),
         ("chunk", "i4"),
-        ("count", "u4"),
+        ("count", "u4"),  # of its adds; 0 in a dislike
         ("stamp", "i8"),
         ("seen", "f8"),
     ]

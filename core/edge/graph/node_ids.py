@@ -11,6 +11,7 @@ from edgewake.core.native.string_table import StringTable, find_in, intern
 from edgewake.core.native.structs import Array
 
 MAX_ID_BYTES = 512
+TAG_MARK = 0xFF  # a tag's id is this byte, which UTF-8 never has, and then its text
 
 
 def forget(ids: StringTable, nodes: Nodes, slots: Array) -> None:
@@ -57,3 +58,4 @@ def assign_slots(
             node = nodes.info[slots[i]]
             node.role, node.twin, node.shard = role, -1, _murmur2(name) % len(shards)
             node.order = SRC if role == SRC else HOME if shards[node.shard].owned else FOREIGN
+            node.is_tag = name[0] == TAG_MARK

@@ -38,6 +38,7 @@ NODE = np.dtype(
         ("twin", "i4"),  # the live node with the same id in the other role, or -1
         ("shard", "i4"),
         ("holds", "i4"),  # stale chunks and unsaved records that still need the id
+        ("is_tag", "?"),  # a dst that stands for a tag, and is never published
     ],
     align=True,
 )
@@ -50,6 +51,7 @@ class Nodes(Struct):
     info: Array
     rows: Array
     widths: Array  # by role, the numbers of a row that are in use
+    tags: Array  # by outer tree, how many of its nodes are tags
 
 
 @inline_routine

@@ -8,7 +8,7 @@ from edgewake.core.edge import capacity
 from edgewake.core.edge.applying import apply_to_dst
 from edgewake.core.edge.graph.dirty_tracking import mark_edges, mark_nodes
 from edgewake.core.edge.graph.node_ids import forget
-from edgewake.core.edge.graph.node_table import DST, FOREIGN, HOME
+from edgewake.core.edge.graph.node_table import DST, FOREIGN, HOME, SRC
 from edgewake.core.edge.model_arrays import Graph
 from edgewake.core.edge.node_vectors import lengths, vectors
 from edgewake.core.edge.replication import merge, messages
@@ -17,6 +17,7 @@ from edgewake.core.edge.sampling.segment_trees import items_of
 from edgewake.core.edge.scorers.presets import Preset
 from edgewake.core.edge.state import edge_records as records
 from edgewake.core.edge.training import ERASE_DST, VISIT
+from edgewake.core.edge.visitors import History, absorb
 from edgewake.core.native.byte_strings import ByteStrings
 from edgewake.core.native.structs import Array
 from edgewake.core.protocol import Records
@@ -30,6 +31,9 @@ class Exchange:
     A delta names the generation of the dst that it was made to, and is dropped if that one has
     left. A delta of a copy that its home never confirmed names none. So that it cannot bring back
     an erased dst, the home keeps the erasure pending until each shard has acknowledged it.
+
+    A merge sends the visitor's history to the user's home, whose owner may then make a copy of a
+    dst that has left meanwhile. So a home answers a delta of a past generation with a refusal.
     """
 
     def __init__(self, g: Graph, preset: Preset) -> None:
@@ -42,9 +46,26 @@ class Exchange:
         self._erased: list[int] = []
         self.heard_of_erasure = False  # on any shard; the reader resets it
         self._acks: list[tuple[int, int, int]] = []  # home, key, the acknowledging shard
+        self._encoded: list[tuple[int, bytes]] = []  # histories and refusals, with their shards
+        self.encoded_bytes = 0
 
     def unsettled(self) -> bool:
-        return bool(self._acks or self._changed_erasures)
+        return bool(self._acks or self._changed_erasures or self._encoded)
+
+    def hand_over(self, history: History) -> None:
+        """Give a visitor's history to its user: at once, or with the next commit."""
+        g = self._g
+        [slot] = capacity.admit_role(g, SRC, ByteStrings.of_bytes([history.user]))
+        if (home := int(g.nodes.info["shard"][slot])) in self._owned:
+            absorb(g, history)
+        else:
+            self._queue(home, messages.encode_history(history))
+        forget(g.ids, g.nodes, g.ids.find(ByteStrings.of_bytes([history.user]), SRC))
+
+    def _queue(self, shard: int, parts: Iterator[bytes]) -> None:
+        for part in parts:
+            self._encoded.append((shard, part))
+            self.encoded_bytes += len(part)
 
     def note_erased(self, slots: Array) -> None:
         """Note that dst at home were erased."""
@@ -76,7 +97,13 @@ class Exchange:
             return []
         orders = self._g.nodes.info["order"][dirty]
         home, copies = dirty[orders == HOME], dirty[orders == FOREIGN]
-        return [*self._send_acks(), *self._send_removals(home), *self._send_deltas(copies)]
+        encoded, self._encoded, self.encoded_bytes = self._encoded, [], 0
+        return [
+            *self._send_acks(),
+            *self._send_removals(home),
+            *self._send_deltas(copies),
+            *encoded,
+        ]
 
     def _entries(self, kind: int, count: int) -> Array:
         return np.zeros(count, messages.entry_type(kind, self._preset.dst_width))
@@ -129,11 +156,16 @@ class Exchange:
         return self._send(messages.DELTAS, nodes["shard"], entries, g.ids.of(slots))
 
     def receive(self, shard: int, data: bytes) -> None:
+        if data[0] == messages.HISTORY:
+            absorb(self._g, messages.decode_history(data))
+            return
         message = messages.decode(data, self._preset.dst_width)
         if message.kind == messages.DELTAS:
             self._take_deltas(message)
         elif message.kind == messages.REMOVALS:
             self._take_removals(shard, message)
+        elif message.kind == messages.REFUSALS:
+            self._take_refusals(message)
         else:
             for key, sender, _ in message.entries.tolist():
                 self._take_ack(key, sender)
@@ -161,12 +193,28 @@ class Exchange:
             else:
                 self._acks.append((home, key, shard))
 
+    def _refuse(self, message: messages.Message, which: Array) -> None:
+        if len(which) and message.senders[0] in self._foreign:
+            entries = self._entries(messages.REFUSALS, len(which))
+            entries["generation"] = message.entries["generation"][which]
+            reply = messages.Message(
+                messages.REFUSALS, self._owned, entries, message.ids.take(which)
+            )
+            self._queue(message.senders[0], messages.encode(reply))
+
+    def _take_refusals(self, message: messages.Message) -> None:
+        slots = self._g.ids.find(message.ids, DST)
+        generations = self._g.nodes.info["generation"][slots[slots >= 0]]
+        ended = generations == message.entries["generation"][slots >= 0]
+        apply_to_dst(self._g, ERASE_DST, slots[slots >= 0][ended])
+
     def _take_deltas(self, message: messages.Message) -> None:
         g, entries = self._g, message.entries
         slots = capacity.admit_role(g, DST, message.ids)
         accepted = (entries["generation"] == 0) | (
             entries["generation"] == g.nodes.info["generation"][slots]
         )
+        self._refuse(message, np.flatnonzero(~accepted & entries["visited"]))
         if self.pending_erasures:
             for i in np.flatnonzero(entries["generation"] == 0).tolist():
                 _, waiting = self.pending_erasures.get(

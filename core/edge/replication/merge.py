@@ -72,9 +72,10 @@ def merge(g: Graph, preset: Preset, onto: Versions, start: Versions, end: Versio
     others = np.maximum(onto.trained - start.trained, 0)
     hot = (others / (others + preset.memory_edits)).astype(np.float32)[:, None]
     share = (own / np.maximum(own + others, 1)).astype(np.float32)[:, None]
-    learned, counts = slice(preset.embedding_dim), preset.counts
-    change, ahead = (after[:, learned] - each[:, learned] for each in (before, row))
-    row[:, learned] = row[:, learned] + (1 - hot) * change + hot * share * ahead
+    for learned in (slice(preset.embedding_dim), preset.term):
+        change, ahead = (after[:, learned] - each[:, learned] for each in (before, row))
+        row[:, learned] = row[:, learned] + (1 - hot) * change + hot * share * ahead
+    counts = preset.counts
     row[:, counts] = np.maximum(row[:, counts] + (after[:, counts] - before[:, counts]), 0)
     for columns in preset.latest:
         changed = (after.view(np.int32)[:, columns] != before.view(np.int32)[:, columns]).any(1)

@@ -3,14 +3,17 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
+from edgewake.core.edge.visitors import History
 from edgewake.core.native.byte_strings import ByteStrings, join
 from edgewake.core.native.structs import Array
 
-REMOVALS, ACKS, DELTAS = 1, 2, 3
+REMOVALS, ACKS, DELTAS, HISTORY, REFUSALS = range(1, 6)
 
 MAX_BODY = 480 * 1024
+HISTORY_EDGES = 900  # fit in that even with the longest ids
 
 _HEADER = np.dtype([("kind", "u1"), ("senders", "<u4"), ("entries", "<u4")])
 
@@ -28,6 +31,7 @@ def entry_type(kind: int, width: int) -> np.dtype[np.void]:
     removal = [("generation", "<u4"), ("erased", "?")]
     ack = [("key", "<i8"), ("shard", "<i4")]
     fields: dict[int, list[Any]] = {DELTAS: change, REMOVALS: removal, ACKS: ack}
+    fields[REFUSALS] = [("generation", "<u4")]
     return np.dtype([*fields[kind], ("size", "<u2")])
 
 
@@ -65,9 +69,22 @@ def encode(message: Message) -> Iterator[bytes]:
         yield encode_whole(message._replace(entries=entries.take(which), ids=ids.take(which)))
 
 
+def encode_history(history: History) -> Iterator[bytes]:
+    """Encode a visitor's history in parts, of which the last has the row."""
+    for start in range(0, max(len(history.edges), 1), HISTORY_EDGES):
+        stop = start + HISTORY_EDGES
+        row = history.row if stop >= len(history.edges) else b""
+        part = history._replace(edges=history.edges[start:stop], row=row)
+        yield bytes([HISTORY]) + msgspec.msgpack.encode(part)
+
+
+def decode_history(data: bytes) -> History:
+    return msgspec.msgpack.decode(data[1:], type=History)
+
+
 def decode(data: bytes, width: int) -> Message:
     kind, sender_count, count = np.frombuffer(data, _HEADER, 1)[0].tolist()
-    if kind not in (DELTAS, REMOVALS, ACKS):
+    if kind not in (DELTAS, REMOVALS, ACKS, REFUSALS):
         raise ValueError(f"the mailbox holds a message of the unknown kind {kind}")
     senders = np.frombuffer(data, "<i4", sender_count, _HEADER.itemsize)
     start = _HEADER.itemsize + senders.nbytes

@@ -79,6 +79,9 @@ def drop_edge(s: Sampler, edge: int, urgent: bool) -> None:
     reweigh(s, dst)
     if s.nodes.info[dst].order == FOREIGN and s.inner.trees[dst].live == 0:
         mark(s.dirty, dst)
+    if urgent and s.dirty.scalars[0].publishes_seen:
+        mark(s.dirty, src)
+        s.nodes.info[src].due = True
 
 
 @routine

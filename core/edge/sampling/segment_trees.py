@@ -229,6 +229,17 @@ def has_capacity(f: Forest, one: int, other: int) -> bool:
     return fits
 
 
+@inline_routine
+def all_have_capacity(f: Forest, items: int) -> bool:
+    """Say whether every tree of a small forest can take up to `2 * FAN` items."""
+    growing = 0
+    for tree in range(len(f.trees)):
+        t = f.trees[tree]
+        growing += t.live * (t.used + items > t.capacity)
+    fits: bool = f.taken[0] + 2 * growing + 64 * FAN <= len(f.sums)
+    return fits
+
+
 @lean_kernel
 def _move_all(f: Forest, sums: Array, marks: Array, capacities: Array) -> None:
     f.taken[0] = 0

@@ -50,7 +50,7 @@ def observe(s: Scorer, src: int, edge: Any, weight: float, ts: float, previous_t
 
 @routine
 def step(s: Scorer, src: int, dst: int, weight: float, target: float) -> None:
-    """Train on one edge: towards 1, or towards 0 as it is removed."""
+    """Train on one edge: towards 1, towards 0 as it is removed, or -1 if it is a dislike."""
     if s.scalars[0].kind == PAPER:
         paper.step(s, src, dst, weight, target)
     else:

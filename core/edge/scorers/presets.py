@@ -28,6 +28,7 @@ class Preset(NamedTuple):
     mean_weight_cap: float = 0.0  # if set, an edge keeps its mean capped weight, not its latest
     # How a group merges changes to a dst's row: see `merge`.
     memory_edits: float = 50.0  # about how many edits make an embedding forget where it started
+    term: slice = slice(0)  # columns that hold a term of the embedding, and are merged as it is
     counts: slice = slice(0)  # columns whose changes always add up
     latest: tuple[slice, ...] = ()  # groups of columns, each of which its last writer sets
 
@@ -55,7 +56,7 @@ def default_preset(dim: int = layout.DIM) -> Preset:
         dim=dim,
         embedding_dim=size,
         src_width=2 * size + layout.SRC_NUMBERS,
-        dst_width=size + layout.DST_NUMBERS,
+        dst_width=2 * size + layout.DST_NUMBERS,
         pool=layout.POOL,
         steps=2,
         gap_steps=3,
@@ -68,8 +69,10 @@ def default_preset(dim: int = layout.DIM) -> Preset:
             layout.dst_columns(size, "serials", "senders"),
         ),
         mean_weight_cap=observing.MAX_WEIGHT,
+        term=slice(size + layout.DST_NUMBERS, 2 * size + layout.DST_NUMBERS),
         counts=layout.dst_columns(size, "squares", "counts"),
         latest=(
+            layout.dst_columns(size, "tags", "tags"),
             layout.dst_columns(size, "successors", "all_successions"),
             layout.dst_columns(size, "serials", "senders"),
         ),

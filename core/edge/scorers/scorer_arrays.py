@@ -28,9 +28,10 @@ class Scratch(Struct):
     picks: Array  # the slots of an edge's dst and its negatives
     by_pick: Array  # rows of one number for each pick
     parts: Array  # a row for each pick
-    vectors: Array  # rows as long as an embedding
+    vectors: Array  # rows as long as a vector
     context: Array  # the slots of a src's recent dst
     context_weights: Array
+    tags: Array  # the slots of a dst's tags
     named: Array
     signs: Array  # for each word of bits, that of each pick
     cosines: Array  # of the signs of each named dst and each pick
@@ -41,9 +42,10 @@ def new_scratch(dim: int) -> Scratch:
         picks=np.zeros(_MOST_PICKS, np.int32),
         by_pick=np.zeros((2, _MOST_PICKS), np.float32),
         parts=np.zeros((_MOST_PICKS, 32), np.float32),
-        vectors=np.zeros((2, dim), np.float32),
+        vectors=np.zeros((3, dim), np.float32),
         context=np.zeros(_MOST_NAMED, np.int32),
         context_weights=np.zeros(_MOST_NAMED, np.float32),
+        tags=np.zeros(_MOST_NAMED, np.int32),
         named=np.zeros(_MOST_NAMED, _NAMED),
         signs=np.zeros((dim // 32, _MOST_PICKS), np.int64),
         cosines=np.zeros((_MOST_NAMED, _MOST_PICKS), np.float32),

@@ -250,7 +250,10 @@ def _build_trees(g: Graph, edges: Array) -> None:
     in_open = edges["chunk"] == nodes["chunk"].copy()[edges["src"]]
     nodes["open"] = np.bincount(edges["src"][in_open], minlength=len(nodes))
     slots = np.flatnonzero(nodes["alive"])
-    slots = slots[np.lexsort((g.ids.entries["hash"][slots], nodes["stamp"][slots]))]
+    slots = slots[
+        np.lexsort((g.ids.entries["hash"][slots], nodes["is_tag"][slots], nodes["stamp"][slots]))
+    ]
+    g.nodes.tags[:] = np.bincount(nodes["order"][slots[nodes["is_tag"][slots]]], minlength=3)
     trees = g.inner.trees.take(slots)
     bulk_append(
         g.outer, nodes["order"][slots], slots, trees["total"] + trees["tag"] * trees["live"]

@@ -63,6 +63,8 @@ class Saver:
         needed = nodes["alive"][slots] | nodes["stored"][slots] | nodes["unsaved"][slots]
         needed[len(dirty) + len(urgent) :] = True
         queued = self.unsaved.add(slots[needed], chunks[needed])
+        if g.dirty.scalars["publishes_seen"][0]:  # only a src's own record says that it is owed
+            queued += self.unsaved.add(deferred["slot"], np.full(len(deferred), OPEN_CHUNK))
         nodes["dirty"][dirty] = nodes["due"][dirty] = 0
         g.dirty.scalars["count"] = g.dirty.scalars["stale"] = 0
         release(g, slots[len(dirty) :])

@@ -8,7 +8,7 @@ import numpy as np
 from edgewake.core.edge.scorers.default.layout import DST_FIELDS, SRC_FIELDS
 from edgewake.core.native.byte_strings import encode
 
-ADD, REMOVE, ERASE_SRC, ERASE_DST = range(4)
+ADD, REMOVE, ERASE_SRC, ERASE_DST, DISLIKE, TAG, MERGE = range(7)
 
 
 class Stream(NamedTuple):
@@ -17,11 +17,12 @@ class Stream(NamedTuple):
     ts: np.ndarray
     weight: np.ndarray
     op: np.ndarray
+    tags: list | tuple = ()
 
     def take(self, which):
         which = np.arange(len(self.op))[which]
-        src, dst = ([ids[i] for i in which] for ids in self[:2])
-        return Stream(src, dst, *(column[which] for column in self[2:]))
+        src, dst, tags = (one and [one[i] for i in which] for one in (*self[:2], self.tags))
+        return Stream(src, dst, *(column[which] for column in self[2:5]), tags)
 
 
 def stream_of(src, dst, ts=0.0, op=ADD):
@@ -44,6 +45,19 @@ def mixed(count, seed=0, ops=(0.93, 0.06, 0.005, 0.005)):
         random.choice([1, 0.2, 1e30], count, p=[0.8, 0.19, 0.01]).astype(np.float32),
         op,
     )
+
+
+def with_signals(stream, seed=0, tagged_adds=True):
+    """Turn some adds into dislikes, tags and merges. Some dst get more tags than others."""
+    random, (src, dst, ts, weight, op, _) = np.random.default_rng(seed), stream
+    drawn = random.choice([ADD, DISLIKE, TAG, MERGE], len(op), p=[0.8, 0.1, 0.08, 0.02])
+    op = np.where(op == ADD, drawn, op).astype(np.uint8)
+    tagged = (op == TAG) | (op == ADD) & (random.random(len(op)) < 0.2 * tagged_adds)
+    tags = [
+        tuple(f"t{i}" for i in random.permutation(30)[: random.integers(9) * one]) for one in tagged
+    ]
+    src = ["" if kind == TAG else name for name, kind in zip(src, op, strict=True)]
+    return Stream(src, dst, ts, weight, op, tags)
 
 
 def clubs(count, seed=0):
@@ -69,13 +83,26 @@ def expected_edges(stream):
             edges[src, dst] += 1
         elif op == REMOVE:
             del edges[src, dst]
-        else:
+        elif op == DISLIKE:
+            edges[src, dst] = 0
+        elif op == MERGE and src != dst:
+            for visitor, item in [edge for edge in edges if edge[0] == dst]:
+                count, own = edges.pop((visitor, item)), edges.get((src, item))
+                edges[src, item] = count if own is None else count and own and count + own
+        elif op in (ERASE_SRC, ERASE_DST):
             edges = Counter({(u, v): n for (u, v), n in edges.items() if u != src and v != dst})
     return dict(edges)
 
 
 def edges_of(model):
     return {(src, dst): count for src, dst, count in zip(*model.edges(), strict=True)}
+
+
+def latest_dst_of(model, most):
+    latest = {src: [] for src in model.ids("src")}
+    for src, dst, _ in zip(*model.edges(), strict=True):
+        latest[src] = [dst, *latest[src]][:most]
+    return latest
 
 
 def vectors_of(model):

@@ -14,10 +14,16 @@ from tests.core.edge.edge_streams import (
     mixed,
     stream_of,
     vectors_of,
+    with_signals,
 )
 from tests.core.invariants import CHECKS, DRIFT, Subject, Topics
 
 STREAM = mixed(5000)
+CASES = {
+    "paper": ({"preset": "paper"}, STREAM),
+    "default": ({}, STREAM),
+    "signals": ({"seen": 5}, with_signals(STREAM)),
+}
 LIMITS = {
     "unbounded": {},
     "expiry": {"edge_ttl": 300, "node_ttl": 500},
@@ -31,13 +37,14 @@ def lone(shards=3, epoch=1, **settings):
 
 @pytest.mark.parametrize("check", CHECKS)
 @pytest.mark.parametrize("limits", LIMITS)
-@pytest.mark.parametrize("preset", ["paper", "default"])
-def test_the_edge_model_keeps_the_invariants(preset, limits, check):
+@pytest.mark.parametrize("case", CASES)
+def test_the_edge_model_keeps_the_invariants(case, limits, check):
+    settings, stream = CASES[case]
     check(
         Subject(
-            new=lambda seed: lone(seed=seed, preset=preset, **LIMITS[limits]),
-            feed=lambda ledger, start, stop: ledger.apply(*STREAM.take(slice(start, stop))),
-            events=len(STREAM.op),
+            new=lambda seed: lone(seed=seed, **settings, **LIMITS[limits]),
+            feed=lambda ledger, start, stop: ledger.apply(*stream.take(slice(start, stop))),
+            events=len(stream.op),
             vectors=lambda ledger: vectors_of(ledger.model),
         )
     )
@@ -53,13 +60,14 @@ def test_a_lone_worker_learns_the_library_s_model_whatever_its_shards(shards):
     assert ledger.changes().mail == []
 
 
-def test_the_stored_edges_are_those_of_the_input():
-    topics = Topics()
+@pytest.mark.parametrize("case", ["default", "signals"])
+def test_the_stored_edges_are_those_of_the_input(case):
+    topics, (_, stream) = Topics(), CASES[case]
     ledger = topics.restore(lone())
-    for start in range(0, len(STREAM.op), 250):
-        ledger.apply(*STREAM.take(slice(start, start + 250)))
+    for start in range(0, len(stream.op), 250):
+        ledger.apply(*stream.take(slice(start, start + 250)))
         topics.commit(ledger)
-    assert edges_of(topics.restore(lone()).model) == expected_edges(STREAM)
+    assert edges_of(topics.restore(lone()).model) == expected_edges(stream)
 
 
 def test_both_ends_of_an_event_are_published_at_the_next_commit():

@@ -243,3 +243,28 @@ def test_a_tensor_is_judged_by_the_share_of_held_out_events_that_it_explains(fil
     found = json.loads(run(*options, "--json"))
     assert found["latest_explained"] > found["latest_baseline"]
     assert f"{found['latest_explained']:.3f}" in run(*options)
+
+
+def test_signals_are_learned_and_compared_with_a_model_that_gets_none(tmp_path):
+    events = [{"op": "tag", "dst": f"a{j}", "tags": [j % 4], "ts": 0} for j in range(70)]
+    for ts, (i, j) in enumerate(np.random.default_rng(0).integers(60, size=(EVENTS, 2)).tolist()):
+        op = "add" if j % 4 == i % 4 or j % 5 == 0 else "dislike"
+        events.append({"op": op, "src": f"u{i}", "dst": f"a{j}", "ts": ts})
+    events.append({"op": "merge", "src": "u0", "visitor": "u1", "ts": EVENTS})
+    (file := tmp_path / "shop.jsonl").write_text("\n".join(map(json.dumps, events)))
+    found = json.loads(run(file, "--json", "--queries", 300))
+    dislikes = sum(event["op"] == "dislike" for event in events)
+    assert found["signals"] == {"dislike": dislikes, "tag": 70, "merge": 1}
+    assert found["protocol"]["dst"] == 70
+    assert found["dislikes"]["model"] > found["dislikes"]["no_signals"]
+    assert "no-signals" in found["overall"]["methods"]
+    assert "an add and a dislike" in run(file, "--queries", 50, "--report", tmp_path / "page.html")
+
+
+def test_a_visitor_s_history_counts_for_its_user_in_the_model_and_the_baselines(tmp_path):
+    login = "add,v{0},a{1},,{0}.1\n" * 2 + "merge,u{0},,v{0},{0}.2\nadd,u{0},a{1},,{0}.3\n"
+    rows = [login.format(n, n % 30) for n in range(400)]
+    (file := tmp_path / "logins.csv").write_text("op,src,dst,visitor,ts\n" + "".join(rows))
+    methods = json.loads(run(file, "--json", "--no-als"))["overall"]["methods"]
+    assert methods["own-latest"]["mrr"] == 1
+    assert methods["model"]["mrr"] > 2 * methods["no-signals"]["mrr"]

@@ -5,7 +5,12 @@ import numpy as np
 import pytest
 
 from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.vectors import Published
 from edgewake.worker.output.vector_index import VectorIndex
+
+
+def update(index, changes):
+    index.update({node: one and Published("dst", node, *one, []) for node, one in changes.items()})
 
 
 def dot(query):
@@ -21,7 +26,7 @@ def test_it_answers_as_a_dict_would_through_growth_changes_and_removals():
     for turn in range(40):
         changes = {node: (random.normal(size=4).astype(np.float32), turn) for node in some(200)}
         changes |= dict.fromkeys(some(60))
-        index.update(changes)
+        update(index, changes)
         expected = {node: one for node, one in (expected | changes).items() if one}
         query, exclude = random.normal(size=4).astype(np.float32), some(1000)
         for among in (None, some(500), some(5), []):
@@ -37,13 +42,13 @@ def test_it_answers_as_a_dict_would_through_growth_changes_and_removals():
 
 def test_a_removal_during_a_scan_neither_shortens_the_answer_nor_lets_an_excluded_id_in():
     index = VectorIndex()
-    index.update({node: (np.float32([n]), 0) for n, node in enumerate(["a", "b", "c", "seen"])})
+    update(index, {node: (np.float32([n]), 0) for n, node in enumerate(["a", "b", "c", "seen"])})
     removals = [{"c": None}]
 
     def score_and_remove(rows):
         scores = rows[:, 0].copy()
         if removals:
-            index.update(removals.pop())  # `seen` moves into the slot of the winner
+            update(index, removals.pop())  # `seen` moves into the slot of the winner
         return scores
 
     assert index.top(score_and_remove, 2, ["seen"], None) == [("b", 1), ("a", 0)]
@@ -63,12 +68,12 @@ def test_threads_get_each_id_with_the_score_of_its_own_whole_vector():
             answers.append(index.top(dot(np.ones(65, np.float32)), 5, ["499"], None))
         return answers
 
-    index.update({str(n): vector(n) for n in range(500)})
+    update(index, {str(n): vector(n) for n in range(500)})
     with ThreadPoolExecutor(3) as pool:
         searches = [pool.submit(search) for _ in range(3)]
         for _ in range(300):
-            index.update({str(n): vector(n) for n in random.integers(480, 500, 10)})
-            index.update({str(random.integers(480, 500)): None})
+            update(index, {str(n): vector(n) for n in random.integers(480, 500, 10)})
+            update(index, {str(random.integers(480, 500)): None})
         done.set()
     answers = [answer for one in searches for answer in one.result()]
     assert {len(answer) for answer in answers} == {5}
@@ -78,4 +83,4 @@ def test_threads_get_each_id_with_the_score_of_its_own_whole_vector():
 def test_vectors_of_two_lengths_are_refused():
     index = VectorIndex()
     with pytest.raises(EdgewakeError, match="of 2 and of 1 numbers"):
-        index.update({"a": (np.float32([1, 2]), 0), "b": (np.float32([1]), 0)})
+        update(index, {"a": (np.float32([1, 2]), 0), "b": (np.float32([1]), 0)})

@@ -59,6 +59,7 @@ def check(settings: Settings, file: tuple[Path, ...], sample: int | None, as_jso
 
 def _lines(group: Group) -> Iterator[str]:
     why = f": {group.cause} (see the setting `{group.setting}`)" if group.cause else ""
+    why += f" to the op {group.op}" if group.op not in (None, "add") else ""
     yield ""
     yield f"{group.count:,} {group.verdict}{why}"
     for example in group.examples:

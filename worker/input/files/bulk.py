@@ -40,7 +40,7 @@ def bulk_events(table: Any, source: Source, first: int) -> pa.Table | None:
         ids = [_ids(table[where.name]) for where in mapper.ids.values()]
     except (_Irregular, pa.ArrowInvalid):
         return None
-    return event_table(ids, ts, weights, pa.repeat("add", count))
+    return event_table(ids, ts, weights)
 
 
 def _require(condition: object) -> None:

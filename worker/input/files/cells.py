@@ -49,7 +49,9 @@ class Cleaner:
                 raise FileProblem(f"{quote(columns[name][row].as_py())} {reason}", lines[row])
 
         mapper = self._mapper
-        for name in (field for where in mapper.ids.values() for field in where.fields()):
+        for name in (
+            field for where in (*mapper.ids.values(), mapper.visitor) for field in where.fields()
+        ):
             if name in columns and _any(columns[name], DAMAGED):
                 refuse(name, ROUNDED, "is an id that a spreadsheet rounded; save ids as text")
                 refuse(name, FORMULA_ERROR, "is a spreadsheet's error, not an id")

@@ -12,7 +12,16 @@ from edgewake.schemas.settings import Settings
 from edgewake.schemas.values import quote
 from edgewake.worker.input.files.source import FileProblem
 
-FIELD_SETTINGS = ("src_field", "dst_field", "ts_field", "weight_field", "op_field", "text")
+FIELD_SETTINGS = (
+    "src_field",
+    "dst_field",
+    "ts_field",
+    "weight_field",
+    "op_field",
+    "tags_field",
+    "visitor_field",
+    "text",
+)
 OPTIONAL = (("ts_field", "ts"), ("op_field", "op"))
 LISTED_NAMES = 50
 
@@ -57,17 +66,33 @@ def mapper_for(settings: Settings, names: Collection[str]) -> Mapper:
 
 def choose_columns(header: Sequence[str], mapper: Mapper, line: int | None) -> dict[str, int]:
     """Return the position of each field that the mapper reads and the header has."""
-    chosen: dict[str, int] = {}
-    for where in mapper.expressions():
+    chosen, named = _find_columns(header, mapper.expressions(), line), mapper.expressions()
+    unnamed = [where for where in (mapper.tags, mapper.visitor) if where not in named]
+    optional = [where for where in named if (where.setting, where.text) in OPTIONAL]
+    if mapper.is_edge and mapper.op and chosen.keys() >= set(mapper.op.fields()):
+        chosen |= _find_columns(header, unnamed, line)
+        # A file of tags needs no src, and one of merges no dst.
+        for where, role in ((mapper.tags, "src"), (mapper.visitor, "dst")):
+            has_column = not chosen.keys().isdisjoint(where.fields())
+            optional += [mapper.ids[role]] if has_column else []
+    for where in named:
         for field in where.fields():
-            found = [i for i, name in enumerate(header) if name == field]
-            found = found or [i for i, one in enumerate(header) if simplify(one) == simplify(field)]
-            if len(found) > 1:
-                raise FileProblem(f"{len(found)} columns are named {quote(field)}; keep one", line)
-            if found or (is_position(field) and int(field) <= len(header)):
-                chosen[field] = found[0] if found else int(field) - 1
-            elif (where.setting, where.text) not in OPTIONAL:
+            if field not in chosen and where not in optional:
                 raise FileProblem(_no_column(field, where, header), line)
+    return chosen
+
+
+def _find_columns(
+    header: Sequence[str], expressions: list[Expression], line: int | None
+) -> dict[str, int]:
+    chosen: dict[str, int] = {}
+    for field in (field for where in expressions for field in where.fields()):
+        found = [i for i, name in enumerate(header) if name == field]
+        found = found or [i for i, one in enumerate(header) if simplify(one) == simplify(field)]
+        if len(found) > 1:
+            raise FileProblem(f"{len(found)} columns are named {quote(field)}; keep one", line)
+        if found or (is_position(field) and int(field) <= len(header)):
+            chosen[field] = found[0] if found else int(field) - 1
     return chosen
 
 

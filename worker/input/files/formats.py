@@ -166,7 +166,7 @@ def _open_table(
 
     timed = mapper.needs_ts or (mapper.ts is not None and "ts" in chosen)
     if mapper.ts and not timed:
-        taken = {chosen[where.name] for where in value_expressions(mapper) if where.name}
+        taken = {chosen.get(where.name or "") for where in value_expressions(mapper)}
         unread = {name: i for i, name in enumerate(header) if i not in taken}
         _refuse_unread_times(_sample(lambda: read(unread)) if unread else [], mapper, constants)
     return Source(mapper, batches, timed)

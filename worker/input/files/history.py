@@ -98,7 +98,7 @@ def open_history(
         head = next(tables)
         tally = _Tally(head.num_columns)
         schema = head.schema.append(pa.field("position", pa.int64()))
-        with pq.ParquetWriter(file, schema, use_dictionary=["op", "weight"]) as writer:
+        with pq.ParquetWriter(file, schema, use_dictionary=["op", "weight", "tags"]) as writer:
             for table in chain([head], tables):
                 positions = np.arange(tally.total, tally.total + len(table))
                 tally.add(table)

@@ -14,7 +14,7 @@ from edgewake.schemas.events import Decoded, Event, Exploded
 from edgewake.schemas.settings import Settings
 from edgewake.worker.input.doubts import NO_ID, Doubt, Doubts
 from edgewake.worker.input.files.bulk import bulk_events
-from edgewake.worker.input.files.event_tables import to_table
+from edgewake.worker.input.files.event_tables import id_columns, to_table
 from edgewake.worker.input.files.formats import open_source
 from edgewake.worker.input.files.paths import find_files, name_of
 from edgewake.worker.input.files.source import Batch, Source
@@ -129,5 +129,5 @@ class Scan:
 
 def _odd_ids(events: pa.Table) -> Iterator[list[str]]:
     """Pick, from each column of ids, those that may mean missing."""
-    for column in events.columns[:-3]:
+    for column in id_columns(events):
         yield column.filter(pc.is_in(pc.ascii_lower(column), pa.array(NO_ID))).to_pylist()

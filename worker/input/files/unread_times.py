@@ -22,8 +22,9 @@ TIME_NAME = re.compile(r"ts|(event|unix)?(time|timestamp|date|datetime)|(created
 
 
 def value_expressions(mapper: Mapper) -> list[Expression]:
-    """List those that give an event's ids, text and weight, which are thus no times."""
-    return [*mapper.ids.values(), *filter(None, (mapper.weight, mapper.text))]
+    """List those that give an event's ids, tags, text and weight, which are thus no times."""
+    others = mapper.weight, mapper.text, mapper.tags, mapper.visitor
+    return [*mapper.ids.values(), *filter(None, others)]
 
 
 def unread_times(records: Iterable[object], mapper: Mapper) -> str | None:

@@ -11,6 +11,7 @@ from edgewake.core.edge.scorers.default.id_hashes import MATCH, add_signs
 from edgewake.core.edge.scorers.default.layout import (
     CONTEXT,
     COUNTS,
+    DISLIKES,
     OFFSET,
     OWN,
     SRC_NUMBERS,
@@ -40,6 +41,9 @@ def src_vector(s: Scorer, row: Array, twin: Array, out: Array) -> None:
         add_signs(out[size:trends], entry.id_hash, named_weight(entry, mixing))
     if user.removed:
         add_signs(out[size:trends], user.removed, -1.0)
+    for i in range(DISLIKES if user.disliked[0] else 0):
+        if user.penalties[i]:
+            add_signs(out[size:trends], user.disliked[i], -user.penalties[i])
     for i in range(COUNTS):
         out[trends + i] = mixing[i] / TREND_SCALE
     out[-1] = mixing[OFFSET]

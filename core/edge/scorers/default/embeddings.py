@@ -13,8 +13,9 @@ import numpy as np
 
 from edgewake.core.edge.graph.dirty_tracking import edit
 from edgewake.core.edge.scorers.default.id_hashes import find_dst
-from edgewake.core.edge.scorers.default.layout import CONTEXT_SIZE, POOL, tuning_fields
+from edgewake.core.edge.scorers.default.layout import CONTEXT_SIZE, POOL, dst_fields, tuning_fields
 from edgewake.core.edge.scorers.default.naming import heaviest_recent
+from edgewake.core.edge.scorers.default.tagging import any_tags, find_tags, follow_tags, tag_share
 from edgewake.core.edge.scorers.scorer_arrays import Scorer, embedding_dim
 from edgewake.core.native.intrinsics import add_scaled, dot
 from edgewake.core.native.jit import inline_routine, routine
@@ -97,6 +98,22 @@ def _ascend(
 
 
 @routine
+def _ascend_tags(
+    s: Scorer, dst: int, direction: Array, square: float, slope: float, weight: float
+) -> None:
+    """Pass a dst's gradient on to its tags, and let it follow them."""
+    count = find_tags(s, dst)
+    if count:
+        passed = (
+            slope * tag_share(s, dst_fields(s.nodes.rows[dst], embedding_dim(s))) / np.sqrt(count)
+        )
+        rate = weight * tuning_fields(s.constants, 0).tag_rate
+        for i in range(count):
+            _ascend(s, s.scratch.tags[i], direction, square, passed, rate)
+        follow_tags(s, dst, count, 0.0)
+
+
+@routine
 def train_dst(s: Scorer, user: Any, dst: int, weight: float) -> None:
     """Draw an event's dst and its src's recent dst together, and away from the negatives."""
     scratch, tuning, size = s.scratch, tuning_fields(s.constants, 0), embedding_dim(s)
@@ -108,9 +125,22 @@ def train_dst(s: Scorer, user: Any, dst: int, weight: float) -> None:
     square, rate = weight * dot(query, query, size) / size, weight * tuning.dst_rate
     for i in range(count):
         _ascend(s, scratch.picks[i], query, square, scratch.by_pick[0, i], rate)
+    for i in range(count if any_tags(s) else 0):
+        _ascend_tags(s, scratch.picks[i], query, square, scratch.by_pick[0, i], weight)
     square, rate = weight * dot(by_query, by_query, size) / size, weight * tuning.context_rate
     for i in range(context):
         _ascend(s, scratch.context[i], by_query, square, scratch.context_weights[i], rate)
+    for i in range(context if any_tags(s) else 0):
+        _ascend_tags(s, scratch.context[i], by_query, square, scratch.context_weights[i], weight)
+
+
+@routine
+def repel_dst(s: Scorer, user: Any, dst: int, weight: float) -> None:
+    """Move a disliked dst away from its src's recent dst."""
+    query, size = s.scratch.vectors[0], embedding_dim(s)
+    if write_context(s, user, query):
+        square = weight * dot(query, query, size) / size
+        _ascend(s, dst, query, square, -1.0, weight * tuning_fields(s.constants, 0).dislike_rate)
 
 
 @routine

@@ -2,7 +2,7 @@
 
     vector   [embedding: dim / 4 | signs of id hashes | trends: 9 | offset: 1]
     src row  [own embedding | SRC_FIELDS | context embedding]
-    dst row  [embedding | DST_FIELDS]
+    dst row  [embedding | DST_FIELDS | its tags' term in the embedding]
 
 A row is float32 throughout, and kernels read its middle as a record. An id hash takes two of its
 numbers, and has bits that make both of them finite.
@@ -25,6 +25,8 @@ FAVOURITES = 6  # dst that a src returns to most
 SUCCESSORS = 8  # dst that most often come next to a dst
 NAMED_SUCCESSORS = 4  # of them are named in the vector of a src that chose it last
 SENDERS = 3  # distinct src that last chose a dst
+DISLIKES = 10  # that a src names: enough to clear a top ten
+MOST_TAGS = 8  # of a dst
 POOL = 512  # the latest events' dst, from which negatives are drawn
 
 # The parts of a score, after the trends. FAVOURITE and SUCCESSOR each have a second part after
@@ -52,6 +54,8 @@ SRC_FIELDS = np.dtype(
         ("successors", "<i8", NAMED_SUCCESSORS),
         ("probabilities", "<f4", NAMED_SUCCESSORS),
         ("removed", "<i8"),  # the dst of its latest event, if that was a removal
+        ("disliked", "<i8", DISLIKES),  # the latest first
+        ("penalties", "<f4", DISLIKES),
         ("features", "<f4", FEATURES),
         ("mixing", "<f4", PARTS),
         ("pace", "<f4"),  # a decayed count of its events, for the flood guard
@@ -64,6 +68,7 @@ DST_FIELDS = np.dtype(
         ("squares", "<f4"),
         ("counts", "<f4", COUNTS),
         ("id_hash", "<i8"),
+        ("tags", "<i8", MOST_TAGS),
         ("successors", "<i8", SUCCESSORS),
         ("successions", "<f4", SUCCESSORS),
         ("all_successions", "<f4"),
@@ -90,6 +95,9 @@ class Tuning(NamedTuple):
     src_rate: float = 0.3
     dst_rate: float = 0.12
     context_rate: float = 0.15
+    tag_rate: float = 0.04
+    tag_events: float = 20  # a dst with this many events follows its tags half way
+    dislike_rate: float = 0.05
     flood_events: float = 1000  # of one src, within about 20,000, count in full
     update_share: float = 0.25  # of events get a ranking update, when there is no time to spare
     mixing_rate: float = 0.055

@@ -43,6 +43,7 @@ from edgewake.core.edge.scorers.default.layout import (
     tuning_fields,
 )
 from edgewake.core.edge.scorers.default.naming import list_named, named_weight
+from edgewake.core.edge.scorers.default.tagging import any_tags
 from edgewake.core.edge.scorers.default.trend import write_trends
 from edgewake.core.edge.scorers.scorer_arrays import Scorer, embedding_dim
 from edgewake.core.native.intrinsics import count_ones, dot
@@ -101,6 +102,7 @@ def _pick_candidates(s: Scorer, dst: int, named: int) -> tuple[int, int]:
             slot = find_dst(s, s.scratch.named[i].id_hash)
         elif i < named + UNIFORM_NEGATIVES:
             slot = random_dst(s.outer, s.rng)
+            slot = -1 if any_tags(s) and s.nodes.info[slot].is_tag else slot
         else:
             slot = s.pool[random_below(s.rng, POOL)]
         if i < named and slot == dst:

@@ -7,8 +7,11 @@ from confluent_kafka import murmur2
 
 from edgewake.core import EdgeLedger
 from edgewake.core.protocol import Ownership
-from tests.core.edge.edge_streams import edges_of, vectors_of
-from tests.core.invariants import DRIFT, MAX_VALUE, Topics
+from tests.core.edge.edge_streams import MERGE, edges_of, vectors_of
+from tests.core.invariants import DRIFT, MAX_VALUE, Topics, assert_published
+
+A, B, C, D = FOUR = (0,), (1,), (2,), (3,)
+ASSIGNMENTS = [FOUR, ((0, 1, 2, 3),), ((0, 1), (2, 3)), ((0, 3), (1,), (2,))]
 
 
 class Group:
@@ -44,7 +47,8 @@ class Group:
         return next(f"{prefix}{i}" for i in range(1000) if self.home(f"{prefix}{i}") == shard)
 
     def apply(self, stream):
-        homes = [self.home(src or dst) for src, dst in zip(stream.src, stream.dst, strict=True)]
+        ends = zip(stream.src, stream.dst, stream.op, strict=True)
+        homes = [self.home(dst if op == MERGE else src or dst) for src, dst, op in ends]
         for owned, ledger in self.ledgers.items():
             ledger.apply(*stream.take(np.isin(homes, owned)))
 
@@ -98,3 +102,29 @@ class Group:
             for (role, name), vector in vectors_of(ledger.model).items()
             if self.home(name) in owned
         }
+
+
+def assert_consistent(group):
+    """Check that a quiet group agrees on the dst, has published them, and restores as it is."""
+    vectors = group.vectors()
+    assert_published(group.topics.output, vectors)
+    at_home = {key: vector for key, vector in vectors.items() if key[0] == "dst"}
+    for owned, ledger in list(group.ledgers.items()):
+        copies = {key: row for key, row in vectors_of(ledger.model).items() if key[0] == "dst"}
+        np.testing.assert_equal(copies, at_home)
+        group.restart(owned)
+        assert group.ledgers[owned].digest() == ledger.digest()
+
+
+def disturb(group, stream, seed):
+    """Feed a stream while workers commit, read, restart and trade shards at random."""
+    random = np.random.default_rng(seed)
+    for start in range(0, len(stream.op), 50):
+        group.apply(stream.take(slice(start, start + 50)))
+        for _ in range(5):
+            owned = list(group.ledgers)[random.integers(len(group.ledgers))]
+            acts = [group.commit, group.receive, group.follow, group.restart]
+            acts[random.choice(4, p=[0.35, 0.3, 0.3, 0.05])](owned)
+        if random.random() < 0.1:
+            group.assign(*ASSIGNMENTS[random.integers(len(ASSIGNMENTS))])
+    group.settle()

@@ -11,13 +11,17 @@ from tests.core.edge.edge_streams import (
     fields,
     mixed,
     stream_of,
-    vectors_of,
 )
-from tests.core.edge.replication.memory_group import Group
-from tests.core.invariants import assert_published
+from tests.core.edge.replication.memory_group import (
+    FOUR,
+    A,
+    B,
+    C,
+    Group,
+    assert_consistent,
+    disturb,
+)
 
-A, B, C, D = FOUR = (0,), (1,), (2,), (3,)
-ASSIGNMENTS = [FOUR, ((0, 1, 2, 3),), ((0, 1), (2, 3)), ((0, 3), (1,), (2,))]
 PRESETS = ["paper", "default"]
 
 
@@ -26,32 +30,6 @@ def published_auc(group):
         return lambda ids: np.array([group.topics.output[role, name] for name in ids])
 
     return club_auc(read("src"), read("dst"))
-
-
-def assert_consistent(group):
-    """Check that a quiet group agrees on the dst, has published them, and restores as it is."""
-    vectors = group.vectors()
-    assert_published(group.topics.output, vectors)
-    at_home = {key: vector for key, vector in vectors.items() if key[0] == "dst"}
-    for owned, ledger in list(group.ledgers.items()):
-        copies = {key: row for key, row in vectors_of(ledger.model).items() if key[0] == "dst"}
-        np.testing.assert_equal(copies, at_home)
-        group.restart(owned)
-        assert group.ledgers[owned].digest() == ledger.digest()
-
-
-def disturb(group, stream, seed):
-    """Feed a stream while workers commit, read, restart and trade shards at random."""
-    random = np.random.default_rng(seed)
-    for start in range(0, len(stream.op), 50):
-        group.apply(stream.take(slice(start, start + 50)))
-        for _ in range(5):
-            owned = list(group.ledgers)[random.integers(len(group.ledgers))]
-            acts = [group.commit, group.receive, group.follow, group.restart]
-            acts[random.choice(4, p=[0.35, 0.3, 0.3, 0.05])](owned)
-        if random.random() < 0.1:
-            group.assign(*ASSIGNMENTS[random.integers(len(ASSIGNMENTS))])
-    group.settle()
 
 
 @pytest.mark.parametrize("preset", PRESETS)

@@ -179,3 +179,30 @@ def test_the_event_schema_and_the_decoder_agree():
         except BadRecord:
             accepted = False
         assert accepted == EVENT_SCHEMA.is_valid(record), record
+
+
+def test_signals_are_sent_as_flat_records_that_fit_the_schema_and_check_names_their_ops(invoke):
+    rows = "op,src,dst,visitor,genres,ts\n"
+    rows += "add,u,a,,Drama|War,1\ndislike,u,b,,,2\ntag,,c,,Drama,3\nmerge,u,,v,,4\n"
+    assert "Sent 4 events" in invoke("send", "--tags-field", "genres", content=rows).stdout
+    assert sorted(received(invoke.deployment), key=lambda event: (event.ts, event.op)) == [
+        EdgeEvent("u", "a", 1),
+        EdgeEvent("", "a", 1, 1, "tag", ("Drama", "War")),
+        EdgeEvent("u", "b", 2, 1, "dislike"),
+        EdgeEvent("", "c", 3, 1, "tag", ("Drama",)),
+        EdgeEvent("u", "v", 4, 1, "merge"),
+    ]
+    records = invoke.deployment.records(invoke.deployment.topics.input)
+    assert sorted(record.key() for record in records) == [b"a", b"c", b"u", b"u", b"v"]
+    for record in records:
+        EVENT_SCHEMA.validate(json.loads(record.value()))
+    shown = invoke("check").stdout
+    for part in ("2 mapped to the op tag", "1 mapped to the op dislike", '"visitor": "v"'):
+        assert part in shown
+
+
+def test_a_catalogue_needs_no_src_column(invoke):
+    flags = "--op-field", "'tag'", "--dst-field", "id", "--tags-field", "[category, brand]"
+    invoke("send", *flags, content="ID,Category,Brand\n81,Games,Acme\n82,,Acme\n")
+    tags = {event.dst: event.tags for event in received(invoke.deployment)}
+    assert tags == {"81": ("Games", "Acme"), "82": ("Acme",)}

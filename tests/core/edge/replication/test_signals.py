@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+
+from tests.core.edge.edge_streams import (
+    ERASE_DST,
+    MERGE,
+    TAG,
+    clubs,
+    latest_dst_of,
+    mixed,
+    stream_of,
+    with_signals,
+)
+from tests.core.edge.replication.memory_group import (
+    FOUR,
+    A,
+    B,
+    C,
+    Group,
+    assert_consistent,
+    disturb,
+)
+
+
+def tag(group, ids, tags):
+    group.apply(stream_of([""] * len(ids), ids, op=TAG)._replace(tags=tags))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("limits", [{}, {"max_nodes": 100}, {"node_ttl": 200, "edge_ttl": 100}])
+def test_a_group_ends_consistent_with_signals_while_nodes_leave_and_shards_move(limits, seed):
+    group, stream = Group(*FOUR, seen=5, **limits), mixed(2000, seed, ops=(0.9, 0.04, 0.02, 0.04))
+    disturb(group, with_signals(stream, seed, tagged_adds=False), seed)
+    lists = [latest_dst_of(ledger.model, 10_000) for ledger in group.ledgers.values()]
+    for src, every in (item for one in lists for item in one.items()):
+        assert len({*group.topics.seen[src]} & {*every}) == min(len(every), 5)
+        assert len(group.topics.seen[src]) == min(len(every), 5)
+    assert_consistent(group)
+
+
+def test_tags_that_all_workers_train_place_a_new_dst():
+    group, stream = Group(*FOUR), clubs(6000)
+    tag(group, [f"a{j}" for j in range(60)], [(f"club{j % 4}",) for j in range(60)])
+    for start in range(0, 6000, 200):
+        group.exchange()
+        group.apply(stream.take(slice(start, start + 200)))
+    tag(group, [f"new{j}" for j in range(8)], [(f"club{j % 4}",) for j in range(8)])
+    group.settle()
+    src = np.array([group.topics.output["src", f"u{i}"] for i in range(80)])
+    new = np.array([group.topics.output["dst", f"new{j}"] for j in range(8)])
+    assert np.mean((src @ new.T).argmax(axis=1) % 4 == np.arange(80) % 4) > 0.95
+    assert sum(ledger.counts()["dst"] for ledger in group.ledgers.values()) == 68
+
+
+@pytest.mark.parametrize("home", range(3))
+@pytest.mark.parametrize("known", [False, True])
+@pytest.mark.parametrize("then", ["nothing", "a restart", "a rebalance"])
+def test_a_history_reaches_the_user_even_before_its_dst_does(home, known, then):
+    group = Group(A, B, C)
+    visitor, user, dst = group.id_in(0, "visitor"), group.id_in(1, "u"), group.id_in(home, "a")
+    group.apply(stream_of([visitor] * 2, [dst] * 2))
+    if known:
+        group.settle()
+    group.apply(stream_of([user], [visitor], op=MERGE))
+    group.commit(A)
+    group.receive(B)
+    if then == "a restart":
+        group.restart(B)
+    elif then == "a rebalance":
+        group.assign((0, 2), B)
+    group.settle()
+    assert group.edges() == {(user, dst): 2}
+    assert not group.topics.mention(visitor)
+    assert_consistent(group)
+
+
+@pytest.mark.parametrize("home", [1, 2])
+def test_a_late_history_does_not_bring_back_an_erased_dst(home):
+    group = Group(A, B, C, seen=5)
+    visitor, user, dst = group.id_in(0, "v"), group.id_in(1, "u"), group.id_in(home, "secret")
+    group.apply(stream_of([visitor] * 2, [dst, "kept"]))
+    group.settle()
+    group.apply(stream_of([user], [visitor], op=MERGE))
+    group.apply(stream_of([""], [dst], op=ERASE_DST))
+    for _ in range(2):
+        for act in (group.commit, group.receive, group.follow):
+            for owned in (B, C):
+                act(owned)
+    group.settle()
+    assert group.edges() == {(user, "kept"): 1}
+    assert group.topics.seen == {user: ["kept"]}
+    assert not group.topics.mention(dst)
+
+
+def test_a_long_history_is_split_to_fit_a_record():
+    group, items = Group(A, B), [f"{n:0512}" for n in range(2000)]
+    visitor, user = group.id_in(0, "v"), group.id_in(1, "u")
+    group.apply(stream_of([visitor] * len(items), items))
+    group.settle()
+    group.apply(stream_of([user], [visitor], op=MERGE))
+    group.settle()
+    assert list(group.edges()) == [(user, dst) for dst in items]
