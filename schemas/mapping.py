@@ -59,9 +59,8 @@ class Mapper:
         self._refusals = refused_ops(settings)
         if settings.tags_field and (refusal := self._refusals.get("tag")):
             raise EdgewakeError(f"setting `tags_field`: {refusal}")
-        self._signal_fields = [
-            where for where in (self.tags, self.visitor) if getattr(settings, where.setting)
-        ]
+        signal_fields = self.tags, self.visitor
+        self._signal_fields = [one for one in signal_fields if getattr(settings, one.setting)]
         self.filter = _optional(settings.filter, "filter")
         self.explode = _optional(settings.explode, "explode")
         self._list_path = _list_path(self.explode)

@@ -177,10 +177,8 @@ class EdgeLedger:
         mail, erased = self._exchange.outgoing(dirty), self._erased
         erased |= self._exchange.heard_of_erasure
         outdated = self._end_commit(slices * SLICE + 2 * self._applied)
-        vectors, seen = (
-            [one for one in vectors if one.ids or one.gone],
-            self._publisher.seen_by(vectors[SRC].ids),
-        )
+        seen = self._publisher.seen_by(vectors[SRC].ids)
+        vectors = [one for one in vectors if one.ids or one.gone]
         return Publication(mail, vectors, outdated, erased, seen)
 
     def republish(self) -> None:

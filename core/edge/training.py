@@ -47,7 +47,7 @@ class Events(NamedTuple):
     weight: Array
     op: Array
     tags: Array = np.zeros((0, MOST_TAGS), np.int32)  # empty, or a row as `has_tags` takes for each
-    count: Array = np.zeros(0, np.int64)  # type: ignore[assignment]  # read by INHERIT alone
+    adds: Array = np.zeros(0, np.int64)  # the count of each inherited edge
 
 
 @routine
@@ -158,7 +158,7 @@ def apply_events(g: Graph, events: Events, start: int) -> int:
         elif op == MERGE:
             use(g, src, ts)
         elif op == INHERIT:
-            inherit(g, src, dst, ts, events.weight[i], events.count[i])
+            inherit(g, src, dst, ts, events.weight[i], events.adds[i])
         elif op == VISIT:
             if g.nodes.info[dst].order != FOREIGN:
                 advance_clock(g, ts)

@@ -42,12 +42,9 @@ def apply_and_merge(
         src, dst = join(batch.src).to_bytes(), join(batch.dst).to_bytes()
         # Most merges name a visitor that has left or never came, and need not split the batch.
         possible, known = set(src), g.ids.find(batch.dst.take(merges), SRC) >= 0
-        merging = {
-            at
-            for at, is_known in zip(merges.tolist(), known.tolist(), strict=True)
-            if src[at] != dst[at] and (is_known or dst[at] in possible)
-        }
-        for at in sorted(merging):
+        for at, is_known in zip(merges.tolist(), known.tolist(), strict=True):
+            if src[at] == dst[at] or not (is_known or dst[at] in possible):
+                continue
             apply(g, _without_merges(batch.part(start, at)), before_kernel)
             start = at + 1
             if history := _give_up(g, dst[at], src[at], float(batch.ts[at])):
@@ -71,12 +68,10 @@ def _give_up(g: Graph, visitor: bytes, user: bytes, ts: float) -> History | None
     columns = g.nodes.info["generation"][edges["dst"]], edges["weight"], edges["count"]
     ids = join(g.ids.of(edges["dst"])).to_bytes()
     listed = list(zip(ids, *(column.tolist() for column in columns), strict=True))
-    history = History(
-        user, ts, float(g.nodes.info["ts"][slot]), g.nodes.rows[slot].tobytes(), listed
-    )
+    last_ts, row = float(g.nodes.info["ts"][slot]), g.nodes.rows[slot].tobytes()
     _run(g, slot, np.array([-1]), ts, np.array([ERASE_SRC]), np.zeros(1), np.zeros(1))
     forget(g.ids, g.nodes, slots)
-    return history
+    return History(user, ts, last_ts, row, listed)
 
 
 def absorb(g: Graph, history: History) -> None:
@@ -87,14 +82,8 @@ def absorb(g: Graph, history: History) -> None:
     is_later = not g.nodes.info["alive"][user] or history.last_ts >= g.nodes.info["ts"][user]
     kept = _find_or_copy(g, dst, generations, history.ts)
     op = np.append(MERGE, np.full(len(kept), INHERIT))
-    _run(
-        g,
-        user,
-        np.append(-1, dst[kept]),
-        history.ts,
-        op,
-        *(np.append(0, one[kept]) for one in (weights, counts)),
-    )
+    weights, counts = np.append(0, weights[kept]), np.append(0, counts[kept])
+    _run(g, user, np.append(-1, dst[kept]), history.ts, op, weights, counts)
     if history.row and g.nodes.info["alive"][user]:
         row = np.frombuffer(history.row, np.float32).copy()
         combine_rows(g.scorer, int(user), row, bool(is_later))
@@ -118,4 +107,4 @@ def _find_or_copy(g: Graph, dst: Array, generations: Array, ts: float) -> Array:
 def _run(g: Graph, src: int, dst: Array, ts: float, op: Array, weight: Array, count: Array) -> None:
     ends = np.full(len(op), src, np.int32), dst.astype(np.int32)
     columns = np.full(len(op), ts), weight.astype(np.float32), op.astype(np.uint8)
-    run(g, Events(*ends, *columns, count=count.astype(np.int64)))
+    run(g, Events(*ends, *columns, adds=count.astype(np.int64)))
