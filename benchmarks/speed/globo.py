@@ -124,7 +124,7 @@ def _send(deployment: Deployment, stream: streams.Stream) -> None:
 
 
 def _count_vectors(deployment: Deployment, stream: streams.Stream) -> None:
-    found = {(role, node) for role, node, row, _ in read_vectors(deployment) if row.any()}
+    found = {(role, node) for role, node, row, *_ in read_vectors(deployment) if row.any()}
     for role, nodes in (("src", set(stream.src)), ("dst", set(stream.dst))):
         count = sum((role, node) in found for node in nodes)
         figure(f"{role} whose vector a plain consumer reads", count, least=len(nodes))

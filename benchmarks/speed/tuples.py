@@ -25,6 +25,6 @@ def measure_tuples(rig: Rig) -> None:
         figure("rate", metrics[EVENTS] / (time.monotonic() - replay.began), "events/s")
         figure("peak memory", metrics[PEAK_MEMORY] / MIB, "MiB")
         vectors = read_vectors(deployment)
-        counts = Counter(role for role, _, row, _ in vectors if np.isfinite(row).all())
+        counts = Counter(role for role, _, row, *_ in vectors if np.isfinite(row).all())
     for mode in MODES:
         figure(f"{mode} whose vector a plain consumer reads", counts[mode])
