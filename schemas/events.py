@@ -74,8 +74,11 @@ def first_home(event: EdgeEvent) -> str:
 
 def own_fields(event: EdgeEvent) -> dict[str, object]:
     """Name an event's ids and tags as a flat record does."""
-    fields = {"src": event.src, "visitor" if event.op == "merge" else "dst": event.dst}
-    return {**fields, "tags": event.tags} if event.tags or event.op == "tag" else {**fields}
+    other = "visitor" if event.op == "merge" else "dst"
+    fields: dict[str, object] = {"src": event.src, other: event.dst}
+    if event.tags or event.op == "tag":
+        fields["tags"] = event.tags
+    return fields
 
 
 def is_erasure(event: Event) -> bool:

@@ -55,12 +55,12 @@ class Exchange:
     def hand_over(self, history: History) -> None:
         """Give a visitor's history to its user: at once, or with the next commit."""
         g = self._g
-        [slot] = capacity.admit_role(g, SRC, ByteStrings.of_bytes([history.user]))
+        [slot] = slots = capacity.admit_role(g, SRC, ByteStrings.of_bytes([history.user]))
         if (home := int(g.nodes.info["shard"][slot])) in self._owned:
             absorb(g, history)
         else:
             self._queue(home, messages.encode_history(history))
-        forget(g.ids, g.nodes, g.ids.find(ByteStrings.of_bytes([history.user]), SRC))
+            forget(g.ids, g.nodes, slots)
 
     def _queue(self, shard: int, parts: Iterator[bytes]) -> None:
         for part in parts:

@@ -9,6 +9,7 @@ from edgewake.core.edge.scorers.default.layout import DST_FIELDS, SRC_FIELDS
 from edgewake.core.native.byte_strings import encode
 
 ADD, REMOVE, ERASE_SRC, ERASE_DST, DISLIKE, TAG, MERGE = range(7)
+ITEMS = [f"a{j}" for j in range(60)]  # the dst of `clubs`
 
 
 class Stream(NamedTuple):
@@ -70,7 +71,7 @@ def clubs(count, seed=0):
 
 def club_auc(src_vectors, dst_vectors):
     """Return how often a src scores a dst of its club above one of another."""
-    scores = src_vectors([f"u{i}" for i in range(80)]) @ dst_vectors([f"a{j}" for j in range(60)]).T
+    scores = src_vectors([f"u{i}" for i in range(80)]) @ dst_vectors(ITEMS).T
     liked = np.arange(80)[:, None] % 4 == np.arange(60) % 4
     own, other = scores[liked].reshape(80, -1, 1), scores[~liked].reshape(80, 1, -1)
     return (own > other).mean()

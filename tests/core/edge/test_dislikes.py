@@ -3,16 +3,7 @@ import pytest
 
 from edgewake.core import EdgeModel
 from edgewake.core.edge.graph.node_table import DST
-from tests.core.edge.edge_streams import clubs, edges_of, fields
-
-ITEMS = [f"a{j}" for j in range(60)]
-
-
-@pytest.fixture
-def model():
-    model = EdgeModel()
-    model.learn(*clubs(4000)[:3])
-    return model
+from tests.core.edge.edge_streams import ITEMS, edges_of, fields
 
 
 def scores(model, src, ids=ITEMS):

@@ -2,9 +2,7 @@ import numpy as np
 import pytest
 
 from edgewake.core import EdgeModel
-from tests.core.edge.edge_streams import clubs, stream_of
-
-ITEMS = [f"a{j}" for j in range(60)]
+from tests.core.edge.edge_streams import ITEMS, clubs, stream_of
 
 
 def club_tags(numbers):

@@ -66,7 +66,8 @@ def mapper_for(settings: Settings, names: Collection[str]) -> Mapper:
 
 def choose_columns(header: Sequence[str], mapper: Mapper, line: int | None) -> dict[str, int]:
     """Return the position of each field that the mapper reads and the header has."""
-    chosen, named = _find_columns(header, mapper.expressions(), line), mapper.expressions()
+    named = mapper.expressions()
+    chosen = _find_columns(header, named, line)
     unnamed = [where for where in (mapper.tags, mapper.visitor) if where not in named]
     optional = [where for where in named if (where.setting, where.text) in OPTIONAL]
     if mapper.is_edge and mapper.op and chosen.keys() >= set(mapper.op.fields()):
