@@ -64,6 +64,16 @@ def test_inherited_edges_obey_the_caps_and_a_wrong_time_does_not_keep_them():
     assert own_edges(model, "ann") == {}
 
 
+def test_a_merge_draws_no_dst_once_all_have_left():
+    model = EdgeModel()
+    model.dislike(["v"], ["a"], [0])
+    model.erase("dst", ["a"])
+    before = model._graph.rng.state.copy()
+    model.merge(["ann"], ["v"], [1])
+    assert model.ids("src") == ["ann"]
+    assert model._graph.rng.state == before
+
+
 def test_an_undirected_model_refuses_a_merge():
     with pytest.raises(ValueError, match="undirected"):
         EdgeModel(undirected=True).merge(["a"], ["b"], [0])

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from edgewake.core.edge.sampling.uniform import random_dst
+from edgewake.core.edge.sampling.uniform import dst_count, random_dst
 from edgewake.core.edge.scorers.default.composing import dst_vector, src_vector
 from edgewake.core.edge.scorers.default.id_hashes import MATCH, add_signs, find_dst, place_of
 from edgewake.core.edge.scorers.default.layout import COUNTS, DISLIKES, POOL, dst_fields, src_fields
@@ -39,7 +39,7 @@ def _score(s: Scorer, query: Array, slot: int) -> float:
 def _sample_others(s: Scorer, user: Any) -> int:
     """Pick distinct dst that the src has not disliked, and count them."""
     picks, count = s.scratch.picks, 0
-    for i in range(RECENT_DRAWS + UNIFORM_DRAWS):
+    for i in range(RECENT_DRAWS + UNIFORM_DRAWS if dst_count(s.outer) else 0):
         slot = s.pool[random_below(s.rng, POOL)] if i < RECENT_DRAWS else random_dst(s.outer, s.rng)
         if slot >= 0 and not s.nodes.info[slot].is_tag and place_of(picks[:count], slot) < 0:
             picks[count] = slot
