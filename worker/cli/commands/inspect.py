@@ -64,7 +64,10 @@ def _print_summary(summary: Summary, as_json: bool) -> None:
         "Deployment", ("", ""), [(k, _text(v)) for k, v in [*facts.items(), *counts.items()]]
     )
     for title, rows in (("Input", partitions), ("Mailboxes", mailboxes)):
-        print_table(title, list(rows[0]), [list(row.values()) for row in rows])
+        if rows:
+            print_table(title, list(rows[0]), [list(row.values()) for row in rows])
+        else:  # after a replay of files or a restore, until `run`
+            click.echo(f"{title}: not read yet\n")
 
 
 def _text(value: Any) -> str | None:

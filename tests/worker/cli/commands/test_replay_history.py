@@ -47,6 +47,14 @@ def test_an_event_in_both_is_learned_once_and_later_records_and_erasures_are_not
     assert edges_once_run(deployment) == edges_after([*events, late])
 
 
+def test_inspect_says_that_the_topic_is_unread_until_run(deploy, tmp_path):
+    deployment, events = deploy(), list(islice(clicks(), 200))
+    deployment.send(events[100:])
+    deployment.command("replay", write_folder(tmp_path / "history", events[:100]))
+    for flags in ([], ["--quick"]):
+        assert "Input: not read yet" in deployment.command("inspect", *flags).stdout
+
+
 def test_the_cut_can_be_set(deploy, tmp_path):
     deployment, events = deploy(), list(islice(clicks(), 400))
     deployment.send(events[100:])
