@@ -77,11 +77,11 @@ class Process:
         """Scrape the metrics; there are none before the process listens."""
         if self._process.poll() is not None:
             raise self._failure()
-        try:
-            with _direct.open(f"http://127.0.0.1:{self._port}/metrics", timeout=60) as answer:
-                return _parse(answer.read().decode())
-        except OSError:
-            return Counter()
+        return _parse(self._get("metrics") or "")
+
+    def is_ready(self) -> bool:
+        """The metrics look the same just before a restore as after it."""
+        return self._get("ready") is not None
 
     def finish(self) -> Counter[str]:
         """Wait for a clean exit, and return the last metrics."""
@@ -96,6 +96,13 @@ class Process:
     def kill(self) -> None:
         self._process.kill()
         self._process.wait()
+
+    def _get(self, path: str) -> str | None:
+        try:
+            with _direct.open(f"http://127.0.0.1:{self._port}/{path}", timeout=60) as answer:
+                return answer.read().decode()
+        except OSError:
+            return None
 
     def _failure(self) -> click.ClickException:
         code, log = self._process.returncode, self._log.read_text()[-3000:]
@@ -166,11 +173,11 @@ class Deployment:
         while len(self.workers) > size:
             self.workers.pop().stop()
 
-        def is_ready(metrics: Counter[str]) -> bool:
-            shared_out = metrics["edgewake_shards"] == self._shards // size
-            return shared_out and not metrics["edgewake_restoring"]
+        def has_its_share(worker: Process) -> bool:
+            assigned = worker.metrics()["edgewake_shards"] == self._shards // size
+            return assigned and worker.is_ready()
 
-        wait_until(lambda: all(is_ready(worker.metrics()) for worker in self.workers))
+        wait_until(lambda: all(map(has_its_share, self.workers)))
         return self.workers
 
     def _topics(self) -> list[str]:
