@@ -35,6 +35,7 @@ CLICK = {
     ],
 }
 PATHS = {"src_field": "user.id", "dst_field": "page.id", "ts_field": "at"}
+FOR_SIGNALS = {"op_field", "ops", "tags_field", "visitor_field"}
 
 
 def nested(src, dst, ts):
@@ -44,7 +45,7 @@ def nested(src, dst, ts):
 def segment(src, dst, ts):
     when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(ts))
     record = {"type": "track", "event": "Product Viewed", "userId": src, "timestamp": when}
-    return record | {"properties": {"product_id": dst}}
+    return record | {"properties": {"product_id": dst, "category": "shoes", "brand": "acme"}}
 
 
 def json_work(given, records):
@@ -59,7 +60,7 @@ def avro_work(module, registry, records):
     return lambda: map(decode, messages)
 
 
-def measure(decoders_module):
+def measure(decoders_module, signals):
     """Return each case's least CPU time for a record, in µs. The cases take turns."""
     rng = random.Random(0)
     clicks = [
@@ -69,6 +70,8 @@ def measure(decoders_module):
     flat = [dict(zip(("src", "dst", "ts"), one, strict=True)) for one in clicks]
     deep = [nested(*one) for one in clicks]
     example = tomllib.loads((ROOT / "docs" / "examples" / "segment.toml").read_text())
+    plain = {name: value for name, value in example.items() if name not in FOR_SIGNALS}
+    tracks = [segment(*one) for one in clicks]
     with Registry(CLICK) as registry:
         cases = {
             "flat JSON": json_work({}, flat),
@@ -76,9 +79,11 @@ def measure(decoders_module):
             "those, and two comparisons": json_work(
                 PATHS | {"filter": "type == 'view' && page.rank < `10`"}, deep
             ),
-            "the Segment example": json_work(example, [segment(*one) for one in clicks]),
+            "the Segment example, without signals": json_work(plain, tracks),
             "flat Avro": avro_work(decoders_module, registry, flat),
         }
+        if signals:
+            cases["the Segment example, with two tags"] = json_work(example, tracks)
         assert all(all(work()) for work in cases.values())
         best = dict.fromkeys(cases, float("inf"))
         for _ in range(ROUNDS):
@@ -94,15 +99,15 @@ def measure(decoders_module):
 @click.option("--as-release", is_flag=True, hidden=True)
 def main(release_python, as_release):
     if as_release:
-        print(json.dumps(measure("edgewake.worker.decoders")))
+        print(json.dumps(measure("edgewake.worker.decoders", signals=False)))
         return
-    today, release = measure("edgewake.worker.input.decoders"), {}
+    today, release = measure("edgewake.worker.input.decoders", signals=True), {}
     if release_python:
         command = [release_python, "-m", "benchmarks.decoding_costs", "--as-release"]
         release = json.loads(subprocess.check_output(command, cwd=ROOT))
     print("| record | µs | times a flat event | µs in 0.1.0 |\n|---|--:|--:|--:|")
     for name, cost in today.items():
-        before = f"{release[name]:.2f}" if release else ""
+        before = f"{release[name]:.2f}" if name in release else ""
         print(f"| {name} | {cost:.2f} | {cost / today['flat JSON']:.1f} | {before} |")
 
 

@@ -155,7 +155,7 @@ def _adam_update(row, moments, error, direction):
 @routine
 def _adam_step(g, moments, src, dst):
     """Take an edge and its negatives as one batch, and move only the rows that they touch."""
-    u, gradient = g.nodes.rows[src], g.scorer.scratch
+    u, gradient = g.nodes.rows[src], g.scorer.scratch.vectors[0]
     for i in range(len(u)):
         gradient[i] = 0
     for draw in range(1 + paper.NEGATIVES):
