@@ -5,7 +5,6 @@ import subprocess
 import sys
 import threading
 import time
-import urllib.request
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +18,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.broker import free_port
+from tests.support.programs import fetch
 
 PARTITIONS = 4
 PATIENCE = 3_600
@@ -35,8 +35,6 @@ COMMIT_SECONDS = "edgewake_commit_seconds_sum"
 JOURNAL_SECONDS = "edgewake_journal_seconds"
 FULL_CHECKPOINTS = "edgewake_checkpoints_total:full"
 PARTIAL_CHECKPOINTS = "edgewake_checkpoints_total:partial"
-
-_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Rig(NamedTuple):
@@ -98,11 +96,7 @@ class Process:
         self._process.wait()
 
     def _get(self, path: str) -> str | None:
-        try:
-            with _direct.open(f"http://127.0.0.1:{self._port}/{path}", timeout=60) as answer:
-                return answer.read().decode()
-        except OSError:
-            return None
+        return fetch(f"http://127.0.0.1:{self._port}/{path}", timeout=60)
 
     def _failure(self) -> click.ClickException:
         code, log = self._process.returncode, self._log.read_text()[-3000:]

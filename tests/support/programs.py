@@ -43,10 +43,10 @@ def running(command: Sequence[object], log: Path, **options: Any) -> Iterator[su
         print(f"--- {log.name}", *log.read_text().splitlines()[-30:], sep="\n")
 
 
-def fetch(url: str) -> str | None:
+def fetch(url: str, timeout: float = 10) -> str | None:
     """Return the body, or None unless the server answers with success."""
     try:
-        with _direct.open(url, timeout=10) as response:
+        with _direct.open(url, timeout=timeout) as response:
             return response.read().decode()
     except OSError:
         return None
