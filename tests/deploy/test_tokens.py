@@ -25,7 +25,9 @@ from tests.support.faulty import NO_EVICTION, FaultyDeployment
 from tests.support.promises import check_promises
 from tests.support.waiting import wait_until
 
-LIFETIME = 4  # seconds
+# A client renews its token with a fifth of its life left. That must be well over a second, as a
+# broker refuses a second re-authentication of a connection within one.
+LIFETIME = 15  # seconds
 SECRET = "made-up-client-secret"
 UNSIGNED_TOKENS = {
     "sasl.enabled.mechanisms": "OAUTHBEARER",
@@ -120,7 +122,7 @@ def test_a_worker_goes_on_after_its_tokens_expired_while_it_was_idle(
     worker = deployment.start(brokers=own_broker.secure_address, kafka=endpoint.login)
     check_promises(deployment)
 
-    wait_past(time.time() + 2 * LIFETIME)
+    wait_past(time.time() + LIFETIME)
     deployment.send(islice(events, 100))
 
     check_promises(deployment)
