@@ -88,7 +88,8 @@ def _grow(rig: Rig, stream: streams.Stream, copies: int) -> dict[str, float]:
         deployment.create_input()
         pour(deployment, encode(copied(stream, copies)))
         rate = backfill(deployment).rate
-        deployment.group(1)
+        [worker] = deployment.group(1)
+        figure("a worker's start, until it has restored", time.monotonic() - worker.began, "s")
         load = measure_load(deployment, LiveEvents(stream))
         sizes = deployment.workers[0].metrics()
     figure("nodes", sizes["edgewake_nodes"])
