@@ -8,9 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 import uuid
-from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -18,14 +16,9 @@ import click
 import edgewake.core
 from benchmarks.markdown import print_table
 from tests.support.broker import FULL_SPEED, Broker, free_port
+from tests.support.programs import fetch
 
 PRECOMPILE = Path(__file__).parents[1] / "docker" / "precompile.py"
-
-
-def is_ready(address: str) -> bool:
-    with suppress(OSError), urllib.request.urlopen(f"http://{address}/ready", timeout=1):
-        return True
-    return False
 
 
 def children_cpu() -> float:
@@ -43,7 +36,7 @@ def start(python: Path, folder: Path, brokers: str, **variables: str) -> tuple[f
         subprocess.Popen(command, cwd=folder, env=os.environ | variables, stderr=errors) as worker,
     ):
         try:
-            while not is_ready(address):
+            while fetch(f"http://{address}/ready", timeout=1) is None:
                 if worker.poll() is not None:
                     raise click.ClickException(f"the worker ended:\n{log.read_text()}")
                 time.sleep(0.05)

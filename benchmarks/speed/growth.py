@@ -91,7 +91,7 @@ def _grow(rig: Rig, stream: streams.Stream, copies: int) -> dict[str, float]:
         [worker] = deployment.group(1)
         figure("a worker's start, until it has restored", time.monotonic() - worker.began, "s")
         load = measure_load(deployment, LiveEvents(stream))
-        sizes = deployment.workers[0].metrics()
+        sizes = worker.metrics()
     figure("nodes", sizes["edgewake_nodes"])
     figure("edges", sizes["edgewake_edges"])
     return {
