@@ -12,6 +12,7 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.vectors import encode_vectors, output_topic, vector_key
 from edgewake.worker.client import RECENT_SRC, Recommender
 from edgewake.worker.kafka.clients import make_producer
+from edgewake.worker.output import following
 from tests.support.broker import free_port
 from tests.support.deployments import Deployment
 from tests.support.manual import ROOT
@@ -130,12 +131,22 @@ def test_it_follows_commits_and_tombstones_and_never_an_open_or_aborted_transact
     ("wrong", "cause"),
     [({"name": "misspelt"}, "does not exist"), ({"output_format": "json"}, "`output_format`")],
 )
-def test_a_wrong_setting_is_named_and_nothing_is_served(shop, wrong, cause):
+def test_a_wrong_setting_is_named_and_nothing_is_served(shop, wrong, cause, monkeypatch):
+    monkeypatch.setattr(following, "CONNECT_TIMEOUT", 1.0)
     with Recommender(shop.model_copy(update=wrong)) as client:
         for call in (client.wait_until_caught_up, client.recommend):
             with pytest.raises(EdgewakeError, match=cause):
                 call()
         assert not client.caught_up
+
+
+def test_it_waits_for_an_output_topic_that_is_about_to_show(deploy):
+    deployment = deploy()
+    with Recommender(deployment.settings) as client:
+        wait_until(lambda: client._misses, "the client to miss the topic")
+        Publisher(deployment)
+        client.wait_until_caught_up()
+        assert ids(client.recommend("ann", 1)) == ["coffee"]
 
 
 def test_it_serves_through_an_outage_and_says_how_stale_it_is(start_broker, tmp_path):

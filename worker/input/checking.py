@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from edgewake.schemas.errors import BadRecord, EdgewakeError
+from edgewake.schemas.errors import BadRecord
 from edgewake.schemas.events import EdgeEvent, Event, Exploded, events_of, own_fields
 from edgewake.schemas.settings import Settings
 from edgewake.worker.input.decoders import open_decoder
@@ -19,7 +19,7 @@ from edgewake.worker.input.files.scan import Outcome, Scan
 from edgewake.worker.input.files.source import Source
 from edgewake.worker.kafka.clients import make_admin
 from edgewake.worker.kafka.offsets import OffsetReader, Span, read_records
-from edgewake.worker.kafka.topics import describe
+from edgewake.worker.kafka.topics import describe_input
 
 EXAMPLES = 3
 EXAMPLE_CHARACTERS = 300
@@ -81,11 +81,9 @@ def check_files(paths: Sequence[Path], settings: Settings, sample: int | None) -
 def check_topic(settings: Settings, sample: int) -> Findings:
     """Judge about `sample` records from the partitions' ends, outside any consumer group."""
     decode, findings, topic = open_decoder(settings), Findings(), settings.topic
-    found = describe(make_admin(settings), [topic])
-    if topic not in found:
-        raise EdgewakeError(f"the input topic {topic} does not exist; set `topic`, or give a file")
+    found = describe_input(make_admin(settings), topic, "set `topic`, or give a file")
     with closing(OffsetReader(settings, "read_committed")) as reader:
-        spans = reader.spans((topic, partition.id) for partition in found[topic].partitions)
+        spans = reader.spans((topic, partition.id) for partition in found.partitions)
     # Two offsets at least, as a transaction's marker may take the last one.
     each = max(sample // max(sum(start < end for start, end in spans.values()), 1), 2)
     latest = {key: Span(max(start, end - each), end) for key, (start, end) in spans.items()}

@@ -99,11 +99,8 @@ def prepare_topics(admin: AdminClient, settings: Settings) -> Layout:
     Like all calls here, it waits out Kafka's trouble as `retry` does, and raises what that raises.
     """
     topics = Topics.of(settings)
-    found = describe(admin, (*topics.lasting, topics.dead_letters))
-    if topics.input not in found:
-        raise EdgewakeError(
-            f"the input topic {topics.input} does not exist; create it, or set `topic`"
-        )
+    found = {topics.input: describe_input(admin, topics.input, "create it, or set `topic`")}
+    found |= describe(admin, (*topics.sharded, *topics.outputs, topics.dead_letters))
     input_partitions = len(found[topics.input].partitions)
     shards = _shard_count(settings, input_partitions, found.get(topics.mailbox))
     required = dict.fromkeys((topics.changelog, topics.shared, *topics.outputs), COMPACTED)
@@ -133,13 +130,19 @@ def prepare_topics(admin: AdminClient, settings: Settings) -> Layout:
 
 def describe(admin: AdminClient, names: Iterable[str]) -> dict[str, Any]:
     """Return the descriptions of those topics that exist."""
-    asked = list(names)
-    return _retry(admin, "describe topics", lambda timeout: _describe(admin, asked, timeout))
+    return _describe(admin, list(names), unless=KafkaError.UNKNOWN_TOPIC_OR_PART)
+
+
+def describe_input(admin: AdminClient, name: str, advice: str) -> Any:
+    """Wait until the topic shows, as it may be new. Raises EdgewakeError, with `advice`, if not."""
+    try:
+        return _describe(admin, [name])[name]
+    except EdgewakeError:
+        raise EdgewakeError(f"the input topic {name} does not exist; {advice}") from None
 
 
 def create_topics(admin: AdminClient, new: list[NewTopic]) -> dict[str, Any]:
     """Create topics, wait until they show, and return their descriptions."""
-    names = [topic.topic for topic in new]
 
     def create(timeout: float) -> None:
         for name, answer in admin.create_topics(new, request_timeout=timeout).items():
@@ -151,13 +154,8 @@ def create_topics(admin: AdminClient, new: list[NewTopic]) -> dict[str, Any]:
                     raise EdgewakeError(f"cannot create {error.str()}; create it first") from None
                 raise
 
-    def show(timeout: float) -> dict[str, Any]:
-        if len(found := _describe(admin, names, timeout)) < len(names):
-            raise failure_of(KafkaError.UNKNOWN_TOPIC_OR_PART, "created, but not yet shown")
-        return found
-
     _retry(admin, "create topics", create)
-    return _retry(admin, f"describe {', '.join(names)}", show)
+    return _describe(admin, [topic.topic for topic in new])
 
 
 def delete_topics(admin: AdminClient, names: list[str]) -> None:
@@ -185,13 +183,16 @@ def _result(topic: str, answer: Future[Any], unless: int | None = None) -> Any:
         raise failure_of(error.code(), f"{topic}: {error.str()}") from None
 
 
-def _describe(admin: AdminClient, names: list[str], timeout: float) -> dict[str, Any]:
-    answers = admin.describe_topics(TopicCollection(names), request_timeout=timeout)
-    return {
-        name: found
-        for name, answer in answers.items()
-        if (found := _result(name, answer, unless=KafkaError.UNKNOWN_TOPIC_OR_PART))
-    }
+def _describe(admin: AdminClient, names: list[str], unless: int | None = None) -> dict[str, Any]:
+    def ask(timeout: float) -> dict[str, Any]:
+        answers = admin.describe_topics(TopicCollection(names), request_timeout=timeout)
+        return {
+            name: found
+            for name, answer in answers.items()
+            if (found := _result(name, answer, unless))
+        }
+
+    return _retry(admin, "describe topics", ask)
 
 
 def _shard_count(settings: Settings, input_partitions: int, mailbox: Any) -> int:

@@ -203,7 +203,7 @@ class OutputFollower:
         return sum(max(end - self._reached.get(one, 0), 0) for one, end in self._ends.items())
 
     def _partitions(self) -> list[Partition]:
-        """Ask again for a topic that was there before, as a restarted broker may lag."""
+        """Ask again for a missing topic, as it may be new, or a restarted broker may lag."""
         self._admin.poll(0)  # serves errors, which would pile up
         partitions = []
         for name in Topics.of(self._settings).outputs:
@@ -212,7 +212,7 @@ class OutputFollower:
             except KafkaException as error:
                 is_missing = error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART
                 self._misses = self._misses + 1 if is_missing else 0
-                if is_missing and (not self._ends or self._misses * WAIT > CONNECT_TIMEOUT):
+                if self._misses * WAIT > CONNECT_TIMEOUT:
                     raise EdgewakeError(
                         f"the output topic {name} does not exist; give the `name` and the output "
                         "settings that the worker has"

@@ -5,6 +5,7 @@ from confluent_kafka.admin import NewTopic
 from structlog.testing import capture_logs
 
 from edgewake.schemas.errors import EdgewakeError
+from edgewake.worker.kafka.clients import make_admin
 from edgewake.worker.kafka.maintenance import TopicMaintenance
 from edgewake.worker.kafka.offsets import Span
 from edgewake.worker.kafka.topics import DAY_MS, create_topics, prepare_topics
@@ -48,6 +49,24 @@ def test_a_config_that_is_not_reported_gets_a_warning(deploy, monkeypatch):
     size = {"max.message.bytes": "1000000 or more"}
     assert needs[deployment.topics.mailbox] == size | {"retention.bytes": "-1"}
     assert needs[deployment.topics.shared] == size | {"delete.retention.ms": "5000 or more"}
+
+
+def test_an_input_topic_that_a_broker_does_not_show_yet_is_waited_for(deploy, monkeypatch):
+    deployment = deploy()
+    settings = deployment.settings.model_copy(update={"topic": f"{deployment.name}-late"})
+    admin = make_admin(settings)
+    describe_topics = admin.describe_topics
+
+    def too_early(*arguments, **options):
+        monkeypatch.undo()
+        answers = describe_topics(*arguments, **options)
+        assert answers[settings.topic].exception()
+        deployment.create_topic(settings.topic, 2)
+        return answers
+
+    monkeypatch.setattr(admin, "describe_topics", too_early)
+
+    assert prepare_topics(admin, settings).input_partitions == 2
 
 
 def test_a_topic_that_the_broker_will_not_create_is_named_at_once(deploy):
