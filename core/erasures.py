@@ -17,6 +17,7 @@ class ErasureRecords:
     """Holds those of all shards as of the last restore, and since then those of `owned` ones."""
 
     def __init__(self, owned: Collection[int]) -> None:
+        self.nodes: set[bytes] = set()  # the hashes of the erased
         self._owned = owned
         self._records: dict[bytes, tuple[int, Erasure]] = {}
         self._unsaved: dict[bytes, None] = {}
@@ -34,6 +35,7 @@ class ErasureRecords:
             erasure = replace(known[1], time=erasure.time)
         self._records[key], self._unsaved[key] = (shard, erasure), None
         self._new.append(erasure)
+        self.nodes.add(erasure.node)
 
     def lacking(
         self, erasures: Iterable[Erasure], topic: str, topic_id: str, positions: Mapping[int, int]
@@ -62,6 +64,7 @@ class ErasureRecords:
             erasure, known = decode_erasure(value or b""), self._records.get(key[1:])
             if not known or known[1].time < erasure.time:
                 self._records[key[1:]] = shard, erasure
+                self.nodes.add(erasure.node)
                 self._new += [erasure] if shard in self._owned else []
         return records.take(np.delete(np.arange(len(records.shards)), own))
 

@@ -34,7 +34,8 @@ class Ownership(NamedTuple):
 class Vectors(NamedTuple):
     """The vectors of one role to publish, and the ids that have left. No id is in both.
 
-    `seen` has the latest dst of each id, if those are published.
+    `fields` has further fields of the records, with a value for each id. `layout` names the parts
+    of a vector, with their lengths; without it, a vector is all embedding.
     """
 
     role: str
@@ -42,7 +43,8 @@ class Vectors(NamedTuple):
     rows: NDArray[np.float32]
     ts: NDArray[np.float64]
     gone: list[str]
-    seen: list[list[str]] | None = None
+    fields: Mapping[str, list[Any]] = {}
+    layout: Mapping[str, int] = {}
 
 
 class Publication(NamedTuple):

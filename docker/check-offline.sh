@@ -80,9 +80,10 @@ check_compose() {
     retry has_learned 9465
     compose exec -T worker-a edgewake inspect
     compose exec -T worker-a edgewake recommend u7
+    curl -sf --oauth2-bearer only-for-this-example "http://127.0.0.1:8080/v1/recommend?src=u7"
     "$PYTHON" -m edgewake.worker inspect --brokers 127.0.0.1:9092 --json
-    compose stop worker-a worker-b
-    for worker in $(compose ps --all --quiet worker-a worker-b); do
+    compose stop worker-a worker-b serve
+    for worker in $(compose ps --all --quiet worker-a worker-b serve); do
         [ "$(docker inspect --format '{{.State.ExitCode}} {{.RestartCount}}' "$worker")" = "0 0" ]
     done
     compose down --volumes

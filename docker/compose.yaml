@@ -1,4 +1,4 @@
-# Kafka, two workers and a feeder of synthetic clicks. From the checkout:
+# Kafka, two workers, the service and a feeder of synthetic clicks. From the checkout:
 #   docker compose --file docker/compose.yaml up --build
 name: edgewake
 
@@ -64,6 +64,14 @@ services:
     environment: {<<: *settings, EDGEWAKE_INSTANCE_ID: worker-b}
     ports: ["127.0.0.1:9465:9464"]
     volumes: ["worker-b:/var/lib/edgewake"]
+
+  serve:
+    <<: *worker
+    command: [serve]
+    environment: {<<: *settings, EDGEWAKE_TOKEN: "${EDGEWAKE_TOKEN:-only-for-this-example}"}
+    ports: ["127.0.0.1:8080:9464"]
+    depends_on:
+      worker-a: {condition: service_healthy}
 
 volumes:
   kafka:

@@ -12,7 +12,7 @@ from edgewake.worker.model import compile_kernels
 Signatures = dict[str, list[tuple]]
 
 MODELS = (
-    Settings(publish_seen=1),
+    Settings(),
     Settings(preset="paper"),
     Settings(model="tensor"),
     Settings(model="tensor", modes=["user", "item", "place"]),

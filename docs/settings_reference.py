@@ -6,7 +6,7 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from edgewake.schemas.settings import GROUPS, RESERVED_PROPERTIES
+from edgewake.schemas.settings import GROUPS, RESERVED_PROPERTIES, ServiceSettings
 from edgewake.schemas.stored.manifest import FIXED_SETTINGS
 
 INTRODUCTION = """\
@@ -45,7 +45,7 @@ NOTES = {
     "weights": "A weight counts [against the usual one](model.md#weights-and-floods).",
     "dim": "More makes [the dot product](model.md#the-vectors) less noisy.",
     "steps": "Default: 2, or 3 with `paper`.",
-    "gap_steps": "Default: 3, or 7 with `paper`.",
+    "gap_steps": "Default: 1, or 7 with `paper`.",
     "max_nodes": "Past a cap, [the least recently used leave](lifetime.md#limits).",
     "publish_interval": "It [costs some ranking](performance.md#fewer-upserts).",
 }
@@ -54,7 +54,7 @@ NOTES = {
 def render() -> str:
     reserved = ", ".join(f"`{name}`" for name in sorted(RESERVED_PROPERTIES))
     lines = [INTRODUCTION.format(reserved=reserved)]
-    for group in GROUPS:
+    for group in (*GROUPS, ServiceSettings):
         lines += [f"## {group.__doc__}", "", "| setting | default | meaning |", "|---|---|---|"]
         lines += [_row(name, field) for name, field in group.model_fields.items()]
         lines.append("")

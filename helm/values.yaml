@@ -34,6 +34,20 @@ backfill:
   args: []
   backoffLimit: 6
 
+# `edgewake serve`, behind the Service FULLNAME-serve. A pod holds all vectors, and uses one core.
+serve:
+  enabled: false
+  replicas: 2
+  port: 8080
+  # The bearer token, such as {name: edgewake-token, key: token}.
+  token: {}
+  resources:
+    requests:
+      cpu: "1"
+      memory: 3Gi
+    limits:
+      memory: 6Gi
+
 # A worker uses one core, and a CPU limit would only throttle its commits.
 # The memory is for a model at the default caps; with lower caps, lower both figures.
 resources:

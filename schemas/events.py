@@ -12,6 +12,7 @@ OVERRIDING_ADD = "override"  # no input has this op: it is an add that also with
 
 MAX_ID_BYTES = 512
 MAX_TAGS, MAX_TAGS_BYTES = 8, 500  # of one event
+MAX_TITLE = 200  # characters
 TAG_SEPARATOR = "|"
 
 
@@ -20,7 +21,8 @@ class EdgeEvent(msgspec.Struct, array_like=True, gc=False):
 
     An `erase` has only one of its ends, and a `tag` only its dst. In a `merge`, `dst` holds the
     visitor: the src that leaves. `tags` are the dst's, in a `tag` or an `add`. An `erase` that
-    has an `erasure` leaves that record at the node's home.
+    has an `erasure` leaves that record at the node's home. A `tag` may also have a `title` and
+    `available`, and leaves as they are any of the three that are None.
     """
 
     src: str
@@ -28,8 +30,10 @@ class EdgeEvent(msgspec.Struct, array_like=True, gc=False):
     ts: float
     weight: float = 1.0
     op: Op = "add"
-    tags: tuple[str, ...] = ()
+    tags: tuple[str, ...] | None = ()
     erasure: Erasure | None = None
+    title: str | None = None
+    available: bool | None = None
 
 
 class TupleEvent(msgspec.Struct, gc=False):
@@ -93,8 +97,8 @@ def own_fields(event: EdgeEvent) -> dict[str, object]:
     other = "visitor" if event.op == "merge" else "dst"
     fields: dict[str, object] = {"src": event.src, other: event.dst}
     if event.tags or event.op == "tag":
-        fields["tags"] = event.tags
-    return fields
+        fields |= {"tags": event.tags, "title": event.title, "available": event.available}
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def erasing(role: str, id: str, ts: float = 0.0, erasure: Erasure | None = None) -> EdgeEvent:
@@ -116,5 +120,5 @@ def is_erasure(event: Event) -> bool:
 def text_length(event: Event) -> int:
     """Count the characters of its ids or its text."""
     if isinstance(event, EdgeEvent):
-        return len(event.src) + len(event.dst) + sum(map(len, event.tags))
+        return sum(map(len, (event.src, event.dst, event.title or "", *(event.tags or ()))))
     return len(event.text) if isinstance(event, TextEvent) else sum(map(len, event.ids))

@@ -25,9 +25,11 @@ from edgewake.schemas.values import (
     MAX_WEIGHT,
     PER_SECOND,
     quote,
+    to_available,
     to_id,
     to_seconds,
     to_tags,
+    to_title,
     to_weight,
 )
 
@@ -59,13 +61,16 @@ class Mapper:
         self.op = _optional(settings.op_field, "op_field")
         self.ops = OPS | settings.ops
         self.tags = Expression(settings.tags_field or "tags", "tags_field")
+        self.title = Expression(settings.title_field or "title", "title_field")
+        self.available = Expression(settings.available_field or "available", "available_field")
+        self.listing = self.tags, self.title, self.available  # what a `tag` says of its dst
         self.visitor = Expression(settings.visitor_field or "visitor", "visitor_field")
         self.adds_have_tags = bool(settings.tags_field)
         self._refusals = refused_ops(settings)
         self._takes_flat_erasures = self.is_edge and self.ops["erase"] == "erase"
         if settings.tags_field and (refusal := self._refusals.get("tag")):
             raise EdgewakeError(f"setting `tags_field`: {refusal}")
-        signal_fields = self.tags, self.visitor
+        signal_fields = *self.listing, self.visitor
         self._signal_fields = [one for one in signal_fields if getattr(settings, one.setting)]
         self.filter = _optional(settings.filter, "filter")
         self.explode = _optional(settings.explode, "explode")
@@ -218,9 +223,14 @@ class Mapper:
         src_at, dst_at = self.ids.values()
         if op == "tag":
             dst = _id(dst_at.find(record), "dst", dst_at)
-            if (listed := self.tags.find(record)) is None:
-                raise BadRecord("no tags; give an empty list to take a dst's away", "tags_field")
-            return EdgeEvent("", dst, self._ts(record, stamp), 1.0, op, to_tags(listed))
+            listed, title, available = (where.find(record) for where in self.listing)
+            tags = None if listed is None else to_tags(listed)
+            title, available = to_title(title), to_available(available)
+            if (tags, title, available) == (None, None, None):
+                reason = "no tags, title or `available`; an empty list takes a dst's tags away"
+                raise BadRecord(reason, "tags_field")
+            ts = self._ts(record, stamp)
+            return EdgeEvent("", dst, ts, 1.0, op, tags, title=title, available=available)
         if op == "merge":
             src = _id(src_at.find(record), "src", src_at)
             visitor = _id(self.visitor.find(record), "visitor", self.visitor)

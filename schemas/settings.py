@@ -1,5 +1,6 @@
 """The one typed definition of edgewake's settings."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -141,6 +142,14 @@ class InputSettings(BaseModel):
         None,
         description="A dst's tags, such as `[category, brand]`. Once set, an `add` carries them "
         "too. Default: `tags`, in the op `tag` alone.",
+    )
+    title_field: str | None = Field(
+        None, description="A dst's title, in the op `tag`. Default: `title`."
+    )
+    available_field: str | None = Field(
+        None,
+        description="Whether a dst may be offered, in the op `tag`: true or false, or the number "
+        "in stock. Default: `available`.",
     )
     visitor_field: str | None = Field(
         None, description="The src that a `merge` folds into the event's src. Default: `visitor`."
@@ -319,7 +328,13 @@ class WorkerSettings(BaseModel):
         ge=0,
         le=300,
         description="Edge model: publish this many of a src's latest dst ids with its vector, so "
-        "that readers can leave them out. It reveals history. A change republishes every vector.",
+        "that readers leave them out. A change republishes every vector.",
+    )
+    publish_lists: bool | None = Field(
+        None,
+        description="Edge model: publish what exact scores and shelves need: shortlists, latest "
+        "dst, dislikes, related dst, tags, titles and availability. A change republishes every "
+        "vector, and lasts. Default: on in a new deployment, unless its format is `connect`.",
     )
     max_bad_share: float = Field(
         0.95,
@@ -346,11 +361,41 @@ class WorkerSettings(BaseModel):
     log_format: Literal["console", "json"] = Field("console", description="The form of log lines.")
 
 
+class ServiceSettings(BaseModel):
+    """Service"""
+
+    http: str | None = Field(
+        None, pattern=ADDRESS, description="HOST:PORT for `serve`. Default: `127.0.0.1:8080`."
+    )
+    token: SecretStr | None = Field(
+        None,
+        description="The bearer token that requests must carry. `serve` needs one on any address "
+        "but loopback.",
+    )
+    allow_anonymous: bool = Field(
+        False, description="Serve on any address without a token, to anyone who can connect."
+    )
+
+    @field_validator("token")
+    @classmethod
+    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
+        text = token and token.get_secret_value().strip()  # a file of secrets may end in a newline
+        if token is not None and not re.fullmatch(r"[!-~]{16,512}", text or ""):
+            raise ValueError("give 16 to 512 ASCII characters, with no space")
+        return SecretStr(text) if text else None
+
+
 GROUPS = (DeploymentSettings, InputSettings, ModelSettings, OutputSettings, WorkerSettings)
 
 
 class Settings(
-    BaseSettings, WorkerSettings, OutputSettings, ModelSettings, InputSettings, DeploymentSettings
+    BaseSettings,
+    ServiceSettings,
+    WorkerSettings,
+    OutputSettings,
+    ModelSettings,
+    InputSettings,
+    DeploymentSettings,
 ):
     """Every setting, in one flat namespace."""
 

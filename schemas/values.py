@@ -10,7 +10,7 @@ from typing import TypeGuard
 from uuid import UUID
 
 from edgewake.schemas.errors import BadRecord
-from edgewake.schemas.events import MAX_ID_BYTES, MAX_TAGS, MAX_TAGS_BYTES, TAG_SEPARATOR
+from edgewake.schemas.events import MAX_ID_BYTES, MAX_TAGS, MAX_TAGS_BYTES, MAX_TITLE, TAG_SEPARATOR
 from edgewake.schemas.settings import TimeUnit
 
 DAY = 86_400.0
@@ -26,6 +26,7 @@ DATE_FORMATS = (
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"),
 )
 
+_YES_OR_NO = {"true": True, "yes": True, "false": False, "no": False}
 _PARTS = re.compile(r"(.*?)(?:,? (\d?\d)(:\d\d\S*?)(?: ?([AP])M)?)?", re.IGNORECASE | re.DOTALL)
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
@@ -69,6 +70,25 @@ def to_tags(value: object) -> tuple[str, ...]:
         reason = f"there are over {MAX_TAGS} tags, or over {MAX_TAGS_BYTES} bytes of them"
         raise BadRecord(f"{reason}: {quote(value)}", "tags_field")
     return tuple(tags)
+
+
+def to_title(value: object) -> str | None:
+    """Return a text or a number as a title, cut to MAX_TITLE characters."""
+    if value is not None and type(value) not in (str, int, float):
+        raise BadRecord(f"the title is not a text: {quote(value)}", "title_field")
+    return None if value is None else str(value).strip()[:MAX_TITLE] or None
+
+
+def to_available(value: object) -> bool | None:
+    """Read true or false, yes or no, or the number in stock."""
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str) and (word := value.strip().lower()) in (*_YES_OR_NO, ""):
+        return _YES_OR_NO.get(word)
+    if (number := _to_number(value)) is None or math.isnan(number):
+        reason = f"`available` is not true, false, yes, no or a number: {quote(value)}"
+        raise BadRecord(reason, "available_field")
+    return number > 0
 
 
 def to_weight(value: object) -> float:

@@ -60,7 +60,7 @@ class UncommittedInput:
         metrics.EVENTS.inc(self.counts.events)
         metrics.SKIPPED.inc(self.counts.skipped)
         metrics.DEAD_LETTERS.inc(self.counts.dead_letters)
-        metrics.PUBLISHED.inc(sum(len(keys) for _, keys, _ in batch.vectors))
+        metrics.PUBLISHED.inc(sum(len(keys) for _, keys, *_ in batch.vectors))
         if self.dead_letters:
             last = self.dead_letters[-1].summary()._asdict()
             log.warning("dead letters", count=len(self.dead_letters), **last, hint=SEE_CHECK)

@@ -6,7 +6,7 @@ from edgewake.core.edge.worker_model import WorkerEdgeModel
 from edgewake.core.protocol import ALL, Model, Ownership
 from edgewake.core.records import RecordColumns
 from edgewake.core.tensor.worker_model import WorkerTensorModel
-from edgewake.schemas.events import EdgeEvent, Event, TextEvent, TupleEvent
+from edgewake.schemas.events import EdgeEvent, Event, TextEvent, TupleEvent, erasing
 from edgewake.schemas.mapping import refused_ops
 from edgewake.schemas.settings import Settings
 
@@ -24,12 +24,13 @@ def model_options(settings: Settings) -> dict[str, Any]:
     return settings.model_dump(include=OPTIONS[settings.model])
 
 
-def make_model(settings: Settings, ownership: Ownership) -> Model:
+def make_model(settings: Settings, ownership: Ownership, lists: bool = True) -> Model:
     """Make a model whose state is still to be loaded."""
     options, drift = model_options(settings), settings.drift
     if settings.model == "tensor":
         return WorkerTensorModel(drift=drift, **options)
-    return WorkerEdgeModel(ownership, drift=drift, seen=settings.publish_seen, **options)
+    seen = settings.publish_seen
+    return WorkerEdgeModel(ownership, drift=drift, seen=seen, lists=lists, **options)
 
 
 def compile_kernels(settings: Settings) -> None:
@@ -47,7 +48,8 @@ def compile_kernels(settings: Settings) -> None:
         sender.apply(sender.replica.route([EdgeEvent("a", "d", 0.0)])[0])  # of shards 0 and 1
         mail = sender.publish().mail
         home.replica.follow(0, RecordColumns.concatenate(sender.save_records(ALL).shared))
-        for shard, message in mail:
+        sender.apply([erasing("src", "a")])
+        for shard, message in (*mail, *sender.publish().mail):
             home.replica.receive(shard, message)
 
 

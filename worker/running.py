@@ -2,7 +2,6 @@
 
 import gc
 import math
-import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
@@ -17,7 +16,7 @@ from edgewake.schemas.settings import Settings
 from edgewake.schemas.stored.manifest import Replay
 from edgewake.worker.backfill import Backfill, count_records, stored_replay, unfinished_replay
 from edgewake.worker.consume.decoders import MessageDecoder
-from edgewake.worker.kafka.clients import make_admin, shutdown
+from edgewake.worker.kafka.clients import make_admin
 from edgewake.worker.kafka.offsets import OffsetReader
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.loop import FlushFailed, Worker
@@ -28,18 +27,6 @@ from edgewake.worker.store.erasure_list import read_list
 from edgewake.worker.store.own_topics import open_topics
 
 log = structlog.get_logger()
-
-
-def stop_on_signals() -> threading.Event:
-    """Return an event that SIGTERM or SIGINT sets. A second SIGINT ends the process at once."""
-
-    def handle(_number: int, _frame: object) -> None:
-        shutdown.set()
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    signal.signal(signal.SIGTERM, handle)
-    signal.signal(signal.SIGINT, handle)
-    return shutdown
 
 
 @contextmanager

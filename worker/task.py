@@ -23,7 +23,7 @@ from edgewake.worker.group.peers import Follower, Mailboxes
 from edgewake.worker.kafka.offsets import Partition, is_end
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.observability import metrics
-from edgewake.worker.observability.quality import LiveQuality
+from edgewake.worker.observability.quality import LiveQuality, Quality
 from edgewake.worker.publish.transaction import TransactionalProducer
 from edgewake.worker.publish.vectors import most_record_bytes
 from edgewake.worker.schedule import Clock, CommitSchedule, CommitSize
@@ -60,7 +60,7 @@ class Task:
         self.journal = checkpoints.journal
         self.current_at = clock.time()  # when the model was last known to match Kafka
         self._mailbox, self._clock = layout.topics.mailbox, clock
-        self._size, self._vector_bytes = size, most_record_bytes(settings)
+        self._size, self._vector_bytes = size, most_record_bytes(settings, start.lists)
         self._mailboxes = mailboxes = Mailboxes(start.mailboxes, model.replica)
         self._follower = Follower(layout, disk, manifests, mailboxes)
         followed = self._follower.partitions
@@ -168,9 +168,9 @@ class Task:
         """Count the nodes that a new or deleted output topic has yet to get."""
         return self.model.dirty().to_republish
 
-    def quality(self) -> dict[str, float]:
-        """Return the recent MRR by ranker, or nothing if the model does not rank."""
-        return self._quality.mrr() if self._quality else {}
+    def quality(self) -> Quality:
+        """Return no figures if the model does not rank."""
+        return self._quality.read() if self._quality else Quality()
 
     def has_read_all(self) -> bool:
         """Say whether no input waits, and nothing in the mailboxes that was there at the start."""

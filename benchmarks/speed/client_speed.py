@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import random
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -19,8 +20,8 @@ from benchmarks.speed.steady_load import LIVE_RATE
 from benchmarks.speed.timed_deployment import EVENTS, MIB, PATIENCE, PUBLISHED, Deployment, Rig
 from benchmarks.speed.traffic import encode, pour
 
-DST = 100_000
-HISTORY = 200_000
+DST = 1_000_000
+HISTORY = 1_000_000
 QUERIES = 100
 ROUNDS = 3
 ROUND_SECONDS = 8
@@ -40,7 +41,7 @@ def measure_start(deployment: Deployment, stream: streams.Stream) -> None:
 def measure_search(rig: Rig, faiss_python: Path) -> None:
     """The two take turns under the same traffic, which only the client has to follow."""
     stream, size = streams.load(rig.data, "globo", rig.events or HISTORY), rig.events or DST
-    asked = list(dict.fromkeys(stream.src))[:QUERIES]
+    asked = random.Random(0).choices(stream.src, k=QUERIES)
     heading(f"A top ten of {size:,} dst on one core, while a worker learns {LIVE_RATE:,} events/s")
     with Deployment(rig) as deployment:
         file = _publish_catalogue(deployment, stream, size)
@@ -52,10 +53,9 @@ def measure_search(rig: Rig, faiss_python: Path) -> None:
         def take_turns(seconds: float) -> list[dict]:
             return [_search(python, asked, seconds, *rest) for python, *rest in contenders.values()]
 
-        theirs, ours = (found["answers"] for found in take_turns(0))
-        same = np.mean([len({*a} & {*b}) / len(a) for a, b in zip(theirs, ours, strict=True)])
-        figure("share of FAISS's answers that the client gives", same, least=0.99)
-        with _live_traffic(deployment, LiveEvents(stream)):
+        ours = _search(sys.executable, asked, 0, "checked", deployment.brokers, deployment.name)
+        figure("share of the exact top tens that the client gives", ours["exact"], least=0.99)
+        with apart_from_core(), live_traffic(deployment, LiveEvents(stream)):
             rounds = [take_turns(rig.seconds(ROUND_SECONDS)) for _ in range(ROUNDS)]
     means = []
     for name, turns in zip(contenders, zip(*rounds, strict=True), strict=True):
@@ -63,7 +63,8 @@ def measure_search(rig: Rig, faiss_python: Path) -> None:
         means.append(times.mean())
         figure(f"{name}: mean", times.mean(), "ms")
         figure(f"{name}: p99", np.percentile(times, 99), "ms")
-    figure("the client's mean over FAISS's", means[1] / means[0], most=1.5)
+    figure("FAISS's mean over the client's", means[0] / means[1], least=5)
+    figure("the client's memory", rounds[-1][1]["memory"] / MIB, "MiB")
     figure("the client's highest staleness", max(ours["stalest"] for _, ours in rounds), "s")
 
 
@@ -79,11 +80,19 @@ def _publish_catalogue(deployment: Deployment, stream: streams.Stream, size: int
 
 
 @contextmanager
-def _live_traffic(deployment: Deployment, live: LiveEvents) -> Iterator[None]:
-    """Keep the worker and its load off the searches' core, where there is another."""
-    cores, ended = os.sched_getaffinity(0), False
+def apart_from_core() -> Iterator[None]:
+    """Keep this process and its new children off the measured core, where there is another."""
+    cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cores - {CORE} or cores)
-    [worker] = deployment.group(1)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+@contextmanager
+def live_traffic(deployment: Deployment, live: LiveEvents) -> Iterator[None]:
+    ended, [worker] = False, deployment.group(1)
     with ThreadPoolExecutor(1) as pool:
         events = live.take(PATIENCE, LIVE_RATE)
         load = pool.submit(measure_delays, deployment, events, LIVE_RATE, lambda _: ended)
@@ -91,10 +100,10 @@ def _live_traffic(deployment: Deployment, live: LiveEvents) -> Iterator[None]:
             yield
         finally:
             ended = True
-            os.sched_setaffinity(0, cores)
     spent = worker.metrics()
     figure("the worker's p99 meanwhile", 1000 * load.result().percentile(99), "ms")
     figure("vectors to follow", LIVE_RATE * spent[PUBLISHED] / spent[EVENTS], "a second")
+    deployment.group(0)
 
 
 def _search(python: object, asked: list[str], seconds: float, *contender: object) -> dict:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import streams
-from benchmarks.speed import client_speed, peers
+from benchmarks.speed import client_speed, peers, service_speed
 from benchmarks.speed.checkpoint_cycle import Cycle
 from benchmarks.speed.latency import LiveEvents
 from benchmarks.speed.peak_rate import find_peak_rate
@@ -32,7 +32,7 @@ from benchmarks.speed.timed_deployment import (
 from benchmarks.speed.traffic import read_vectors
 
 MAIN_PARTS = ("backfill", "live", "group", "recovery", "peak")
-PARTS = (*MAIN_PARTS, "peers", "cost", "client-start")
+PARTS = (*MAIN_PARTS, "peers", "cost", "client-start", "serve")
 
 BACKLOG_INTERVAL = 10  # the most seconds for which a backfill coalesces
 IDLE_SECONDS = 8
@@ -69,6 +69,8 @@ def measure(
             quix = peers.time_quix(rig, peer_python, stream, done.steps, done.events_a_commit)
             figure(f"Quix Streams, at {done.events_a_commit:,} events a commit", quix, "events/s")
             figure("edgewake over Quix Streams", done.rate / quix)
+        if "serve" in parts:
+            service_speed.measure_service(deployment, stream, live)
         if "live" in parts:
             rows |= _live(deployment, live, cycle)
         if "group" in parts:  # like `live`, it starts and ends at a full checkpoint
@@ -124,7 +126,7 @@ def _send(deployment: Deployment, stream: streams.Stream) -> None:
 
 
 def _count_vectors(deployment: Deployment, stream: streams.Stream) -> None:
-    found = {(role, node) for role, node, row, *_ in read_vectors(deployment) if row.any()}
+    found = {(one.role, one.id) for one in read_vectors(deployment) if any(one.vector)}
     for role, nodes in (("src", set(stream.src)), ("dst", set(stream.dst))):
         count = sum((role, node) in found for node in nodes)
         figure(f"{role} whose vector a plain consumer reads", count, least=len(nodes))

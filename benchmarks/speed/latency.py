@@ -28,13 +28,13 @@ class LiveEvents:
     def __init__(self, stream: Stream) -> None:
         shift = SHIFT % len(stream.src)
         self._pairs = itertools.cycle(zip(stream.src[shift:], stream.dst, strict=False))
-        self._clock = stream.ts[-1]
+        self.clock = stream.ts[-1]
 
     def take(self, seconds: float, rate: float) -> Iterator[Event]:
         """Each event has a time of its own, later than any before."""
         for src, dst in itertools.islice(self._pairs, math.ceil(seconds * rate)):
-            self._clock += 1 / rate
-            yield src, dst, self._clock
+            self.clock += 1 / rate
+            yield src, dst, self.clock
 
 
 class Stopwatch:

@@ -5,14 +5,15 @@ from contextlib import closing
 
 import numpy as np
 from confluent_kafka import Message
-from numpy.typing import NDArray
 
 from benchmarks import streams
 from benchmarks.speed.results import figure, heading
 from benchmarks.speed.timed_deployment import EVENTS, Deployment, Rig, total, wait_until
 from benchmarks.speed.traffic import Traffic, encode, pour
 from edgewake.schemas.events import EdgeEvent
-from edgewake.schemas.vectors import decode_vector, parse_key
+from edgewake.schemas.vectors import decode_vector, floats, parse_key
+from edgewake.worker.serving.copy import VectorCopy
+from edgewake.worker.serving.shelves import Shelves
 from edgewake.worker.tools.evaluate.ranking import rank_model
 from edgewake.worker.tools.evaluate.timeline import Timeline
 
@@ -27,43 +28,27 @@ INTERVAL_EVENTS = 126_000
 
 
 class Playback:
-    """A model for `rank_model` whose vectors are those read before each event was produced."""
+    """A model for `rank_model` that is a client, with what was read before each event was sent."""
 
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self) -> None:
         self.longest = 0.0
         self.upserts: Counter[str] = Counter()
-        self._log: deque[tuple[int, list[bytes]]] = deque()
+        self._log: deque[tuple[int, list[Message]]] = deque()
         self._position = 0
-        self._numbers = {node: number for number, node in enumerate(timeline.dst_nodes.ids)}
-        self._src: dict[str, NDArray[np.float32]] = {}
-        self._dst = np.zeros((len(self._numbers), 0), np.float32)
+        self._copy = VectorCopy("msgpack")
+        self.scores = Shelves(lambda: self._copy).scores
 
     def record(self, produced: int, messages: list[Message]) -> None:
         self.upserts.update(parse_key(message.key())[0] for message in messages)
-        self._log.append((produced, [message.value() for message in messages]))
+        self._log.append((produced, messages))
 
     def learn(self, src: list[str], *_: object) -> None:
         self._position += len(src)
         while self._log and self._log[0][0] <= self._position:
-            for value in self._log.popleft()[1]:
-                self._store(*decode_vector("msgpack", value)[:3])
-
-    def src_vectors(self, ids: list[str]) -> NDArray[np.float32]:
-        unknown = np.zeros(self._dst.shape[1], np.float32)
-        return np.array([self._src.get(node, unknown) for node in ids])
-
-    def dst_vectors(self, ids: list[str]) -> NDArray[np.float32]:
-        """`rank_model` asks for the timeline's first dst, in order."""
-        return self._dst[: len(ids)]
-
-    def _store(self, role: str, node: str, row: NDArray[np.float32]) -> None:
-        if not self._dst.size:
-            self._dst = np.zeros((len(self._numbers), len(row)), np.float32)
-        if role == "src":
-            self._src[node] = row
-        else:
-            self._dst[self._numbers[node]] = row
-            self.longest = max(self.longest, float(row @ row) ** 0.5)
+            self._copy.apply(messages := self._log.popleft()[1])
+            for record in (decode_vector("msgpack", one.value()) for one in messages):
+                if record.role == "dst":
+                    self.longest = max(self.longest, float(np.linalg.norm(floats(record.vector))))
 
 
 def measure_groups(rig: Rig) -> None:
@@ -124,7 +109,7 @@ def _score(
 ) -> tuple[float, Playback]:
     """Return a new group's MRR, and what it published while the events were produced."""
     records = list(encode((event.src, event.dst, event.ts) for event in timeline.events))
-    playback = Playback(timeline)
+    playback = Playback()
     with Deployment(rig, *flags) as deployment:
         deployment.create_input()
         workers = deployment.group(size)
@@ -136,4 +121,4 @@ def _score(
             for sent, read in traffic.pace(records[backlog:], RATE):
                 playback.record(backlog + sent, read)
         wait_until(lambda: total(workers)[EVENTS] >= len(records))
-    return rank_model(playback, timeline, exact=False).mrr, playback
+    return rank_model(playback, timeline).mrr, playback

@@ -1,5 +1,6 @@
 """Searches on one core: `search_process.py CORE SECONDS (faiss FILE | client BROKERS NAME)`.
 
+With `checked` in place of `client`, it compares the answers with the scores of every dst.
 It reads src ids from its input as JSON, and prints its figures as JSON. As it also runs in the
 peer's environment, each contender imports what it needs itself.
 """
@@ -14,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 TOP = 10
+CHECKED = 20
 
 Search = Callable[[str], list[str]]
 
@@ -39,6 +41,20 @@ def open_client(brokers: str, name: str) -> tuple[Search, Callable[[], float]]:
     return lambda src: [dst for dst, _ in client.recommend(src, TOP)], lambda: client.staleness
 
 
+def share_of_exact(asked: list[str], brokers: str, name: str) -> float:
+    import numpy as np
+
+    from edgewake.worker.client import Recommender, Settings
+
+    with Recommender(Settings(brokers=brokers, name=name)) as client:
+        client.wait_until_caught_up()
+        ids, found = list(client.current().indexes["dst"].slots), 0
+        for src in asked[:CHECKED]:
+            best = {ids[at] for at in np.argsort(client.scores(src, ids))[-TOP:]}
+            found += sum(dst in best for dst, _ in client.recommend(src, TOP, seen="keep"))
+    return found / TOP / CHECKED
+
+
 def memory(field: str) -> int:
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
@@ -46,8 +62,11 @@ def memory(field: str) -> int:
 def main(core: str, seconds: str, contender: str, *arguments: str) -> None:
     os.sched_setaffinity(0, [int(core)])  # before any library starts its threads
     asked, began = json.load(sys.stdin), time.monotonic()
+    if contender == "checked":
+        print(json.dumps({"exact": share_of_exact(asked, *arguments)}))
+        return
     search, staleness = {"faiss": open_faiss, "client": open_client}[contender](*arguments)
-    found = {"start": time.monotonic() - began, "answers": [search(src) for src in asked]}
+    found = {"start": time.monotonic() - began}
     times, stalest, deadline = [], 0.0, time.monotonic() + float(seconds)
     for src in itertools.cycle(asked):
         if (before := time.monotonic()) > deadline:

@@ -10,7 +10,7 @@ import msgspec
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from benchmarks.speed.timed_deployment import Deployment
-from edgewake.schemas.vectors import Published, decode_vector
+from edgewake.schemas.vectors import Packed, decode_vector
 
 TICK = 0.002
 BATCH = 10_000
@@ -76,7 +76,7 @@ def read_all(brokers: str, topic: str) -> Iterator[list[Message]]:
             yield records
 
 
-def read_vectors(deployment: Deployment) -> Iterator[Published]:
+def read_vectors(deployment: Deployment) -> Iterator[Packed]:
     """Yield each key's last record."""
     latest = {}
     for messages in read_all(deployment.brokers, deployment.output):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import chain
 from numbers import Integral
 from typing import Self
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgewake.core.edge import memory
+from edgewake.core.edge.catalogue import Catalogue
 from edgewake.core.edge.graph.nodes import DST, FOREIGN, HOME, ROLES, SRC, forget
 from edgewake.core.edge.memory import new_graph
 from edgewake.core.edge.publishing import vectors
@@ -16,7 +18,7 @@ from edgewake.core.edge.records.loading import Loader
 from edgewake.core.edge.records.writing import digest, last_ts, live_edges, whole_state
 from edgewake.core.edge.sampling.segment_trees import items_of
 from edgewake.core.edge.scorers.base import Preset
-from edgewake.core.edge.scorers.interface import find_preset, write_scores
+from edgewake.core.edge.scorers.interface import find_preset, finish_sweep, write_scores
 from edgewake.core.edge.training.applying import EventColumns, Tags, apply, check, read_tags
 from edgewake.core.edge.training.kernels import (
     ADD,
@@ -34,6 +36,7 @@ from edgewake.core.native.byte_strings import ByteStrings, Ids, as_texts, encode
 from edgewake.core.protocol import BeforeKernel
 from edgewake.core.snapshots import FilePath, Header, Snapshot, SnapshotFile, write_snapshot
 from edgewake.schemas.events import OVERRIDING_ADD, EdgeEvent, both_ways, erasing
+from edgewake.schemas.vectors import DISLIKED
 
 KEYWORDS = (
     *("seed", "preset", "undirected", "steps", "gap_steps", "edge_ttl", "node_ttl"),
@@ -41,7 +44,6 @@ KEYWORDS = (
 )
 OPS = {"add": ADD, "remove": REMOVE, "dislike": DISLIKE, "tag": TAG, "merge": MERGE}
 OPS |= {OVERRIDING_ADD: OVERRIDE}
-DISLIKED = -1000.0  # the exact score of a dislike, far below any other
 
 
 class EdgeModel:
@@ -99,6 +101,7 @@ class EdgeModel:
                 raise ValueError(f"{name} must be positive, or None for no expiry")
             g.settings[name] = np.inf if ttl is None else ttl
         g.rng.state[0], g.settings["mirrored"] = seed, undirected
+        self._catalogue = Catalogue(max_nodes)
 
     @property
     def dim(self) -> int:
@@ -156,11 +159,19 @@ class EdgeModel:
         for each in roles:
             slots = self._graph.ids.find(encode(given), each)
             forget(self._graph.ids, self._graph.nodes, slots[slots >= 0])
+        finish_sweep(self._graph.scorer)
 
     def apply(self, events: Sequence[EdgeEvent], before_kernel: BeforeKernel = None) -> int:
         """Apply checked events of any op, in order. Return the training steps taken."""
-        batch = _batch_of(both_ways(events) if self._undirected else events)
+        events = both_ways(events) if self._undirected else events
+        batch = _batch_of(events)
+        places = np.flatnonzero((batch.op == TAG) | (batch.op == ERASE_DST))
+        listing = [events[at] for at in places.tolist()]
+        if any(event.tags is None for event in listing):
+            batch = _batch_of([event for event in events if event.tags is not None])
         self._apply(batch, before_kernel)
+        if listing:
+            self._relisted(self._catalogue.apply(listing))
         return int(np.count_nonzero(batch.op <= REMOVE)) * self.steps
 
     def train(self, steps: int) -> int:
@@ -177,14 +188,21 @@ class EdgeModel:
 
     def scores(self, src: str | int, ids: Ids) -> NDArray[np.float32]:
         """Return one src's exact score for each dst: 0 if either is unknown."""
-        g = self._graph
-        [slot], slots = g.ids.find(encode([src]), SRC), g.ids.find(encode(ids), DST)
-        scores = np.zeros(len(slots), np.float32)
-        if slot >= 0 and g.nodes.info["alive"][slot]:
-            write_scores(g.scorer, int(slot), slots.astype(np.int32), scores)
-            edges = g.edges.log.take(items_of(g.inner, slot) >> 1)
-            scores[np.isin(slots, edges["dst"][edges["count"] == 0])] = DISLIKED
+        scores: NDArray[np.float32] = self.score_table([src], ids)[0]
         return scores
+
+    def score_table(self, src: Ids, dst: Ids) -> NDArray[np.float32]:
+        """Return a row of `scores` for each src."""
+        g = self._graph
+        users, slots = g.ids.find(encode(src), SRC), g.ids.find(encode(dst), DST)
+        table = np.zeros((len(users), len(slots)), np.float32)
+        for slot, scores in zip(users.tolist(), table, strict=True):
+            if slot >= 0 and g.nodes.info["alive"][slot]:
+                write_scores(g.scorer, slot, slots, scores)
+                if g.nodes.info["dislikes"][slot]:
+                    edges = g.edges.log.take(items_of(g.inner, slot) >> 1)
+                    scores[np.isin(slots, edges["dst"][edges["count"] == 0])] = DISLIKED
+        return table
 
     def src_vectors(self, ids: Ids) -> NDArray[np.float32]:
         """Return a row for each id: zeros if it is unknown."""
@@ -220,6 +238,7 @@ class EdgeModel:
         The settings and the gap's unspent budget are left out. Two models with equal digests give
         the same vectors, but may go on to learn differently if either of those differs.
         """
+        finish_sweep(self._graph.scorer)
         return digest(self._graph)
 
     def save(self, path: FilePath) -> None:
@@ -240,7 +259,7 @@ class EdgeModel:
             model._graph.settings["epoch"] = file.header.epoch
             loader = Loader(model._graph, model._preset, 0)
             for records in file.records():
-                loader.load(records)
+                loader.load(model._catalogue.load(records))
         loader.finish()
         return model
 
@@ -250,7 +269,9 @@ class EdgeModel:
         if not g.clock.shards["owned"].all():
             raise ValueError("a snapshot needs every shard")
         header = Header("edge", keywords, last_ts(g), int(g.settings["epoch"][0]))
-        return Snapshot(header, whole_state(g))
+        finish_sweep(g.scorer)
+        listings = self._catalogue.records(list(self._catalogue.listings), 1)
+        return Snapshot(header, chain(whole_state(g), listings))
 
     def _apply_edges(
         self,
@@ -276,6 +297,9 @@ class EdgeModel:
     def _hand_over(self, history: VisitorHistory) -> None:
         absorb(self._graph, history)
 
+    def _relisted(self, ids: list[str]) -> None:
+        """Called with the dst whose titles or availability have changed."""
+
 
 def _batch_of(events: Sequence[EdgeEvent]) -> EventColumns:
     src, dst = encode([one.src for one in events]), encode([one.dst for one in events])
@@ -283,7 +307,7 @@ def _batch_of(events: Sequence[EdgeEvent]) -> EventColumns:
     weight = np.array([one.weight for one in events], np.float64)
     op = np.array([OPS.get(one.op, ERASE_SRC) for one in events], np.uint8)
     op[(op == ERASE_SRC) & (src.sizes == 0)] = ERASE_DST
-    tags = [one.tags for one in events]
+    tags = [one.tags or () for one in events]
     return EventColumns(src, dst, ts, weight, op, tags if any(tags) or TAG in op else ())
 
 

@@ -1,14 +1,13 @@
 """The vectors, and which to publish: the ends of events, and those that have drifted."""
 
-from itertools import islice
-
 import numpy as np
 
+from edgewake.core.edge import lists
 from edgewake.core.edge.graph.dirty import dirty_slots, mark_nodes
 from edgewake.core.edge.graph.nodes import DST, FOREIGN, HOME, ROLES, SRC
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.sampling.sampler import prefetch_node
-from edgewake.core.edge.sampling.segment_trees import item_at, items_of
+from edgewake.core.edge.sampling.segment_trees import items_of
 from edgewake.core.edge.scorers import interface
 from edgewake.core.edge.scorers.base import Preset
 from edgewake.core.native.byte_strings import blocks
@@ -28,10 +27,12 @@ class Publisher:
     The bound, `moved`, sums the distances from commit to commit. A node is published when
     moved > drift * |vector|, and `moved` then starts again from 0. One that must be published
     later, whatever its drift, has a `moved` of OWED, which its record keeps through a restart.
+    With `with_lists`, a move of the related dst's shares counts as that share of the length.
     """
 
-    def __init__(self, g: Graph, preset: Preset, drift: float, seen: int) -> None:
+    def __init__(self, g: Graph, preset: Preset, drift: float, seen: int, with_lists: bool) -> None:
         self._g, self._preset, self._drift, self._seen = g, preset, drift, seen
+        self._with_lists = with_lists
         self._owed = [np.zeros(0, np.int64)]
         self.to_republish = np.zeros(0, np.int64)
         self._cursor = 0
@@ -46,7 +47,7 @@ class Publisher:
     def owe(self, slots: Array) -> None:
         """Have later sweeps publish nodes that are alive and at home. No slot may repeat."""
         nodes = self._g.nodes.info
-        slots = slots[(nodes["moved"][slots] < OWED) & ~nodes["is_tag"][slots]]
+        slots = slots[(nodes["moved"][slots] != OWED) & ~nodes["is_tag"][slots]]
         nodes["moved"][slots] = OWED
         self._owed.append(slots)
 
@@ -60,7 +61,8 @@ class Publisher:
     def _decayed(self) -> bool:
         return self._preset.decays and self._swept != int(self._g.clock.scalars["events"][0])
 
-    def _make_due(self, slots: Array) -> None:
+    def make_due(self, slots: Array) -> None:
+        """Have the next commit publish those that are alive and at home."""
         slots = slots[
             self._g.nodes.info["alive"][slots] & (self._g.nodes.info["order"][slots] != FOREIGN)
         ]
@@ -73,30 +75,35 @@ class Publisher:
         A dst that was published after the time `rested` must wait.
         """
         g, size = self._g, slices * SWEEP_SLICE
+        interface.sweep_erased(g.scorer, size)
         self._owe_seen()
         self._pay_owed(size, rested)
         if len(self.to_republish):
-            self._make_due(self.to_republish[:size])
+            self.make_due(self.to_republish[:size])
             self.to_republish = self.to_republish[size:]
         if self._decayed():
             latest = items_of(g.outer, HOME, LATEST)
             slots = self._to_check(np.concatenate((latest, self._next_slice(size))))
             moved, length = distances(g, slots)
-            self._make_due(slots[g.nodes.info["moved"][slots] + moved > self._drift * length])
+            self.make_due(slots[g.nodes.info["moved"][slots] + moved > self._drift * length])
         if self._preset.twins:
             twins = self._twins_of_changed()
-            mark_nodes(g.dirty, twins[distances(g, twins)[0] > 0])
+            if self._with_lists:
+                self.make_due(twins)
+            else:
+                twins = twins[g.nodes.info["dirty"][twins] == 0]
+                mark_nodes(g.dirty, twins[distances(g, twins)[0] > 0])
 
     def _owe_seen(self) -> None:
         """Owe the src that lost an edge as its dst left. They may be too many for one commit."""
-        if self._seen:
-            g = self._g
+        g = self._g
+        if g.dirty.scalars["publishes_seen"][0]:
             stale = g.dirty.stale[: g.dirty.scalars["stale"][0]]
             src = np.unique(stale["slot"][stale["urgent"] == 0])
             self.owe(src[g.nodes.info["alive"][src]])
 
     def _twins_of_changed(self) -> Array:
-        """Return the untouched src whose dst twins changed in a column that they read."""
+        """Return the src whose dst twins changed in a column that they read."""
         g, nodes = self._g, self._g.nodes.info
         dirty = dirty_slots(g.dirty)
         dirty = dirty[(nodes["role"][dirty] == DST) & (nodes["twin"][dirty] >= 0)]
@@ -104,16 +111,15 @@ class Publisher:
         changed, entries = np.zeros(len(dirty), bool), nodes["dirty"][dirty] - 1
         for columns in self._preset.twin_columns:
             changed |= (now[dirty, columns] != before[entries, columns]).any(axis=1)
-        twins = nodes["twin"][dirty[changed]]
-        untouched: Array = twins[nodes["dirty"][twins] == 0]
-        return untouched
+        twins: Array = nodes["twin"][dirty[changed]]
+        return twins
 
     def _pay_owed(self, count: int, rested: float) -> None:
         nodes, owed = self._g.nodes.info, np.concatenate(self._owed)
         if len(owed):
             owed = owed[nodes["alive"][owed] & (nodes["moved"][owed] >= OWED)]
             ready = np.flatnonzero(nodes["published_at"][owed] <= rested)[:count]
-            self._make_due(owed[ready])
+            self.make_due(owed[ready])
             owed = np.delete(owed, ready)
         self._owed = [owed]
 
@@ -143,7 +149,13 @@ class Publisher:
         g, nodes = self._g, self._g.nodes.info
         slots, gone = self._part_with_dead(slots)
         quiet = slots[~nodes["due"][slots]]
+        newly_owed = nodes["moved"][quiet] > OWED
+        self.owe(quiet[newly_owed])
+        quiet = quiet[~newly_owed]
         moved, length = distances(g, quiet)
+        if self._with_lists and role == DST:
+            lists.write_related_distances(g, quiet.astype(np.int32), shares := np.empty_like(moved))
+            moved = np.minimum(moved + shares * length, OWED / 2)
         nodes["moved"][quiet] += moved
         nodes["due"][quiet] = nodes["moved"][quiet] > self._drift * length
         due = slots[nodes["due"][slots]]
@@ -155,8 +167,11 @@ class Publisher:
         nodes["moved"][due], nodes["moved_tick"][slots] = 0, g.clock.scalars["events"]
         nodes["published"][due] = True
         rows, ids = vectors(g, due, self._preset.dim), g.ids.of(due).to_text()
-        seen = latest_dst(g, due, self._seen) if self._seen and role == SRC else None
-        return Vectors(ROLES[role], ids, rows, nodes["ts"][due], g.ids.of(gone).to_text(), seen)
+        fields = lists.seen_field(g, due, self._seen) if self._seen and role == SRC else {}
+        if self._with_lists:
+            fields |= (lists.src_fields if role == SRC else lists.dst_fields)(g, due)
+        left = g.ids.of(gone).to_text()
+        return Vectors(ROLES[role], ids, rows, nodes["ts"][due], left, fields, self._preset.vector)
 
     def assume_published(self) -> None:
         """Take the dirty nodes as published, with unknown vectors. A lone worker has no copies."""
@@ -177,29 +192,6 @@ class Publisher:
         gone = dead[nodes["published"][dead]]
         nodes["published"][dead], nodes["moved"][dead] = False, 0
         return slots[alive], gone
-
-
-@lean_kernel
-def _write_latest(g: Graph, slots: Array, counts: Array, out: Array) -> None:
-    written = 0
-    for i in range(len(slots)):
-        place, end = g.inner.trees[slots[i]].used, written + counts[i]
-        while written < end:
-            place -= 1
-            item = item_at(g.inner, slots[i], place)
-            if item >= 0:
-                out[written] = g.edges.log[item >> 1].dst
-                written += 1
-
-
-def latest_dst(g: Graph, slots: Array, most: int) -> list[list[str]]:
-    """List up to `most` dst for each src, the latest first."""
-    counts = np.minimum(g.inner.trees["live"][slots], most)
-    dst = np.empty(counts.sum(), np.int32)
-    _write_latest(g, slots.astype(np.int32), counts, dst)
-    distinct, places = np.unique(dst, return_inverse=True)
-    ids = iter(np.array(g.ids.of(distinct).to_text(), object)[places].tolist())
-    return [list(islice(ids, count)) for count in counts.tolist()]
 
 
 @view_routine

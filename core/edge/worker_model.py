@@ -1,12 +1,13 @@
 """The edge model as a worker runs it: for some shards, with what changed since the last commit."""
 
 from collections.abc import Callable, Collection, Sequence
-from itertools import compress
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
+from edgewake.core.edge.catalogue import MOST_RECORD_BYTES, UNLISTED
 from edgewake.core.edge.graph.clock import new_shards
 from edgewake.core.edge.graph.dirty import dirty_slots
 from edgewake.core.edge.graph.nodes import DST, HOME, ROLES, SRC
@@ -22,7 +23,7 @@ from edgewake.core.edge.training.kernels import ERASE_DST, ERASE_SRC
 from edgewake.core.edge.training.visitors import VisitorHistory
 from edgewake.core.erasures import ErasureRecords
 from edgewake.core.native.byte_strings import encode
-from edgewake.core.protocol import BeforeKernel, Dirty, Ownership, Publication, Saved
+from edgewake.core.protocol import BeforeKernel, Dirty, Ownership, Publication, Saved, Vectors
 from edgewake.core.records import RecordColumns
 from edgewake.core.snapshots import Snapshot
 from edgewake.schemas.erasures import node_hash
@@ -35,6 +36,7 @@ HURRY = 8  # slices in a hurried commit
 class WorkerEdgeModel(EdgeModel):
     """A `Model`. `seen` is how many of a src's latest dst are published with its vector.
 
+    `lists` publishes the shortlists and related dst, and the catalogue, if the preset has them.
     If it is `undirected`, `replica.route` adds the reverse events, which may be at home elsewhere.
     """
 
@@ -46,6 +48,7 @@ class WorkerEdgeModel(EdgeModel):
         *,
         drift: float,
         seen: int = 0,
+        lists: bool = False,
         undirected: bool = False,
         **settings: Any,
     ) -> None:
@@ -54,17 +57,19 @@ class WorkerEdgeModel(EdgeModel):
         g.clock.shards = new_shards([shard in owned for shard in range(shards)])
         g.settings["mirrored"], g.settings["epoch"] = undirected, epoch
         g.settings["dst_charge"] = shards / len(owned)
-        g.dirty.scalars["tracking"], g.dirty.scalars["publishes_seen"] = True, seen > 0
+        self._lists = lists = lists and self._preset.lists
+        g.dirty.scalars["tracking"], g.dirty.scalars["publishes_seen"] = True, lists or seen > 0
         self._ownership = ownership
         self._loader = Loader(g, self._preset, min(owned))
         self._saver = Saver(g, min(owned), self._loader.obsolete)
-        self._publisher = Publisher(g, self._preset, drift, seen)
+        self._publisher = Publisher(g, self._preset, drift, seen, lists)
         self._applied, self._erased = 0, False  # events since the last commit, and any erasure
+        self._relistings = 0  # since the last commit
         self._progress = read_progress(g)  # at the last commit
         self.replica, self.erasures = EdgeReplica(g, self._preset), ErasureRecords(owned)
 
     def load_records(self, records: RecordColumns) -> None:
-        self._loader.load(self.erasures.load(records))
+        self._loader.load(self._catalogue.load(self.erasures.load(records)))
 
     def finish_load(self) -> None:
         changed_twins = self._loader.finish()
@@ -72,6 +77,8 @@ class WorkerEdgeModel(EdgeModel):
         self._publisher.owe(changed_twins)
         self.replica.pending_erasures = self._loader.pending_erasures
         self._saver.resume()
+        if len(self._loader.erased_keys):
+            self._saver.note_loaded_keys()
         self._progress = read_progress(self._graph)
 
     def apply(self, events: Sequence[EdgeEvent], before_kernel: BeforeKernel = None) -> int:
@@ -100,7 +107,7 @@ class WorkerEdgeModel(EdgeModel):
         nodes = dirty["count"] * (src + dst if preset.twins else max(src, dst))
         others = (dirty["stale"] + self._saver.unsaved.count) * max(src, chunk)
         changed = nodes + others + vectors * (4 * preset.dim + 8 + longest)
-        changed += self.replica.encoded_bytes
+        changed += self.replica.encoded_bytes + len(self._catalogue.unsaved) * MOST_RECORD_BYTES
         size = int(changed and changed + self._saver.most_progress_bytes)
         return Dirty(size, vectors, len(self._publisher.to_republish))
 
@@ -109,7 +116,9 @@ class WorkerEdgeModel(EdgeModel):
         return bool(
             dirty["count"]
             or dirty["stale"]
+            or self._relistings
             or self._progress != read_progress(self._graph)
+            or len(self._graph.scorer.erased.pending())
             or self._saver.unsettled()
             or self.replica.unsettled()
             or self._publisher.unsettled()
@@ -118,6 +127,7 @@ class WorkerEdgeModel(EdgeModel):
     def publish(self, hurry: bool = False, now: float = 0.0, interval: float = 0.0) -> Publication:
         g, slices = self._graph, HURRY if hurry else 1
         rested = now - interval if interval else np.inf
+        self._erased |= len(g.scorer.erased.pending()) > 0
         self._publisher.sweep(slices, rested)
         dirty = dirty_slots(g.dirty)
         shown = dirty[~g.nodes.info["is_tag"][dirty]]
@@ -126,6 +136,8 @@ class WorkerEdgeModel(EdgeModel):
             self._publisher.publish(role, shown[orders == order], now, rested)
             for role, order in ((SRC, SRC), (DST, HOME))
         ]
+        if self._lists:
+            vectors[DST] = self._with_listings(vectors[DST])
         mail = self.replica.outgoing(dirty)
         erased = self._erased or self.replica.heard_of_erasure
         evicted = {cap: int(g.evicted[cap][0]) for cap in g.evicted.dtype.names or ()}
@@ -142,9 +154,11 @@ class WorkerEdgeModel(EdgeModel):
 
     def save_records(self, count: int) -> Saved:
         erasures, done = self.erasures.save(count)
+        listings = self._catalogue.save(count, self._ownership.shards)
+        done &= not self._catalogue.unsaved
         private, shared, done = self._saver.save(count) if done else Saved([], [], False)
         pending = self.replica.save_erasures() if done else []
-        return Saved(private + pending, erasures + shared, done)
+        return Saved(listings + private + pending, erasures + shared, done)
 
     def outdated_share(self) -> float:
         nodes = self._graph.nodes.info
@@ -155,7 +169,14 @@ class WorkerEdgeModel(EdgeModel):
         self._saver.start_rewrite()
         self.replica.rewrite_erasures()
         self.erasures.start_rewrite()
-        return self._saver.rewrite
+        listings = iter(list(self._catalogue.listings))
+
+        def take(count: int) -> Saved:
+            if ids := list(islice(listings, count)):
+                return Saved(self._catalogue.records(ids, self._ownership.shards), [], False)
+            return self._saver.rewrite(count)
+
+        return take
 
     def snapshot(self) -> Snapshot:
         return super().snapshot()._replace(erasures=self.erasures.all_records())
@@ -169,10 +190,31 @@ class WorkerEdgeModel(EdgeModel):
         self.replica.hold_expiry()
         super()._apply(batch, before_kernel)
         self._applied += len(batch.op)
-        erased = np.flatnonzero(batch.op == ERASE_DST)
-        self._erased |= len(erased) > 0 or ERASE_SRC in batch.op
-        if len(erased):
-            self.replica.note_erased(self._graph.ids.find(batch.dst.take(erased), DST))
+        src, dst = (np.flatnonzero(batch.op == op) for op in (ERASE_SRC, ERASE_DST))
+        if len(src) or len(dst):
+            self._erased, find = True, self._graph.ids.find
+            self.replica.note_erased(find(batch.src.take(src), SRC), find(batch.dst.take(dst), DST))
+
+    def _relisted(self, ids: list[str]) -> None:
+        self._catalogue.unsaved |= dict.fromkeys(ids)
+        self._relistings += len(ids)
+        slots = self._graph.ids.find(encode(ids), DST)
+        self._publisher.make_due(slots[slots >= 0])
+
+    def _with_listings(self, dst: Vectors) -> Vectors:
+        """A dst that returns after its erasure is not available until the catalogue says so."""
+        listings, erased = self._catalogue.listings, self.erasures.nodes
+        if not (listings or erased):
+            return dst
+        roles = ROLES if self._graph.settings["mirrored"][0] else ["dst"]
+        titles, unavailable = [], []
+        for id in dst.ids:
+            title, available = listings.get(id, UNLISTED)
+            if available is None:
+                available = not erased or erased.isdisjoint(node_hash(role, id) for role in roles)
+            titles.append(title)
+            unavailable.append(None if available else False)
+        return dst._replace(fields={**dst.fields, "title": titles, "available": unavailable})
 
     def _hand_over(self, history: VisitorHistory) -> None:
         self.replica.hand_over(history)
@@ -198,4 +240,5 @@ class WorkerEdgeModel(EdgeModel):
         self._applied, self._progress = 0, read_progress(self._graph)
         self._erased = self.replica.heard_of_erasure = False
         self._graph.evicted[:] = 0
-        return self._saver.take_dirty(background)
+        relistings, self._relistings = self._relistings, 0
+        return relistings + self._saver.take_dirty(background)

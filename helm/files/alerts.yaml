@@ -73,3 +73,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The model of {{ $labels.job }} ranks worse than the trending baseline.
+      - alert: EdgewakeServingStale
+        expr: max by (namespace, job) (edgewake_serve_staleness_seconds) > 120
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The answers of {{ $labels.job }} are stale.

@@ -16,3 +16,8 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{ include "edgewake.labels" . }}
 app.kubernetes.io/component: worker
 {{- end -}}
+
+{{- define "edgewake.serveLabels" -}}
+{{ include "edgewake.labels" . }}
+app.kubernetes.io/component: serve
+{{- end -}}

@@ -6,7 +6,7 @@ metadata:
   labels: {{- merge (include "edgewake.labels" . | fromYaml) .Values.serviceMonitor.labels | toYaml | nindent 4 }}
 spec:
   selector:
-    matchLabels: {{- include "edgewake.workerLabels" . | nindent 6 }}
+    matchLabels: {{- include "edgewake.labels" . | nindent 6 }}
   endpoints:
     - port: http
       path: /metrics

@@ -118,7 +118,8 @@ class ShardManifest(msgspec.Struct, frozen=True, kw_only=True):
     `format` is the one that it was stored in; its other fields are always read as today's.
     A worker puts its `record_counts` and `counts` in its lowest shard, so only sums have meaning.
     `erased_at` is the time of the oldest erasure that no full checkpoint has followed.
-    `published_seen` is the `publish_seen` of all its src on the output, or None while they differ.
+    `published_seen` is the `publish_seen` of all its src on the output. It is None while they
+    differ in that, or in `publish_lists`, which stays as it is until the setting is given.
     `erasures_checked` is false until `run` has applied what was erased since a backfill began.
     """
 
@@ -142,6 +143,7 @@ class ShardManifest(msgspec.Struct, frozen=True, kw_only=True):
     erased_at: float | None = None
     counts: dict[str, int] = {}
     published_seen: int | None = 0
+    publish_lists: bool = False
     outputs: dict[str, Output] = {}
     erasures_checked: bool = True
 
@@ -177,6 +179,7 @@ def decode_manifests(values: Mapping[int, bytes | None]) -> dict[int, ShardManif
             proven_mapping=lead.proven_mapping,
             replay=lead.replay,
             published_seen=lead.published_seen,
+            publish_lists=lead.publish_lists,
             outputs=lead.outputs,
             erasures_checked=lead.erasures_checked,
         )
@@ -225,6 +228,7 @@ class Origin(msgspec.Struct, frozen=True):
     cut: Cut | None
     record_counts: RecordCounts
     publish_seen: int = 0
+    publish_lists: bool = False
 
 
 def encode_origin(origin: Origin) -> dict[str, Any]:

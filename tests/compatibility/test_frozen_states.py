@@ -118,7 +118,8 @@ def assert_has_learned(events, deployment, state):
         assert b"user:newcomer" in latest(deployment, "vectors-user")
     else:
         assert_has_edges_of(state.events() + events, deployment, state)
-        assert b"src:newcomer" in latest(deployment, "vectors")
+        newcomer = latest(deployment, "vectors")[b"src:newcomer"]
+        assert b"shortlist" not in newcomer  # until the operator says so
 
 
 @for_states(*LONE_WORKERS, *GROUPS, *REPLAYS)

@@ -47,7 +47,7 @@ class Topics:
     """What Kafka would hold after compaction."""
 
     def __init__(self):
-        self.private, self.shared, self.output, self.seen = {}, {}, {}, {}
+        self.private, self.shared, self.output, self.fields = {}, {}, {}, {}
 
     def commit(self, model, hurry=False):
         changes = commit_of(model, hurry)
@@ -62,16 +62,19 @@ class Topics:
                 else:
                     assert len(value) < MAX_VALUE
                     topic[shard, key] = value
-        for role, ids, rows, ts, gone, seen in changes.vectors:
-            self.seen |= zip(ids, seen, strict=True) if seen else ()
+        for role, ids, rows, ts, gone, fields, _ in changes.vectors:
+            for at, name in enumerate(ids):
+                self.fields[role, name] = {field: column[at] for field, column in fields.items()}
             assert np.isfinite(rows).all()
             assert np.isfinite(ts).all()
             assert len({*ids, *gone}) == len(ids) + len(gone)
             self.output.update({(role, name): row for name, row in zip(ids, rows, strict=True)})
             for name in gone:
-                del self.output[role, name]
-                self.seen.pop(name if role == "src" else None, None)
+                del self.output[role, name], self.fields[role, name]
         return changes
+
+    def field(self, role, field):
+        return {name: one.get(field) for (own, name), one in self.fields.items() if own == role}
 
     def settle(self, model):
         for _ in range(1000):
@@ -99,7 +102,7 @@ class Topics:
         """Say whether an id is anywhere in the topics."""
         records = (*self.private.items(), *self.shared.items())
         stored = any(name.encode() in key + value for (_, key), value in records)
-        return stored or any(name == each for _, each in self.output)
+        return stored or name in repr(self.fields)
 
 
 def assert_published(output, vectors):

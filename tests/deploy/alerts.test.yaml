@@ -146,3 +146,15 @@ tests:
         exp_alerts:
           - exp_labels: {job: news, severity: warning}
             exp_annotations: {summary: The model of news ranks worse than the trending baseline.}
+
+  - name: a service stops reading the output
+    interval: 1m
+    input_series:
+      - {series: 'edgewake_serve_staleness_seconds{job="news-serve"}', values: 1x5 61+60x20}
+    alert_rule_test:
+      - {alertname: EdgewakeServingStale, eval_time: 10m, exp_alerts: []}
+      - alertname: EdgewakeServingStale
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {job: news-serve, severity: warning}
+            exp_annotations: {summary: The answers of news-serve are stale.}

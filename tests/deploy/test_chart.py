@@ -35,9 +35,9 @@ def test_a_drain_may_take_an_unready_pod_where_kubernetes_has_the_policy(version
 
 def test_selectors_pick_the_workers_and_not_the_backfill():
     manifests = render("news", EVERYTHING_ON)
-    worker, backfill = (
+    worker, backfill, serve = (
         manifests[kind]["spec"]["template"]["metadata"]["labels"].items()
-        for kind in ("StatefulSet", "Job")
+        for kind in ("StatefulSet", "Job", "serve Deployment")
     )
     for selector in (
         manifests["StatefulSet"]["spec"]["selector"]["matchLabels"].items(),
@@ -46,8 +46,11 @@ def test_selectors_pick_the_workers_and_not_the_backfill():
     ):
         assert selector <= worker
         assert not selector <= backfill
+        assert not selector <= serve
+    assert manifests["serve Service"]["spec"]["selector"].items() == serve
     monitored = manifests["ServiceMonitor"]["spec"]["selector"]["matchLabels"]
-    assert monitored.items() <= manifests["Service"]["metadata"]["labels"].items()
+    for kind in ("Service", "serve Service"):
+        assert monitored.items() <= manifests[kind]["metadata"]["labels"].items()
 
 
 def test_the_prometheus_rule_holds_the_tested_alerts():
@@ -75,6 +78,8 @@ def test_settings_reach_the_pod_as_they_were_written():
     ("values", "named"),
     [
         ({"replica": 2}, "replica"),
+        ({"serve": {"enabled": True}}, "serve.token"),
+        ({"settings": {"token": "hunter2"}}, "token"),
         ({"replicas": -1}, "replicas"),
         ({"settings": {"instance_id": "same"}}, "instance_id"),
         ({"settings": {"kafka": {"sasl.password": "hunter2"}}}, "sasl.password"),

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import yaml
 from prometheus_client.metrics import MetricWrapperBase
 
-from edgewake.worker.observability import metrics
+from edgewake.worker.observability import metrics, service_metrics
 from tests.support.broker import free_port
 from tests.support.chart import CHART
 from tests.support.click_stream import clicks
@@ -43,7 +43,7 @@ def test_the_manual_lists_every_alert():
 def test_the_manual_lists_every_metric_with_its_type_and_meaning():
     defined = {
         (family.name + "_total" * (family.type == "counter"), family.type, family.documentation)
-        for metric in vars(metrics).values()
+        for metric in (*vars(metrics).values(), *vars(service_metrics).values())
         if isinstance(metric, MetricWrapperBase)
         for family in metric.describe()
     }
@@ -51,16 +51,19 @@ def test_the_manual_lists_every_metric_with_its_type_and_meaning():
 
 
 def test_every_query_finds_data_in_a_prometheus_that_scrapes_a_worker(deploy, tmp_path):
-    worker, server = (f"127.0.0.1:{free_port()}" for _ in range(2))
+    worker, service, server = (f"127.0.0.1:{free_port()}" for _ in range(3))
     config = {
         "global": {"scrape_interval": "500ms"},
         "rule_files": [str(ALERTS)],
-        "scrape_configs": [{"job_name": "news", "static_configs": [{"targets": [worker]}]}],
+        "scrape_configs": [
+            {"job_name": "news", "static_configs": [{"targets": [worker, service]}]}
+        ],
     }
     (tmp_path / "prometheus.yml").write_text(json.dumps(config))
     command = [need("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
     deployment, events = deploy(), clicks()
     deployment.start(http=worker).wait_for_log("restored")
+    deployment.spawn("serve", http=service)
 
     def values(query: str) -> list[float]:
         filled = urlencode({"query": Template(query).substitute(VARIABLES)})

@@ -2,9 +2,11 @@
 
 from itertools import islice
 
+import pytest
+
 from edgewake.worker.client import Recommender
 from tests.support.click_stream import clicks, with_signals
-from tests.support.promises import check_promises, published_seen
+from tests.support.promises import check_promises, published_records, published_seen
 from tests.support.waiting import eventually
 
 
@@ -75,3 +77,37 @@ def test_seen_lists_follow_the_setting_and_an_erasure_and_recommend_leaves_them_
     )
     worker.kill()
     run_until(lambda: has_lists(False))
+
+
+@pytest.mark.parametrize(("output_format", "at_first"), [("msgpack", True), ("connect", False)])
+def test_a_change_of_publish_lists_reaches_every_record_and_lasts(deploy, output_format, at_first):
+    deployment, events = deploy(partitions=2, output_format=output_format), clicks(users=20)
+    deployment.send(islice(events, 300))
+
+    def has_lists():
+        return {one.weights is not None for one in published_records(deployment).values()}
+
+    for given, wanted in ((None, at_first), (not at_first, not at_first), (None, not at_first)):
+        worker = deployment.start(publish_lists=given)
+        deployment.send(islice(events, 5))
+        deployment.wait_until_caught_up()
+        deployment.wait_until(lambda wanted=wanted: has_lists() == {wanted}, "every record")
+        check_promises(deployment)
+        worker.kill()
+    [record, *_] = deployment.records(*deployment.topics.outputs)
+    assert record.headers() == [("layout", b"embedding=32,signs=86,trends=9,offset=1")]
+
+
+def test_in_a_group_an_erased_dst_leaves_every_list_and_a_click_does_not_offer_it_again(deploy):
+    deployment, events = deploy(partitions=2), clicks()
+    deployment.send([{"op": "tag", "dst": "a0", "title": "A secret"}, *islice(events, 2000)])
+    for name in "ab":
+        deployment.start(name)
+    deployment.wait_until_caught_up()
+    assert published_records(deployment)["dst", "a0"].title == "A secret"
+
+    deployment.command("erase", "dst", "a0")
+    deployment.wait_until(lambda: "'a0'" not in repr(published_records(deployment)), "the lists")
+    deployment.send([{"src": "u1", "dst": "a0"}])
+    record = deployment.wait_until(lambda: published_records(deployment).get(("dst", "a0")), "a0")
+    assert (record.title, record.available) == (None, False)

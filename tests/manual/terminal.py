@@ -1,9 +1,10 @@
 """Runs one page's commands in order, on the tests' broker and on small synthetic files."""
 
 import argparse
+import json
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from edgewake.worker.tools.cli import edgewake
@@ -11,7 +12,7 @@ from tests.manual.dry_runs import DRY_RUNS, parse
 from tests.manual.shell_words import expand
 from tests.support.broker import free_port
 from tests.support.faulty import NO_EVICTION, FaultyDeployment
-from tests.support.programs import fetch
+from tests.support.programs import fetch, output
 
 CLICKS = 2_500  # past the largest offset that the manual names
 # Any of these could name a host. `--brokers` is safe, as the tests' own replaces it.
@@ -26,6 +27,9 @@ def write_samples(folder: Path) -> None:
         for n in range(CLICKS)
     ]
     (folder / "clicks.csv").write_text("\n".join(["src,dst,region,ts", *clicks]))
+    products = [f"a{n},Product {n},{('shoes', 'socks')[n % 2]},{n % 9}" for n in range(30)]
+    (folder / "products.csv").write_text("\n".join(["id,name,category,stock", *products]))
+    (folder / "sold-out.csv").write_text("id,stock\na4,0\n")
     reviews = [
         f"{pick(['this', 'the'])} {pick(['film', 'story'])} was {pick(['good', 'long', 'dull'])}"
         for _ in range(200)
@@ -39,7 +43,8 @@ class Terminal:
     def __init__(self, deployment: FaultyDeployment) -> None:
         self._deployment = deployment
         self._programs = DRY_RUNS | {"edgewake": self._edgewake, "kafka-topics.sh": self._topics}
-        self._runs = {}
+        self._programs["curl"] = self._curl
+        self._runs, self._service, self.services = {}, None, ExitStack()
         write_samples(Path.cwd())
 
     def run(self, script: str) -> None:
@@ -78,10 +83,23 @@ class Terminal:
         elif words[0] == "erase":
             with self._running(*self._runs[names["name"]]):
                 self._deployment.command(*words, **names)
+        elif words[0] == "serve":  # it and the worker run until `services` is closed
+            self.services.enter_context(self._running(*self._runs[names["name"]]))
+            service = self._deployment.spawn(*words, **names, http="127.0.0.1:0")
+            self.services.callback(service.stop)
+            service.wait_for_log("ready")
+            self._service = service.wait_for_log("listening")["url"]
         elif words[0] == "demo":  # on its built-in broker
             self._deployment.command(*words, brokers=None)
         else:
             self._deployment.command(*words, **names)
+
+    def _curl(self, words: list[str]) -> None:
+        """Ask the page's service, in place of the default address. It must have an answer."""
+        [url] = (word for word in words if word.startswith("localhost:8080/"))
+        assert not any("://" in word for word in words), "an example must name no other host"
+        words = [url.replace("localhost:8080/", self._service) if w == url else w for w in words]
+        assert json.loads(output("curl", "--fail-with-body", "--noproxy", "*", *words))["items"]
 
     def _fill_clicks(self) -> None:
         """A page may take it that the topic `clicks` exists."""

@@ -62,11 +62,12 @@ def test_a_pages_commands_and_python_run_in_order(page, broker, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     with FaultyDeployment(broker.address, tmp_path, kafka=NO_EVICTION) as deployment:
         terminal, names = Terminal(deployment), {}
-        for block in blocks(page):
-            if block.info == "sh":
-                terminal.run(block.content)
-            elif block.info == "python":
-                run_python(block.content, place(page, block), names)
+        with terminal.services:
+            for block in blocks(page):
+                if block.info == "sh":
+                    terminal.run(block.content)
+                elif block.info == "python":
+                    run_python(block.content, place(page, block), names)
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,8 @@ def test_an_add_ignores_fields_named_tags_and_visitor_unless_a_setting_names_the
     ("record", "given", "setting", "cause"),
     [
         (TAG, {}, "tags_field", "no tags"),
+        (TAG | {"title": {"en": "Tea"}}, {}, "title_field", "not a text"),
+        (TAG | {"available": "soon"}, {}, "available_field", "not true, false"),
         (TAG | {"tags": [0.5]}, {}, "tags_field", "not a string"),
         (TAG | {"tags": list(range(9))}, {}, "tags_field", "over 8 tags"),
         (TAG | {"tags": "é" * 251}, {}, "tags_field", "500 bytes"),
@@ -60,3 +62,21 @@ def test_a_bad_signal_names_its_cause(record, given, setting, cause):
 def test_tags_are_refused_at_the_start_for_a_model_without_them():
     with pytest.raises(EdgewakeError, match="`tags_field`: the preset paper"):
         decode(EDGE, tags_field="genre", preset="paper")
+
+
+@pytest.mark.parametrize(
+    ("given", "available"),
+    [
+        (False, False),
+        (" No", False),
+        ("0", False),
+        (-2, False),
+        ("TRUE", True),
+        (12, True),
+        ("", None),
+    ],
+)
+def test_a_tag_may_carry_a_title_and_availability_in_place_of_tags(given, available):
+    record = TAG | {"product": {"name": f" {'é' * 300}", "stock": given}}
+    event = decode(record, title_field="product.name", available_field="product.stock")
+    assert event == EdgeEvent("", "a", NOW, 1, "tag", None, title="é" * 200, available=available)

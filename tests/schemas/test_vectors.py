@@ -23,11 +23,20 @@ TIMES = np.array([1506826800.026, 0])
 @pytest.mark.parametrize("output_format", FORMATS)
 def test_vectors_come_back_bit_for_bit(output_format):
     values = encode_vectors(output_format, "dst", IDS, np.asfortranarray(ROWS), TIMES)
-    roles, ids, rows, times, _ = zip(
-        *(decode_vector(output_format, v) for v in values), strict=True
-    )
-    assert (roles, list(ids), list(times)) == (("dst", "dst"), IDS, TIMES.tolist())
-    assert np.stack(rows).tobytes() == ROWS.tobytes()
+    records = [decode_vector(output_format, value) for value in values]
+    assert [(one.role, one.id, one.ts) for one in records] == [
+        ("dst", *one) for one in zip(IDS, TIMES, strict=True)
+    ]
+    assert b"".join(one.vector for one in records) == ROWS.tobytes()
+
+
+@pytest.mark.parametrize("output_format", FORMATS)
+def test_the_longest_lists_are_cut_to_fit_a_record(output_format):
+    ids = ["\1" * 512] * 300
+    fields = {"seen": [ids], "latest": [ids[:32]], "dislikes": [ids * 2], "shortlist": [ids[:45]]}
+    [value] = encode_vectors(output_format, "src", ["u"], ROWS[:1], TIMES[:1], fields)
+    assert len(value) < 1_000_000
+    assert len(decode_vector(output_format, value).shortlist) == 45
 
 
 def test_other_libraries_read_the_documented_shapes():

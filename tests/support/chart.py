@@ -18,6 +18,7 @@ CHART = ROOT / "helm"
 EVERYTHING_ON = {
     "backfill": {"enabled": True, "args": ["--from-offset", "0"]},
     "secretEnv": {"EDGEWAKE_KAFKA__SASL_PASSWORD": {"name": "kafka-user", "key": "password"}},
+    "serve": {"enabled": True, "token": {"name": "edgewake-token", "key": "token"}},
     "secretFiles": ["kafka-ca"],
     "imagePullSecrets": [{"name": "registry"}],
     "persistence": {"storageClass": "fast"},
@@ -30,9 +31,12 @@ EVERYTHING_ON = {
 
 
 def render(release: str, values: Mapping, chart: Path = CHART) -> dict[str, dict]:
-    """Return the manifests by kind."""
+    """Return the manifests by kind, with `serve ` before those of the service."""
     text = output("helm", "template", release, chart, "--values", "-", stdin=yaml.dump(values))
-    return {manifest["kind"]: manifest for manifest in yaml.safe_load_all(text) if manifest}
+    return {
+        "serve " * one["metadata"]["name"].endswith("-serve") + one["kind"]: one
+        for one in filter(None, yaml.safe_load_all(text))
+    }
 
 
 def start_pod(

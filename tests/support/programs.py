@@ -1,7 +1,9 @@
 """Outside programs that tests need, such as helm and promtool, and their HTTP endpoints."""
 
+import json
 import shutil
 import subprocess
+import urllib.error
 import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -50,3 +52,15 @@ def fetch(url: str, timeout: float = 10) -> str | None:
             return response.read().decode()
     except OSError:
         return None
+
+
+def request(url: str, body: object = None, token: str = "", **headers: str) -> tuple[int, Any]:
+    """Return the status and the JSON answer. A `body` makes it a POST, and bytes go as they are."""
+    data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+    headers |= {"Authorization": f"Bearer {token}"} if token else {}
+    try:
+        response = _direct.open(urllib.request.Request(url, data, headers), timeout=30)
+    except urllib.error.HTTPError as refusal:
+        response = refusal
+    with response:
+        return response.status, json.load(response)

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgewake.schemas.stored.changelog import BLOCK, ENTRY, numbered_key
 from edgewake.schemas.stored.manifest import MANIFEST_KEY, decode_manifest, decode_manifests
-from edgewake.schemas.vectors import decode_vector, output_topic
+from edgewake.schemas.vectors import Packed, decode_vector, floats
 from edgewake.worker.serving.follower import read_published
 from edgewake.worker.store.committed import CommittedState
 from edgewake.worker.store.loading import named_blocks
@@ -28,6 +28,8 @@ def check_promises(deployment: Deployment, released: int = 0) -> CommittedState:
         check_output_equals_state(deployment, snapshot)
         if deployment.settings.publish_seen:
             check_seen_lists(deployment, snapshot)
+        if all(one.publish_lists for one in snapshot.manifests.values()):
+            check_lists(deployment, snapshot)
         return snapshot
 
     snapshot = eventually(check)  # the sweep may still be on its way
@@ -54,7 +56,7 @@ def check_output_equals_state(deployment: Deployment, snapshot: CommittedState) 
     """The output holds the state's nodes and no others, each within the drift threshold."""
     model, tables = snapshot.model, read_published(deployment.settings)
     for role, vectors in (("src", model.src_vectors), ("dst", model.dst_vectors)):
-        ids, published, _ = tables.get(role, ([], None, None))
+        ids, published, *_ = tables.get(role, ([], None))
         odd = set(ids) ^ set(model.ids(role))
         assert not odd, f"{role} in only one of output and state: {sorted(odd)[:10]}"
         if not ids:
@@ -77,11 +79,59 @@ def check_seen_lists(deployment: Deployment, snapshot: CommittedState) -> None:
         assert len(edges[src].intersection(seen)) == len(seen) == min(len(edges[src]), most), src
 
 
-def published_seen(deployment: Deployment) -> dict[str, list[str]]:
-    topic, form = output_topic(deployment.settings, "src"), deployment.settings.output_format
-    latest = {record.key(): record.value() for record in deployment.records(topic)}
+def check_lists(deployment: Deployment, snapshot: CommittedState) -> None:
+    """Each src lists its edges, and by the manual's rule the records give its exact scores.
+
+    A score may be off by what both vectors may have drifted.
+    """
+    model, records = snapshot.model, published_records(deployment)
+    users, items = model.ids("src"), model.ids("dst")
+    chosen, disliked = defaultdict(set), defaultdict(set)
+    for (src, dst), count in edges_of(snapshot).items():
+        (chosen if count else disliked)[src].add(dst)
+    assert records.keys() == {("src", one) for one in users} | {("dst", one) for one in items}
+    for src in users:
+        record = records["src", src]
+        assert set(record.dislikes or ()) == disliked[src], src
+        assert len(chosen[src].intersection(record.latest)) == min(len(chosen[src]), 1000), src
+    if users and items:
+        users, items = users[-200:], items[-500:]
+        src, dst = [records["src", one] for one in users], [records["dst", one] for one in items]
+        lengths = [
+            np.linalg.norm([floats(one.vector) for one in each], axis=1) for each in (src, dst)
+        ]
+        slack = 2.2 * deployment.settings.drift * np.outer(*lengths) + 1e-3
+        assert (abs(exact_scores(src, dst) - model.score_table(users, items)) <= slack).all()
+
+
+def exact_scores(src: list[Packed], dst: list[Packed]) -> np.ndarray:
+    """Follow the manual's rule, with no code of the client's."""
+    users, items = (np.array([floats(one.vector) for one in each]) for each in (src, dst))
+    length, places = users.shape[1], {one.id: place for place, one in enumerate(dst)}
+    kept = np.r_[: length // 4, length - 10 : length]
+    scores = users[:, kept] @ items[:, kept].T
+    for record, row in zip(src, scores, strict=True):
+        for id, weight in zip(record.shortlist, floats(record.weights), strict=True):
+            if id in places:
+                row[places[id]] += weight
+        row[[places[id] for id in record.dislikes or () if id in places]] = -1000
+    return scores
+
+
+def published_records(deployment: Deployment) -> dict[tuple[str, str], Packed]:
+    latest = {
+        record.key(): record.value()
+        for topic in deployment.topics.outputs
+        for record in deployment.records(topic)
+    }
+    form = deployment.settings.output_format
     records = (decode_vector(form, value) for value in latest.values() if value)
-    return {record.id: record.seen for record in records if record.role == "src"}
+    return {(record.role, record.id): record for record in records}
+
+
+def published_seen(deployment: Deployment) -> dict[str, list[str]]:
+    records = published_records(deployment).values()
+    return {record.id: record.seen or [] for record in records if record.role == "src"}
 
 
 def check_one_history(deployment: Deployment) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgewake.schemas.vectors import encode_vectors, output_topic, vector_key
+from edgewake.schemas.vectors import encode_vectors, layout_headers, output_topic, vector_key
 from edgewake.worker.kafka.clients import make_producer
 
 # As the default preset's: the first quarter says what a dst is like, and the last number is 1.
@@ -13,6 +13,7 @@ DST = {
     "7": [-1, 0, 0, 0, 0, 0, 0, 1],
 }
 SRC = {"ann": [2, 0, 0, 0, 0, 0, 0, 0], "bob": [-2, 0, 0, 0, 0, 0, 2, 0]}
+LAYOUT = layout_headers({"embedding": 2, "signs": 4, "trends": 1, "offset": 1})
 
 
 class Publisher:
@@ -32,9 +33,9 @@ class Publisher:
         for role, vectors in roles.items():
             for node, row in vectors.items():
                 arguments = (self.settings.output_format, role, [node], np.float32([row]), [ts])
-                value = row and encode_vectors(*arguments, seen and [seen])[0]
+                value = row and encode_vectors(*arguments, {"seen": [seen]} if seen else {})[0]
                 topic = output_topic(self.settings, role)
-                self._producer.produce(topic, value, vector_key(role, node))
+                self._producer.produce(topic, value, vector_key(role, node), headers=LAYOUT)
         self._producer.flush()
         return self._producer
 

@@ -83,7 +83,7 @@ class _Traps:
     def _commit(
         self, method: Callable, producer: TransactionalProducer, batch, generation
     ) -> object:
-        changing = any(keys for _, keys, _ in batch.vectors)
+        changing = any(keys for _, keys, *_ in batch.vectors)
         if not changing:
             self._reach(IDLE_COMMIT)
         self._changing = changing
@@ -168,7 +168,7 @@ def _step_and_answer(method: Callable, worker: Worker) -> None:
 def _note_commit(batch) -> None:
     """Note what this process committed, which Kafka's readers cannot tell from another's."""
     entry = {
-        "keys": [key.decode() for _, keys, _ in batch.vectors for key in keys],
+        "keys": [key.decode() for _, keys, *_ in batch.vectors for key in keys],
         "bytes": sum(len(value or b"") for one in batch.sharded.values() for value in one.values),
     }
     with open("commits", "a") as commits:

@@ -10,7 +10,7 @@ from tests.support.broker import archive_classes
 
 # Models that share kernels compile one after the other.
 FAMILIES = (
-    (Settings(publish_seen=1), Settings(preset="paper")),
+    (Settings(), Settings(preset="paper")),
     (Settings(model="tensor", modes=["user", "item", "place"]), Settings(model="tensor")),
 )
 

@@ -257,7 +257,7 @@ class RecordSample:
 
 def value_expressions(mapper: Mapper) -> list[Expression]:
     """List those that give an event's ids, tags, text and weight, which are thus no times."""
-    others = mapper.weight, mapper.text, mapper.tags, mapper.visitor
+    others = mapper.weight, mapper.text, *mapper.listing, mapper.visitor
     return [*mapper.ids.values(), *filter(None, others)]
 
 

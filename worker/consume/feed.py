@@ -281,6 +281,7 @@ class Feed:
                     if (
                         type(event) is not EdgeEvent
                         or event.tags
+                        or event.title
                         or len(event.src) + len(event.dst) > SHORT_IDS
                     ):
                         self._note_large(number, offset, _size(event))

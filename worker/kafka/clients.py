@@ -1,6 +1,7 @@
 """Makes Kafka clients with the properties that the promises need, and waits out their trouble."""
 
 import logging
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -263,3 +264,15 @@ def send_records(settings: Settings, topic: str, records: Iterable[tuple[bytes, 
             unconfirmed = 0
     flush()
     return end
+
+
+def stop_on_signals() -> threading.Event:
+    """Return an event that SIGTERM or SIGINT sets. A second SIGINT ends the process at once."""
+
+    def handle(_number: int, _frame: object) -> None:
+        shutdown.set()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    signal.signal(signal.SIGTERM, handle)
+    signal.signal(signal.SIGINT, handle)
+    return shutdown

@@ -51,6 +51,11 @@ QUALITY = Gauge(
     "Recent MRR on events before they are learned, by ranker: model or trending.",
     ["ranker"],
 )
+COVERAGE = Gauge(
+    "edgewake_quality_coverage",
+    "The share of the recently chosen dst that recent top tens held, by ranker.",
+    ["ranker"],
+)
 
 CHECKPOINTS_BY_KIND = {kind: CHECKPOINTS.labels(kind) for kind in ("full", "partial")}
 EVICTIONS_BY_CAP = {cap: EVICTIONS.labels(cap) for cap in ("max_nodes", "max_edges", "max_degree")}

@@ -1,9 +1,9 @@
 """Live ranking quality beside the trending baseline, sampled before events are learned."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ WINDOW = 4_000  # events whose dst are the candidates
 HALF_LIFE = 1_000  # of trending's counts, in events
 FIRST_EVENTS = 200  # of a batch give the queries, as later ones would meet an older ranking
 QUERIES = 32  # of one sample, at most
+TOP = 10
 HORIZON = 2_000  # queries that the moving averages span
 
 # Samples are paid for with credit, in about the time that the worker spends on one event.
@@ -29,12 +30,22 @@ class Ranker(Protocol):
 
     def dst_vectors(self, ids: list[str]) -> NDArray[np.float32]: ...
 
+    def score_table(self, src: list[str], dst: list[str]) -> NDArray[np.float32]: ...
+
+
+class Quality(NamedTuple):
+    """Each by ranker: `model` and `trending`. `coverage` is a share of the candidates."""
+
+    mrr: Mapping[str, float] = {}
+    coverage: Mapping[str, float] = {}
+
 
 class LiveQuality:
     """Keeps the mean reciprocal rank of sampled events' dst, by the model and by trending.
 
     Both rank the same candidates, the dst of the last 4,000 events, from what came before the
     batch. A dst outside them is a miss for both; an event whose src is new counts for neither.
+    It also keeps the candidates that were in the top tens of the latest queries.
     """
 
     def __init__(self, seed: int, model: Ranker) -> None:
@@ -43,6 +54,7 @@ class LiveQuality:
         self._credit = 0
         self._sums = {"model": 0.0, "trending": 0.0}
         self._queries = 0.0
+        self._shown = {name: deque[int](maxlen=TOP * HORIZON) for name in self._sums}  # as hashes
 
     def observe(self, events: Sequence[Any]) -> None:
         """Take a batch of edge events that the model is about to apply."""
@@ -54,8 +66,8 @@ class LiveQuality:
             self._sample([one.src for one in first], [one.dst for one in first])
         self._recent.extend([one.dst for one in events[-WINDOW:] if one.op == "add"])
 
-    def mrr(self) -> dict[str, float]:
-        """Return the moving averages of `model` and `trending`; nothing before the first sample.
+    def read(self) -> Quality:
+        """Return the recent figures; none before the first sample.
 
         The loop asks every few seconds, so this also forgets the dst that have left the model,
         erased ones among them.
@@ -63,22 +75,34 @@ class LiveQuality:
         names = list(set(self._recent))
         if names and (gone := set(compress(names, ~np.any(self._model.dst_vectors(names), 1)))):
             self._recent = deque((name for name in self._recent if name not in gone), WINDOW)
-        return {name: total / self._queries for name, total in self._sums.items() if self._queries}
+        if not self._queries:
+            return Quality()
+        recent = set(map(hash, self._recent))
+        return Quality(
+            {name: total / self._queries for name, total in self._sums.items()},
+            {
+                name: len(recent.intersection(shown)) / max(len(recent), 1)
+                for name, shown in self._shown.items()
+            },
+        )
 
     def _sample(self, src: list[str], dst: list[str]) -> None:
         picked = self._random.permutation(len(src))[:QUERIES]
-        vectors = self._model.src_vectors([src[event] for event in picked])
-        known = vectors.any(axis=1)
+        known = self._model.src_vectors([src[event] for event in picked]).any(axis=1)
         if not known.any():
             self._credit = -SAMPLE_COST // 10
             return
         candidates, counts = self._count_recent()
         wanted = np.array([candidates.get(dst[event], -1) for event in picked[known]])
-        # einsum, as a matrix product would wake the BLAS library's threads.
-        scores = np.einsum("qd,cd->qc", vectors[known], self._model.dst_vectors(list(candidates)))
+        scores = self._model.score_table([src[event] for event in picked[known]], list(candidates))
+        hashes = np.fromiter(map(hash, candidates), np.int64)
         keep = (1 - 1 / HORIZON) ** len(wanted)
         for method, rows in (("model", scores), ("trending", np.tile(counts, (len(wanted), 1)))):
             self._sums[method] = keep * self._sums[method] + _sum_reciprocal_ranks(rows, wanted)
+            top = min(TOP, len(hashes))
+            self._shown[method].extend(
+                hashes[np.argpartition(rows, -top)[:, -top:]].ravel().tolist()
+            )
         self._queries = keep * self._queries + len(wanted)
         self._credit = -SAMPLE_COST - CANDIDATE_COST * len(candidates)
 

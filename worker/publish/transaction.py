@@ -33,7 +33,8 @@ AGAINST_HANGS = {
     "connections.max.idle.ms": 240_000,
 }
 
-VectorRecords = tuple[str, list[bytes], list[bytes | None]]  # topic, keys, values
+# A topic, keys, values, and the headers that each record has.
+VectorRecords = tuple[str, list[bytes], list[bytes | None], list[tuple[str, bytes]]]
 
 
 class CommitBatch(NamedTuple):
@@ -183,9 +184,10 @@ class TransactionalProducer:
         self._produce_columns(topic, values, keys, shards, callbacks)
 
     def _produce_vectors(self, batch: CommitBatch) -> None:
-        for topic, keys, values in batch.vectors:
+        for topic, keys, values, headers in batch.vectors:
             partitions = map(murmur2, keys, repeat(self._output_partitions[topic]))
-            self._produce_columns(topic, values, keys, partitions)
+            unset = repeat(None), repeat(None), repeat(0)  # two callbacks and the timestamp
+            self._produce_columns(topic, values, keys, partitions, *unset, repeat(headers))
 
     def _produce_columns(self, topic: str, *columns: Iterable[Any]) -> None:
         """Loop in C: a loop in Python would take as long again as `produce` itself."""

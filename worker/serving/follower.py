@@ -14,7 +14,8 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.worker.kafka.clients import CONNECT_TIMEOUT, PATIENCE, is_refusal, make_admin
 from edgewake.worker.kafka.topics import Topics
-from edgewake.worker.serving.index import Table, VectorIndex
+from edgewake.worker.serving.copy import VectorCopy
+from edgewake.worker.serving.index import Table
 from edgewake.worker.serving.reading import ASK_EVERY, NEVER, Fetcher, Moment, Outdated, Reading
 
 log = structlog.get_logger()
@@ -35,10 +36,11 @@ class OutputFollower:
     Making one blocks until a broker answers. It raises EdgewakeError if none does.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, keeps_signs: bool = True) -> None:
         make_admin(settings)
+        self._keeps_signs = keeps_signs
         self._settings, self._made_at = settings, Moment.now()
-        self._reading = Reading(settings)
+        self._reading = Reading(settings, keeps_signs)
         self._served: Reading | None = None
         self._restarts = 0
         self._caught_up_at = self._fresh_at = self._wanted_at = self._asked_at = NEVER
@@ -83,17 +85,23 @@ class OutputFollower:
         stuck = "a transaction on the output topic stays open, or Kafka is away; try again"
         self._wait(lambda: self._fresh_at, patience, stuck)
 
+    def raise_if_stuck(self) -> None:
+        """Raise EdgewakeError if it cannot answer, and waiting would not help."""
+        if cause := self._stopped() or (None if self.caught_up else self._mismatch):
+            raise EdgewakeError(cause)
+
     def counts(self) -> dict[str, int]:
         """Return how many vectors each role has. Raises EdgewakeError unless it is caught up."""
-        return {role: len(index) for role, index in self._current().items()}
+        return {role: len(index) for role, index in self.current().indexes.items()}
 
     def has(self, role: str, id: str) -> bool:
         """Say whether a node has a vector. Raises EdgewakeError unless it is caught up."""
-        return str(id) in self._current().get(role, ())
+        return str(id) in self.current().indexes.get(role, ())
 
     def tables(self) -> dict[str, Table]:
         """Return a copy of the vectors, by role. Raises EdgewakeError unless it is caught up."""
-        return {role: index.table() for role, index in self._current().items()}
+        with (copy := self.current()).lock:
+            return {role: index.table() for role, index in copy.indexes.items()}
 
     def close(self) -> None:
         """Stop reading. If the broker is gone, this blocks for some seconds."""
@@ -101,11 +109,11 @@ class OutputFollower:
             self._stop("the client is closed")
             self._thread.join()
 
-    def _current(self) -> dict[str, VectorIndex]:
-        """Return the roles that have vectors."""
+    def current(self) -> VectorCopy:
+        """Return what it answers from. Raises EdgewakeError unless it is caught up."""
         if (refusal := self._refusal()) or self._served is None:
             raise EdgewakeError(refusal)
-        return self._served.vectors.indexes
+        return self._served.vectors
 
     def _refusal(self) -> str | None:
         if cause := self._stopped():
@@ -181,7 +189,7 @@ class OutputFollower:
             if self._served is None and self._restarts >= FIRST_READINGS:
                 raise EdgewakeError(f"cannot read the output topic to its end: {cause}") from None
             log.warning("reading the output topic anew", cause=str(cause))
-            self._reading, self._asked_at = Reading(self._settings), NEVER
+            self._reading, self._asked_at = Reading(self._settings, self._keeps_signs), NEVER
             return
         with _no_fork:
             reading.apply(messages)
@@ -250,7 +258,7 @@ def _follow_in_child() -> None:
     _no_fork.release()
     for follower in list(_followers):
         for reading in filter(None, (follower._reading, follower._served)):
-            reading.vectors.renew_locks()
+            reading.vectors.lock = threading.Lock()  # its holder may not have come along
         follower._start()
 
 

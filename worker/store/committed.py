@@ -20,11 +20,12 @@ from edgewake.schemas.stored.manifest import (
 from edgewake.worker.kafka.offsets import OffsetReader, Partition, Span, partition_of, read_records
 from edgewake.worker.kafka.topics import Topics
 from edgewake.worker.model import make_model
-from edgewake.worker.store.deployments import lost_state, ownership, read_deployment
+from edgewake.worker.store.deployments import lost_state, read_deployment
 from edgewake.worker.store.loading import (
     MissingRecord,
     latest_records,
     named_blocks,
+    ownership,
     run_journal,
 )
 

@@ -8,16 +8,15 @@ import structlog
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from edgewake.core.protocol import Ownership
 from edgewake.schemas.errors import EdgewakeError
-from edgewake.schemas.settings import Settings
+from edgewake.schemas.settings import OutputSettings, Settings
 from edgewake.schemas.stored.manifest import (
     MANIFEST_KEY,
     ShardManifest,
     check_settings,
     decode_manifests,
 )
-from edgewake.worker.kafka.clients import retry
+from edgewake.worker.kafka.clients import is_refusal, make_admin, retry
 from edgewake.worker.kafka.offsets import OffsetReader, Partition, Span, partition_of, read_records
 from edgewake.worker.kafka.topics import Layout, Topics, describe, partitions_of
 
@@ -41,6 +40,26 @@ def find_manifests(settings: Settings, admin: AdminClient) -> dict[int, ShardMan
     """Return a deployment's manifests, or none if its topic is missing."""
     found = describe(admin, [Topics.of(settings).shared])
     return read_manifests(settings, len(partitions_of(found))) if found else {}
+
+
+def with_own_output(settings: Settings) -> Settings | None:
+    """Fill in the output settings from the deployment's manifest; None if it has yet to write one.
+
+    Settings that were given stay. All stay if the login may not read the manifest, or if there is
+    an output topic and no state. Blocks while it reads. Raises EdgewakeError.
+    """
+    admin, topics = make_admin(settings), Topics.of(settings)
+    try:
+        if not describe(admin, [topics.shared]):
+            return settings if describe(admin, topics.outputs) else None
+        if not (manifest := read_manifests(settings, 1).get(0)):
+            return None
+    except KafkaException as error:
+        if not is_refusal(error.args[0]):
+            raise
+        return settings
+    unset = OutputSettings.model_fields.keys() - settings.model_fields_set
+    return settings.model_copy(update={one: manifest.settings[one] for one in unset})
 
 
 def other_deployments(settings: Settings, admin: AdminClient) -> dict[str, ShardManifest]:
@@ -121,9 +140,22 @@ def lost_outputs(manifests: Iterable[ShardManifest | None], layout: Layout) -> d
     }
 
 
-def seen_has_changed(manifests: Iterable[ShardManifest | None], settings: Settings) -> bool:
-    """Say whether some src of the shards were published under another `publish_seen`."""
-    return any(one.published_seen != settings.publish_seen for one in filter(None, manifests))
+def publishes_lists(
+    manifests: Mapping[int, ShardManifest], owned: tuple[int, ...], settings: Settings
+) -> bool:
+    """Go by the setting if it is given, or else as the deployment has so far."""
+    if settings.model != "edge" or settings.preset == "paper":
+        return False
+    if settings.publish_lists is not None:
+        return settings.publish_lists
+    known = [manifests[shard] for shard in owned if shard in manifests] or manifests.values()
+    return any(one.publish_lists for one in known) if known else settings.output_format != "connect"
+
+
+def fields_have_changed(manifests: Iterable[ShardManifest | None], seen: int, lists: bool) -> bool:
+    """Say whether some nodes of the shards were published with other fields than these."""
+    known = filter(None, manifests)
+    return any((one.published_seen, one.publish_lists) != (seen, lists) for one in known)
 
 
 def lost_state(cause: str) -> EdgewakeError:
@@ -131,18 +163,6 @@ def lost_state(cause: str) -> EdgewakeError:
         f"{cause}; start a worker whose state folder still has it, which writes it to Kafka "
         f"again, or {START_ANEW}"
     )
-
-
-def ownership(
-    manifests: Mapping[int, ShardManifest], shards: int, owned: tuple[int, ...]
-) -> Ownership:
-    """Keep the epoch only if one worker last wrote exactly these shards."""
-    own = [manifests[shard] for shard in owned if shard in manifests]
-    epoch = max((manifest.epoch for manifest in own), default=0)
-    resumed = bool(own) and all(
-        (manifest.owned, manifest.epoch) == (owned, epoch) for manifest in own
-    )
-    return Ownership(shards, owned, epoch if resumed else epoch + 1)
 
 
 def resume_input(

@@ -8,7 +8,7 @@ import numpy as np
 from edgewake.core.native.byte_strings import ByteStrings
 from edgewake.core.native.string_table import StringTable
 from edgewake.core.native.structs import Array
-from edgewake.core.protocol import Model
+from edgewake.core.protocol import Model, Ownership
 from edgewake.core.records import Block, RecordColumns
 from edgewake.schemas.stored.changelog import (
     BLOCK,
@@ -47,6 +47,18 @@ def named_blocks(topics: Topics, manifests: Mapping[int, ShardManifest]) -> dict
     """Return the blocks that the manifests name in each state partition."""
     private = {(topics.changelog, shard): one.private for shard, one in manifests.items()}
     return private | {(topics.shared, shard): one.shared for shard, one in manifests.items()}
+
+
+def ownership(
+    manifests: Mapping[int, ShardManifest], shards: int, owned: tuple[int, ...]
+) -> Ownership:
+    """Keep the epoch only if one worker last wrote exactly these shards."""
+    own = [manifests[shard] for shard in owned if shard in manifests]
+    epoch = max((manifest.epoch for manifest in own), default=0)
+    resumed = bool(own) and all(
+        (manifest.owned, manifest.epoch) == (owned, epoch) for manifest in own
+    )
+    return Ownership(shards, owned, epoch if resumed else epoch + 1)
 
 
 def read_payload(copy: StateCopy, partition: Partition, kind: bytes, number: int) -> memoryview:

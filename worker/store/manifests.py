@@ -18,7 +18,7 @@ from edgewake.schemas.stored.manifest import (
 )
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.store.checkpoints import Checkpoints
-from edgewake.worker.store.deployments import check_manifest, lost_outputs, seen_has_changed
+from edgewake.worker.store.deployments import check_manifest, fields_have_changed, lost_outputs
 from edgewake.worker.store.restore import Start
 
 
@@ -52,7 +52,8 @@ class Manifests:
         self._inherited = self._inherited_positions()
         self.handed_over: dict[int, int] = {}  # where `run` resumes, if not at the feed's positions
         self._lost_outputs = lost_outputs(map(self.latest.get, self._owned), layout)
-        self._seen_differs = seen_has_changed(map(self.latest.get, self._owned), settings)
+        self._fields = settings.publish_seen, start.lists
+        self._fields_differ = fields_have_changed(map(self.latest.get, self._owned), *self._fields)
 
     @property
     def replaying(self) -> bool:
@@ -75,7 +76,7 @@ class Manifests:
         positions, lowest = self._inherited | progress.positions, self._owned[0]
         self._drop_passed_cut(positions)
         if not progress.republishing:
-            self._lost_outputs, self._seen_differs = {}, False
+            self._lost_outputs, self._fields_differ = {}, False
         inherited = self.replay.inherited if self.replay else RecordCounts()
         for shard in self._owned if all_shards else [lowest]:
             last = self.latest.get(shard)
@@ -100,7 +101,8 @@ class Manifests:
                 journal=journal if shard == 0 else Journal(is_open=journal.is_open),
                 erased_at=checkpoints.erased_at,
                 counts=progress.counts if shard == lowest else {},
-                published_seen=None if self._seen_differs else self._settings.publish_seen,
+                published_seen=None if self._fields_differ else self._settings.publish_seen,
+                publish_lists=self._fields[1],
                 outputs=self._outputs,
                 erasures_checked=self._is_live,
             )

@@ -33,12 +33,12 @@ from edgewake.worker.observability import metrics
 from edgewake.worker.store.deployments import (
     START_ANEW,
     check_manifest,
+    fields_have_changed,
     latest_manifests,
     lost_outputs,
     lost_state,
-    ownership,
+    publishes_lists,
     resume_input,
-    seen_has_changed,
     within,
 )
 from edgewake.worker.store.disk import Disk, StoredOffset
@@ -46,6 +46,7 @@ from edgewake.worker.store.loading import (
     MissingRecord,
     latest_records,
     named_blocks,
+    ownership,
     run_journal,
 )
 
@@ -74,6 +75,7 @@ class Start(NamedTuple):
     leaderless: frozenset[int]  # input partitions left out, until they have a leader
     history: SortedEvents | None  # to learn in place of the input
     erasures: Sequence[Erasure] = ()  # whose nodes' earlier events are passed over
+    lists: bool = False  # the setting `publish_lists`, with its default filled in
 
 
 class OutOfStep(Exception):
@@ -143,7 +145,7 @@ class Restore:
         else:
             lead = start.manifests.get(0) if 0 in self.owned else None
             records, journal = self._stored(start.manifests), lead.journal if lead else Journal()
-        model = make_model(self.settings, start.ownership)
+        model = make_model(self.settings, start.ownership, start.lists)
         try:
             yield from self._fill(model, records, journal)
         except MissingRecord as missing:
@@ -329,11 +331,16 @@ class Restore:
         owner = ownership(manifests, layout.shards, self.owned)
         if lost := lost_outputs(map(manifests.get, self.owned), layout):
             log.warning("the output was deleted; publishing every vector", topics=sorted(lost))
-        if changed := seen_has_changed(map(manifests.get, self.owned), settings):
-            log.info("the setting publish_seen has changed; publishing every vector")
+        lists, own = (
+            publishes_lists(manifests, self.owned, settings),
+            map(manifests.get, self.owned),
+        )
+        if changed := fields_have_changed(own, settings.publish_seen, lists):
+            log.info("publish_seen or publish_lists has changed; publishing every vector")
         lacks = self._is_damaged(manifests), bool(lost) or changed
         history = self.backfill.history if self.backfill else None
-        return Start(owner, manifests, to_read, mailboxes, replay, *lacks, leaderless, history)
+        found = owner, manifests, to_read, mailboxes, replay
+        return Start(*found, *lacks, leaderless, history, lists=lists)
 
     def _is_damaged(self, manifests: dict[int, ShardManifest]) -> bool:
         named = named_blocks(self.layout.topics, manifests)

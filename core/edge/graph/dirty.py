@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgewake.core.edge.graph.nodes import Nodes
+from edgewake.core.edge.graph.nodes import FOREIGN, Nodes
 from edgewake.core.native.jit import inline_routine, lean_kernel, routine, view_routine
 from edgewake.core.native.structs import Array, Struct, resized
+from edgewake.core.protocol import OWED
 
 OPEN_CHUNK = -1  # stands for the chunk of edges that is stored in its src's own record
 
@@ -65,6 +66,14 @@ def mark(dirty: DirtyTracker, slot: int) -> None:
     """Note that a node is about to change."""
     if dirty.scalars[0].tracking and not dirty.nodes.info[slot].dirty:
         _list_dirty(dirty, slot)
+
+
+@routine
+def owe(dirty: DirtyTracker, slot: int) -> None:
+    """Note that a node is about to change, and must be published: soon, but not all at once."""
+    mark(dirty, slot)
+    if dirty.scalars[0].tracking and dirty.nodes.info[slot].order != FOREIGN:
+        dirty.nodes.info[slot].moved = 2 * OWED
 
 
 @view_routine

@@ -49,6 +49,7 @@ NODE = np.dtype(
         ("shard", "i4"),
         ("holds", "i4"),  # stale chunks and unsaved records that still need the id
         ("is_tag", "?"),  # a dst that stands for a tag, and is never published
+        ("dislikes", "?"),  # a src that may have some, which are then sought among its edges
     ],
     align=True,
 )

@@ -39,6 +39,7 @@ class Loader:
         self._worker: Array | None = None
         self._pool = np.zeros(0, np.int64)
         self._scorers: list[tuple[bool, int, int, bytes]] = []
+        self.erased_keys = np.zeros(0, np.int64)
         self.pending_erasures: dict[int, tuple[int, list[int]]] = {}
         self.obsolete: list[tuple[int, bytes]] = []  # keys of per-worker records to delete
 
@@ -136,6 +137,8 @@ class Loader:
         elif kind == records.ERASURE_KEY:
             waiting = np.frombuffer(value, "<i4").tolist()
             self.pending_erasures[int.from_bytes(key[1:], "little")] = shard, waiting
+        elif kind == records.SWEEP_KEY:
+            self.erased_keys = np.union1d(self.erased_keys, np.frombuffer(value, "<i8"))
         elif kind == records.SCORER_KEY:
             headers, state, _ = upgrades.read_rows(
                 self._rows, "state", ByteStrings.of_bytes([value])
@@ -177,7 +180,7 @@ class Loader:
             _refill_pool(g, self._pool[: len(g.scorer.pool)])
         forget(g.ids, g.nodes, g.ids.in_use())
         changed_twins = self._pair_twins()
-        interface.finish_load(g.scorer)
+        interface.finish_load(g.scorer, self.erased_keys)
         return changed_twins
 
     def _resume_worker(self, stamp: int) -> None:
@@ -267,6 +270,7 @@ def _build_trees(g: Graph, edges: Array) -> None:
     memory.reserve_edges(g)
     in_open = edges["chunk"] == nodes["chunk"].copy()[edges["src"]]
     nodes["open"] = np.bincount(edges["src"][in_open], minlength=len(nodes))
+    nodes["dislikes"][edges["src"][edges["count"] == 0]] = True
     slots = np.flatnonzero(nodes["alive"])
     slots = slots[
         np.lexsort((g.ids.entries["hash"][slots], nodes["is_tag"][slots], nodes["stamp"][slots]))

@@ -36,11 +36,16 @@ class Saver:
         self._g, self._lowest, self._obsolete = g, lowest, obsolete
         self._deferred: deque[Array] = deque()  # stale chunks that are not urgent
         self._to_rewrite = np.zeros(0, np.int64)
+        self._erased_keys: bytes | None = b""  # as each owned shard has them stored, if known
         self.resume()
 
     def resume(self) -> None:
         """Take the clocks and the worker's own state as stored."""
         self._clocks, self._progress = self._g.clock.shards.copy(), read_progress(self._g)
+
+    def note_loaded_keys(self) -> None:
+        """Have the next save write the pending keys again, as shards may differ in them."""
+        self._erased_keys = None
 
     def unsettled(self) -> bool:
         return bool(self._deferred or self._obsolete)
@@ -106,6 +111,7 @@ class Saver:
         slots = np.flatnonzero(g.nodes.info["alive"])
         self._to_rewrite = slots[by_shard(g, slots)]
         self._clocks["events"], self._progress = -1, []
+        self._erased_keys = None if self._erased_keys else self._erased_keys
 
     def rewrite(self, count: int) -> Saved:
         g, slots = self._g, self._to_rewrite[:count]
@@ -165,6 +171,9 @@ class Saver:
             if len(g.scorer.state):
                 key = records.shard_key(records.SCORER_KEY, lowest)
                 common.append((lowest, key, writing.scorer_value(g)))
+        if (keys := g.scorer.erased.pending().tobytes()) != self._erased_keys:
+            owned, self._erased_keys = np.flatnonzero(g.clock.shards["owned"]).tolist(), keys
+            own += [(shard, records.shard_key(records.SWEEP_KEY, shard), keys) for shard in owned]
         for _ in range(min(OBSOLETE_SLICE, len(self._obsolete))):
             own.append((*self._obsolete.pop(), None))
         private += RecordColumns.of_rows(own)

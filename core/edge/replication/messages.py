@@ -13,7 +13,7 @@ from edgewake.core.edge.training.visitors import VisitorHistory
 from edgewake.core.native.byte_strings import ByteStrings, join
 from edgewake.core.native.structs import Array
 
-REMOVALS, ACKS, DELTAS, HISTORY, REFUSALS = range(1, 6)
+REMOVALS, ACKS, DELTAS, HISTORY, REFUSALS, SWEEPS = range(1, 7)
 
 MAX_BODY = 480 * 1024
 HISTORY_EDGES = 900  # fit in that even with the longest ids
@@ -34,7 +34,7 @@ def entry_type(kind: int, width: int) -> np.dtype[np.void]:
     removal = [("generation", "<u4"), ("erased", "?")]
     ack = [("key", "<i8"), ("shard", "<i4")]
     fields: dict[int, list[Any]] = {DELTAS: change, REMOVALS: removal, ACKS: ack}
-    fields[REFUSALS] = [("generation", "<u4")]
+    fields |= {REFUSALS: [("generation", "<u4")], SWEEPS: [("key", "<i8"), ("role", "<i8")]}
     return np.dtype([*fields[kind], ("size", "<u2")])
 
 
@@ -85,7 +85,7 @@ def decode(rows: Rows, data: bytes) -> Message | VisitorHistory:
         row = rows.upgrade("src", version, np.frombuffer(history.row, np.uint8))
         return history._replace(row=row.tobytes())
     kind, sender_count, count = np.frombuffer(data, _HEADER, 1)[0].tolist()
-    if kind not in (DELTAS, REMOVALS, ACKS, REFUSALS):
+    if kind not in (DELTAS, REMOVALS, ACKS, REFUSALS, SWEEPS):
         raise ValueError(f"the mailbox holds a message of the unknown kind {kind}")
     senders = np.frombuffer(data, "<i4", sender_count, _HEADER.itemsize)
     start = _HEADER.itemsize + senders.nbytes

@@ -19,7 +19,7 @@ from edgewake.core.edge.sampling.segment_trees import items_of
 from edgewake.core.edge.scorers import interface
 from edgewake.core.edge.scorers.base import Change, Preset
 from edgewake.core.edge.training.applying import apply_to_dst
-from edgewake.core.edge.training.kernels import ERASE_DST, EVICT, VISIT
+from edgewake.core.edge.training.kernels import DROP, EVICT, VISIT
 from edgewake.core.edge.training.visitors import VisitorHistory, absorb
 from edgewake.core.native.byte_strings import ByteStrings, encode
 from edgewake.core.native.jit import lean_kernel
@@ -97,6 +97,9 @@ class EdgeReplica:
 
     A merge sends the visitor's history to the user's home, whose owner may then make a copy of a
     dst that has left meanwhile. So a home answers a delta of a past generation with a refusal.
+
+    A message may also name an erased node in a list. So each shard is told to sweep its rows once
+    no such message can follow: for a src at once, and for a dst after the last acknowledgement.
     """
 
     def __init__(self, g: Graph, preset: Preset) -> None:
@@ -109,6 +112,7 @@ class EdgeReplica:
         self._erased: list[int] = []
         self.heard_of_erasure = False  # on any shard; the reader resets it
         self._acks: list[tuple[int, int, int]] = []  # home, key, the acknowledging shard
+        self._sweeps: list[tuple[int, int]] = []  # key, role
         self._encoded: list[tuple[int, bytes]] = []  # histories and refusals, with their shards
         self.encoded_bytes = 0
         self._backlog: list[int] = []
@@ -161,7 +165,7 @@ class EdgeReplica:
         clock.scalars["hold"] = clock.shards["time"][self._backlog].min(initial=np.inf)
 
     def unsettled(self) -> bool:
-        return bool(self._acks or self._changed_erasures or self._encoded)
+        return bool(self._acks or self._sweeps or self._changed_erasures or self._encoded)
 
     def hand_over(self, history: VisitorHistory) -> None:
         """Give a visitor's history to its user: at once, or with the next commit."""
@@ -178,16 +182,24 @@ class EdgeReplica:
             self._encoded.append((shard, part))
             self.encoded_bytes += len(part)
 
-    def note_erased(self, slots: Array) -> None:
-        """Note that dst at home were erased."""
+    def note_erased(self, src: Array, slots: Array) -> None:
+        """Note that src and dst at home were erased."""
         if not self._foreign:
             return
+        for key in self._g.ids.entries["hash"][src].tolist():
+            self._order_sweep(key, SRC)
         for slot in set(slots.tolist()).difference(self._erased):
             key = int(self._g.ids.entries["hash"][slot])
             home = int(self._g.nodes.info["shard"][slot])
             self.pending_erasures.setdefault(key, (home, []))[1].extend(self._foreign)
             self._changed_erasures[key] = home
             self._erased.append(slot)
+
+    def _order_sweep(self, key: int, role: int) -> None:
+        if not self._foreign:
+            interface.note_erasures(self._g.scorer, np.array([role]), np.array([key]))
+        elif self._preset.lists:
+            self._sweeps.append((key, role))
 
     def rewrite_erasures(self) -> None:
         self._changed_erasures |= {key: home for key, (home, _) in self.pending_erasures.items()}
@@ -214,6 +226,7 @@ class EdgeReplica:
             *self._send_removals(home),
             *self._send_deltas(copies),
             *encoded,
+            *self._send_sweeps(),
         ]
 
     def _entries(self, kind: int, count: int) -> Array:
@@ -230,6 +243,16 @@ class EdgeReplica:
         homes, entries["key"], entries["shard"] = np.array(self._acks, int).reshape(-1, 3).T
         self._acks.clear()
         return self._send(messages.ACKS, homes, entries, ByteStrings.of_bytes([b""] * len(homes)))
+
+    def _send_sweeps(self) -> Outgoing:
+        """Owned shards get them too, behind the deltas that wait in their mailboxes."""
+        entries = self._entries(messages.SWEEPS, len(self._sweeps))
+        entries["key"], entries["role"] = np.array(self._sweeps, int).reshape(-1, 2).T
+        self._sweeps.clear()
+        ids = ByteStrings.of_bytes([b""] * len(entries))
+        message = messages.Message(messages.SWEEPS, self._owned, entries, ids)
+        parts = messages.encode(self._preset.rows, message)
+        return ((shard, part) for part in parts for shard in self._owned + self._foreign)
 
     def _send_removals(self, slots: Array) -> Outgoing:
         g = self._g
@@ -281,6 +304,9 @@ class EdgeReplica:
             self._take_removals(shard, message)
         elif message.kind == messages.REFUSALS:
             self._take_refusals(message)
+        elif message.kind == messages.SWEEPS:
+            roles, keys = (message.entries[name].copy() for name in ("role", "key"))
+            interface.note_erasures(self._g.scorer, roles, keys)
         else:
             for key, sender, _ in message.entries.tolist():
                 self._take_ack(key, sender)
@@ -292,13 +318,14 @@ class EdgeReplica:
             self._changed_erasures[key] = home
             if not waiting:
                 del self.pending_erasures[key]
+                self._order_sweep(key, DST)
 
     def _take_removals(self, shard: int, message: messages.Message) -> None:
         g, entries = self._g, message.entries
         slots = memory.admit_role(g, DST, message.ids)
         nodes, keys = g.nodes.info.take(slots), g.ids.entries["hash"][slots]
         ended = (nodes["generation"] == 0) | (nodes["generation"] == entries["generation"])
-        apply_to_dst(g, ERASE_DST, slots[ended & nodes["alive"] & (nodes["order"] == FOREIGN)])
+        apply_to_dst(g, DROP, slots[ended & nodes["alive"] & (nodes["order"] == FOREIGN)])
         forget(g.ids, g.nodes, slots)
         erased = entries["erased"]
         self.heard_of_erasure |= bool(erased.any())
@@ -321,7 +348,7 @@ class EdgeReplica:
         slots = self._g.ids.find(message.ids, DST)
         generations = self._g.nodes.info["generation"][slots[slots >= 0]]
         ended = generations == message.entries["generation"][slots >= 0]
-        apply_to_dst(self._g, ERASE_DST, slots[slots >= 0][ended])
+        apply_to_dst(self._g, DROP, slots[slots >= 0][ended])
 
     def _take_deltas(self, message: messages.Message) -> None:
         g, entries = self._g, message.entries
@@ -352,7 +379,7 @@ class EdgeReplica:
     def _follow_deletions(self, ids: ByteStrings) -> None:
         slots = self._g.ids.find(ids, DST)
         slots = slots[slots >= 0]
-        apply_to_dst(self._g, ERASE_DST, slots[self._g.nodes.info["generation"][slots] != 0])
+        apply_to_dst(self._g, DROP, slots[self._g.nodes.info["generation"][slots] != 0])
 
     def _follow_clock(self, shard: int, value: bytes) -> int:
         clock = self._g.clock
@@ -380,9 +407,7 @@ class EdgeReplica:
     def _follow_generations(self, slots: Array, headers: Array) -> None:
         g = self._g
         generations = g.nodes.info["generation"][slots]
-        apply_to_dst(
-            g, ERASE_DST, slots[(generations != 0) & (generations != headers["generation"])]
-        )
+        apply_to_dst(g, DROP, slots[(generations != 0) & (generations != headers["generation"])])
         new = ~g.nodes.info["alive"][slots]
         confirmed = [
             items_of(g.inner, slot) >> 1 for slot in slots[~new & (generations == 0)].tolist()

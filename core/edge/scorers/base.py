@@ -67,6 +67,32 @@ class Part(NamedTuple):
     twin: bool = False  # the vector of the src with the same id reads them
 
 
+def list_part(fields: list[Any], names: tuple[str, ...], twin: bool = False) -> Part:
+    """Declare a list that goes to the last writer, less the entries that have since been dropped.
+
+    So an erased hash cannot return from an old copy. `names` are the fields that make an entry,
+    with its hash first.
+    """
+    dtype = np.dtype(fields)
+
+    def merge(change: Change) -> Array:
+        merged = np.ascontiguousarray(last_writer(change))
+        row, before, result = (
+            np.ascontiguousarray(each).view(dtype)[:, 0] for each in (*change[:2], merged)
+        )
+        row, before = row[names[0]], before[names[0]]
+        both = np.flatnonzero((row != before).any(axis=1))
+        hashes = result[names[0]][both, :, None]
+        dropped = (hashes == before[both, None]).any(axis=2) & (hashes != row[both, None]).all(
+            axis=2
+        )
+        for name in names:
+            result[name][both] *= ~dropped
+        return merged
+
+    return Part(merge, fields, twin)
+
+
 def fields_of(parts: Sequence[Part]) -> list[Any]:
     return [field for part in parts for field in part.fields]
 
@@ -151,6 +177,7 @@ class Preset(NamedTuple):
     constants: tuple[float, ...] = ()
     eager: bool = False  # `observe` takes the event's first step
     decays: bool = False  # dst vectors change with the count of events
+    lists: bool = False  # it has shortlists and related dst to publish
     uniform: bool = False  # for comparisons: draw edges uniformly, without the tree
     mean_weight_cap: float = 0.0  # if set, an edge keeps its mean capped weight, not its latest
 
@@ -182,6 +209,9 @@ _SCALARS = np.dtype([(name, "i8") for name in ("kind", "layout", "seed", "dim", 
 _NAMED = np.dtype(
     [("id_hash", "i8"), ("pick", "i8"), ("part", "i8"), ("gain", "f4"), ("weight", "f4")]
 )
+ENTRY = np.dtype([("slot", "<i4"), ("weight", "<f4"), ("kind", "u1")])  # of a published list
+MOST_ENTRIES = 48  # in one that a scorer writes
+MOST_PENDING = 4096
 _CANDIDATE = np.dtype([("id_hash", "i8"), ("cell", "i4"), ("slot", "i4")])
 _MOST_NAMED, _MOST_PICKS, _MOST_CANDIDATES, _WIDTH = 32, 128, 1024, 32
 
@@ -251,6 +281,23 @@ def _new_scratch(dim: int) -> Scratch:
 
 
 @dataclass(eq=False)
+class Erased(Struct):
+    """Keys for the erased nodes that rows may still name, until a sweep has visited all slots."""
+
+    scalars: Array  # their `count`; the oldest, which are `covered` by this pass; and its `cursor`
+    keys: Array
+    cells: Array  # the same, by open addressing
+
+    def pending(self) -> Array:
+        return self.keys[: self.scalars["count"][0]]
+
+
+def _new_erased() -> Erased:
+    scalars = np.zeros(1, [(name, "i8") for name in ("count", "covered", "cursor")])
+    return Erased(scalars, np.zeros(MOST_PENDING, "<i8"), np.zeros(4 * MOST_PENDING, np.int64))
+
+
+@dataclass(eq=False)
 class Scorer(Struct):
     """No array's size is part of this type, so rows of any width run the same compiled code."""
 
@@ -259,6 +306,7 @@ class Scorer(Struct):
     state: Array  # stored, and part of the digest
     pool: Array  # dst slots, stored too; the entries of a dst that leaves become -1
     index: Array  # from id hashes to dst slots; rebuilt from the rows
+    erased: Erased  # stored, and no part of the digest
     scratch: Scratch
 
     nodes: Nodes
@@ -279,7 +327,8 @@ def new_scorer(preset: Preset, *lent: Any) -> Scorer:
     constants = np.array(preset.constants, np.float64)
     state = np.frombuffer(preset.rows.first_state.tobytes(), np.float64).copy()
     pool, index = np.full(preset.pool, -1, np.int32), np.zeros(1, np.int32)
-    return Scorer(scalars, constants, state, pool, index, _new_scratch(preset.dim), *lent)
+    own = scalars, constants, state, pool, index, _new_erased(), _new_scratch(preset.dim)
+    return Scorer(*own, *lent)
 
 
 @inline_routine

@@ -13,6 +13,8 @@ from edgewake.core.edge.scorers.default import (
     counts,
     declaration,
     embeddings,
+    erased,
+    lists,
     naming,
     observing,
     vectors,
@@ -50,9 +52,52 @@ def rebuild_index(s: Scorer) -> None:
         naming.rebuild_index(s)
 
 
-def finish_load(s: Scorer) -> None:
-    """Work out what is not stored, once the rows are in today's layout and the edges are back."""
+def finish_load(s: Scorer, erased_keys: Array) -> None:
+    """Work out what is not stored, once the rows are in today's layout and the edges are back.
+
+    `erased_keys` were pending in `s.erased`.
+    """
     rebuild_index(s)
+    _add_keys(s, erased_keys)
+
+
+@lean_kernel
+def _add_keys(s: Scorer, keys: Array) -> None:
+    for key in keys:
+        erased.add_key(s, key)
+
+
+@routine
+def note_erasure(s: Scorer, role: int, key: int) -> None:
+    """Have a node, whose id hashes to `key`, leave every row by the end of a sweep."""
+    if s.scalars[0].kind == DEFAULT:
+        erased.note_erasure(s, role, key)
+
+
+@lean_kernel
+def note_erasures(s: Scorer, roles: Array, keys: Array) -> None:
+    for i in range(len(keys)):
+        note_erasure(s, roles[i], keys[i])
+
+
+@routine
+def prepare_ends(s: Scorer, src: int, dst: int) -> None:
+    """Called before any event, with -1 for an end that it lacks."""
+    erased.clear(s, src)
+    erased.clear(s, s.nodes.info[src].twin if src >= 0 else -1)
+    erased.clear(s, dst)
+
+
+@lean_kernel
+def sweep_erased(s: Scorer, changes: int) -> None:
+    """Take a slice of the sweep, which changes about so many nodes. Learning cannot tell when."""
+    if s.erased.scalars[0].count:
+        erased.sweep(s, 16 * changes, changes)
+
+
+def finish_sweep(s: Scorer) -> None:
+    while len(s.erased.pending()):
+        sweep_erased(s, len(s.nodes.info) + 1)
 
 
 @routine
@@ -127,6 +172,16 @@ def write_scores(s: Scorer, src: int, slots: Array, out: Array) -> None:
         paper.write_scores(s, src, slots, out)
     else:
         vectors.write_scores(s, src, observing.twin_row(s, src), slots, out)
+
+
+@routine
+def write_shortlist(s: Scorer, src: int, out: Array, end: int) -> int:
+    """Write entries to `out` from `end` on, and return the new end. The preset must have lists."""
+    return lists.write_shortlist(s, s.nodes.rows[src], observing.twin_row(s, src), out, end)
+
+
+write_related, write_tags = lists.write_related, lists.write_tags
+repeat_share, related_distance = lists.repeat_share, lists.related_distance
 
 
 def require_signals(s: Scorer) -> None:

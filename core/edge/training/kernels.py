@@ -21,8 +21,9 @@ from edgewake.core.native.structs import Array
 ADD, REMOVE, ERASE_SRC, ERASE_DST, DISLIKE, TAG, MERGE = range(7)
 OVERRIDE = 7  # an ADD that replaces a dislike, as those in a journal of format 2 do
 # Of the model's own making: a dst had an event on another worker; only time has passed; a src
-# takes over an edge. To the kernel, a MERGE is only the event of the src that takes them.
-VISIT, EVICT, INHERIT = range(8, 11)
+# takes over an edge; a node leaves, and is not erased. To the kernel, a MERGE is only the event of
+# the src that takes the edges.
+VISIT, EVICT, INHERIT, DROP = range(8, 12)
 
 CACHED_EDGES = 20_000  # a graph this small stays in the CPU's cache
 
@@ -139,6 +140,7 @@ def _link(g: Graph, src: int, dst: int, weight: float, count: int, ts: float) ->
     mark(g.dirty, dst)
     edge = g.edges.log[sampler.link(g.sampler, src, dst, weight, now.stamp, max(now.time, ts))]
     edge.weight, edge.count = min(weight, g.sampler.scalars[0].cap), count
+    g.nodes.info[src].dislikes |= count == 0
     sampler.reweigh(g.sampler, src)
     sampler.reweigh(g.sampler, dst)
     lifetime.limit_degree(g, src)
@@ -196,6 +198,7 @@ def apply_events(g: Graph, events: SlotEvents, start: int) -> int:
         sampler.prefetch_event(g.sampler, events.src[ahead], events.dst[ahead])
         if op == TAG and interface.has_tags(g.scorer, dst, events.tags[i]):
             continue
+        interface.prepare_ends(g.scorer, src, dst)
         weight = float(events.weight[i])
         if op == OVERRIDE:
             op = ADD
@@ -228,6 +231,9 @@ def apply_events(g: Graph, events: SlotEvents, start: int) -> int:
                 stamp_event(g.clock, ts)
             lifetime.use(g, dst, ts)
         elif op != EVICT:
-            lifetime.drop_node(g, src if op == ERASE_SRC else dst)
+            slot = dst if op == ERASE_DST or src < 0 else src
+            lifetime.drop_node(g, slot)
+            if op != DROP:
+                interface.note_erasure(g.scorer, g.nodes.info[slot].role, g.ids.entries[slot].hash)
         lifetime.evict(g)
     return len(events.op)

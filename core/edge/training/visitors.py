@@ -15,7 +15,7 @@ from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.sampling.segment_trees import items_of
 from edgewake.core.edge.scorers import interface
 from edgewake.core.edge.training.applying import EventColumns, apply_to_dst, run
-from edgewake.core.edge.training.kernels import ERASE_SRC, INHERIT, MERGE, VISIT, SlotEvents
+from edgewake.core.edge.training.kernels import DROP, INHERIT, MERGE, VISIT, SlotEvents
 from edgewake.core.native.byte_strings import ByteStrings, join
 from edgewake.core.native.structs import Array
 
@@ -67,7 +67,7 @@ def _give_up(g: Graph, visitor: bytes, user: bytes, ts: float) -> VisitorHistory
     listed = list(zip(ids, *(column.tolist() for column in columns), strict=True))
     last_ts = float(g.nodes.info["ts"][slot])
     row = g.nodes.rows[slot, : g.nodes.widths[SRC]].tobytes()
-    _run(g, slot, np.array([-1]), ts, np.array([ERASE_SRC]), np.zeros(1), np.zeros(1))
+    _run(g, slot, np.array([-1]), ts, np.array([DROP]), np.zeros(1), np.zeros(1))
     forget(g.ids, g.nodes, slots)
     return VisitorHistory(user, ts, last_ts, row, listed)
 

@@ -20,7 +20,7 @@ def test_the_published_lists_end_as_the_latest_edges_through_restarts(limits):
         model.apply(stream.take(slice(start, start + 100)).events())
         topics.commit(model)
     topics.settle(model)
-    assert topics.seen == latest_dst_of(model, 5)
+    assert topics.field("src", "seen") == latest_dst_of(model, 5)
 
 
 @pytest.mark.parametrize("chunk", ["open", "closed"])
@@ -30,8 +30,8 @@ def test_an_erased_hub_leaves_every_list_over_several_commits_and_restarts(chunk
     for dst in [f"a{j}" for j in range(7 * (chunk == "closed"))] + ["secret", "last"]:
         model.apply(stream_of(readers, [dst] * len(readers)).events())
     topics.settle(model)
-    assert all("secret" in seen for seen in topics.seen.values())
+    assert all("secret" in seen for seen in topics.field("src", "seen").values())
     model.apply(stream_of([""], ["secret"], op=ERASE_DST).events())
     assert len(topics.commit(model).vectors[0].ids) <= SWEEP_SLICE
     topics.settle(topics.restore(listing()))
-    assert not any("secret" in seen for seen in topics.seen.values())
+    assert not any("secret" in seen for seen in topics.field("src", "seen").values())

@@ -22,8 +22,8 @@ from tests.core.invariants import CHECKS, DRIFT, Commit, Subject, Topics, commit
 STREAM = mixed(5000)
 CASES = {
     "paper": ({"preset": "paper"}, STREAM),
-    "default": ({}, STREAM),
-    "signals": ({"seen": 5}, with_signals(STREAM)),
+    "default": ({"lists": True}, STREAM),
+    "signals": ({"seen": 5, "lists": True}, with_signals(STREAM)),
 }
 LIMITS = {
     "unbounded": {},

@@ -1,6 +1,6 @@
 """Live ranking quality: fair to both sides, rare, and harmless to the model."""
 
-from itertools import repeat
+from itertools import islice, repeat
 
 import numpy as np
 import pytest
@@ -9,6 +9,9 @@ from edgewake.core import EdgeModel
 from edgewake.schemas.events import EdgeEvent
 from edgewake.worker.observability.quality import WINDOW, LiveQuality
 from tests.core.edge.replication.memory_group import A, B, Group
+from tests.support.broker import free_port
+from tests.support.click_stream import clicks
+from tests.support.programs import fetch
 
 
 class Oracle:
@@ -25,12 +28,19 @@ class Oracle:
         self.rows_read += len(ids)
         return np.eye(10, dtype=np.float32)[[int(name[-1]) for name in ids]]
 
+    def score_table(self, src, dst):
+        return self.src_vectors(src) @ self.dst_vectors(dst).T
+
 
 def watch(model, src, dst, batch=100):
+    return read(model, src, dst, batch).mrr
+
+
+def read(model, src, dst, batch):
     quality, events = LiveQuality(0, model), [*map(EdgeEvent, src, dst, repeat(0.0))]
     for start in range(0, len(src), batch):
         quality.observe(events[start : start + batch])
-    return quality.mrr()
+    return quality.read()
 
 
 def names(prefix, numbers):
@@ -46,6 +56,31 @@ def test_each_side_earns_the_mrr_of_its_own_ranking():
     numbers = np.random.default_rng(0).choice(3, 200_000, p=[0.6, 0.3, 0.1])
     mrr = watch(Oracle(), names("u", numbers), names("a", numbers))
     assert mrr == {"model": 1, "trending": pytest.approx(0.6 + 0.3 / 2 + 0.1 / 3, abs=0.03)}
+
+
+def test_a_model_that_tells_users_apart_covers_more_than_trending():
+    numbers = np.random.default_rng(0).integers(100, size=50_000)
+    coverage = read(Oracle(), names("u", numbers), names("a", numbers), 100).coverage
+    assert coverage["model"] == 1
+    assert 0.1 <= coverage["trending"] < 0.9
+
+
+def test_each_worker_of_a_group_reports_both_figures(deploy):
+    deployment, events = deploy(partitions=2), clicks(users=20, items=2000)
+    addresses = [f"127.0.0.1:{free_port()}" for _ in "ab"]
+    for name, address in zip("ab", addresses, strict=True):
+        deployment.start(name, http=address)
+
+    def both_report():
+        deployment.send(islice(events, 300), key=None)
+        pages = [fetch(f"http://{address}/metrics") or "" for address in addresses]
+        lines = (
+            "edgewake_shards 1.0",
+            *(f'quality_{x}{{ranker="model"}} 0.' for x in ("mrr", "coverage")),
+        )
+        return all(line in page for page in pages for line in lines)
+
+    deployment.wait_until(both_report, "the quality of both workers", pause=0.3)
 
 
 def test_a_dst_that_is_new_in_the_batch_is_a_miss_for_both():
@@ -85,7 +120,7 @@ def test_a_dst_that_is_erased_at_its_home_is_forgotten_there_and_on_other_worker
     group.settle()
 
     for quality in qualities:
-        quality.mrr()
+        quality.read()
         held = repr(vars(quality))
         assert (erased in held, kept in held) == (False, True)
 

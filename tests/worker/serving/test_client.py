@@ -1,19 +1,15 @@
 """The client, on real Kafka. The tests publish the vectors themselves, so they know the answers."""
 
-import json
-import os
 import subprocess
 import sys
 
 import pytest
 
 from edgewake.schemas.errors import EdgewakeError
-from edgewake.worker.client import RECENT_SRC, Recommender
+from edgewake.worker.client import Recommender
 from edgewake.worker.serving import follower as following
-from tests.support.broker import free_port
+from edgewake.worker.serving.scoring import RECENT_NODES
 from tests.support.deployments import Deployment
-from tests.support.manual import ROOT
-from tests.support.programs import fetch, running
 from tests.support.publisher import SRC, Publisher, ids
 from tests.support.waiting import wait_until
 
@@ -49,7 +45,11 @@ def test_similar_dst_are_those_nearest_in_the_learned_part(client):
 def test_a_visitor_gets_what_suits_the_mean_src_and_the_page(client):
     assert client.recommend() == [("bike", 3), ("coffee", 2), ("tea", 1), ("7", 0)]
     assert client.recommend("unknown", page="unknown") == client.recommend()
-    assert client.recommend(page="tea") == [("coffee", 8), ("bike", 3), ("7", -2)]
+    assert client.recommend(page="tea") == [
+        ("coffee", pytest.approx(5.6)),
+        ("bike", 3),
+        ("7", pytest.approx(-1.2)),
+    ]
 
 
 def test_slips_in_the_arguments_are_named(client):
@@ -57,6 +57,28 @@ def test_slips_in_the_arguments_are_named(client):
         client.recommend("ann", exclude="tea")
     with pytest.raises(ValueError, match="`k`"):
         client.recommend("ann", -1)
+    for wrong in (
+        {"page": ["tea"]},
+        {"k": 2.5},
+        {"context": "tea"},
+        {"among": [None]},
+        {"src": 1.0},
+    ):
+        with pytest.raises(TypeError, match=f"`{next(iter(wrong))}`"):
+            client.recommend(**wrong)
+    with pytest.raises(ValueError, match="`seen`"):
+        client.recommend("ann", seen="hide")
+
+
+def test_what_needs_the_lists_says_so_where_there_are_none(client):
+    for call in (
+        lambda: client.together(["tea"]),
+        lambda: client.recommend("ann", tag="drinks"),
+        lambda: client.recommend("ann", seen="only"),
+    ):
+        with pytest.raises(EdgewakeError, match="publish-lists"):
+            call()
+    assert client.audience("bike") == [("bob", 6), ("ann", 0)]
 
 
 @pytest.mark.parametrize(
@@ -71,9 +93,9 @@ def test_it_follows_commits_and_tombstones_and_never_an_open_or_aborted_transact
         assert ids(client.recommend(k=1)) == ["bike"]
         transaction.abort_transaction(30)
 
-        crowd = {f"new{n}": [-1] + [0] * 7 for n in range(RECENT_SRC)}
+        crowd = {f"new{n}": [-1] + [0] * 7 for n in range(RECENT_NODES)}
         publisher.commit(ts=1.0, src=crowd | {"bob": None}, dst={"coffee": None})
-        expected = {"dst": 3, "src": RECENT_SRC + 1}
+        expected = {"dst": 3, "src": RECENT_NODES + 1}
         wait_until(lambda: client.counts() == expected, "the commit to be read, unasked")
         assert ids(client.recommend("ann")) == ["tea", "bike", "7"]
         assert client.recommend(k=1) == [("7", 1)]
@@ -128,19 +150,3 @@ def test_it_loads_neither_numba_nor_rocksdb():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "confluent_kafka" in loaded
     assert not loaded & {"numba", "llvmlite", "rocksdict", "pyarrow"}
-
-
-def test_the_manuals_web_endpoint_serves_users_and_visitors(shop, tmp_path):
-    port, app = free_port(), ROOT / "docs" / "examples" / "web_endpoint.py"
-    command = [sys.executable, "-m", "flask", "--app", app, "run", "--port", port]
-    env = os.environ | {"EDGEWAKE_BROKERS": shop.brokers, "EDGEWAKE_NAME": shop.name}
-
-    def get(query):
-        answer = json.loads(fetch(f"http://127.0.0.1:{port}/recommendations?{query}"))
-        return [one["id"] for one in answer["items"]]
-
-    with running(command, tmp_path / "web.log", env=env):
-        wait_until(lambda: fetch(f"http://127.0.0.1:{port}/recommendations"), "the endpoint")
-        assert get("user=ann&seen=coffee&seen=bike") == ["tea", "7"]
-        assert get("page=tea") == ["coffee", "bike", "7"]
-        assert get("") == ["bike", "coffee", "tea", "7"]

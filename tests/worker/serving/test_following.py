@@ -145,7 +145,7 @@ def erase(node):
     client.wait_until_caught_up(20)
     print(client.counts()["dst"], flush=True)
 
-searching = client._current()["dst"]._lock  # as if another thread were in a query
+searching = client.current().lock  # as if another thread were in a query
 for node, closes in (("tea", True), ("coffee", False)):
     searching.acquire()
     if not os.fork():
@@ -202,6 +202,8 @@ def strays(publisher):
         changed(vector=b""),
         changed(vector=b"odd"),
         changed(ts=float("inf")),
+        changed(related=["bike"], weights=b""),
+        changed(related=["bike"], weights=np.float32([np.inf]).tobytes()),
     ]
 
 
@@ -223,7 +225,7 @@ def test_strays_are_skipped_and_counted_also_when_they_come_first(deploy, tmp_pa
     for command in (asked, exported):
         assert command.wait() == 0, command.stderr
         assert [line["count"] for line in command.logs("skipped")] == [2 * len(records)]
-    assert json.loads(asked.stdout) == [{"id": "coffee", "score": 6}]
+    assert [(one["id"], one["score"]) for one in json.loads(asked.stdout)] == [("coffee", 6)]
     assert "4 dst and 2 src" in exported.stdout
 
 

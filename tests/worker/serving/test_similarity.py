@@ -6,9 +6,11 @@ from itertools import islice
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from confluent_kafka import Message
 
+from edgewake.schemas.vectors import encode_vectors, layout_headers, vector_key
+from edgewake.worker.serving.copy import VectorCopy
 from edgewake.worker.serving.follower import read_published
-from edgewake.worker.serving.index import Table, similarity_tables
 from tests.support.click_stream import clicks
 
 
@@ -47,8 +49,18 @@ def test_export_and_recommend_use_the_models_similarity_vectors(deploy, tmp_path
         assert [one["score"] for one in found] == pytest.approx(cosines, abs=1e-4)
 
 
-@pytest.mark.parametrize("roles", [("src", "dst", "hour"), ("user", "item", "hour"), ("src",)])
-def test_vectors_of_other_roles_stay_whole_whatever_they_end_in(roles):
-    table = Table(["a"], np.ones((1, 8), np.float32), np.zeros(1))
-    found = similarity_tables(dict.fromkeys(roles, table))
-    assert [found[role].rows.shape for role in roles] == [(1, 8)] * len(roles)
+@pytest.mark.parametrize(
+    ("last", "length", "embedding"), [(1, 128, 32), (0.5, 128, 128), (1, 40, 40)]
+)
+def test_records_from_before_the_header_are_told_by_their_last_number(last, length, embedding):
+    copy, rows = VectorCopy("msgpack"), np.arange(length, dtype=np.float32)[None, ::-1] + last
+    for role in ("src", "dst"):
+        [value] = encode_vectors("msgpack", role, ["a"], rows, [0.0])
+        copy.apply([Message(key=vector_key(role, "a"), value=value)])
+    for index in copy.indexes.values():
+        assert index.table().embedding == embedding
+        assert np.array_equal(index.table().rows, rows)
+
+    headers = layout_headers({"embedding": length})
+    copy.apply([Message(key=b"dst:a", value=value, headers=headers)])
+    assert [index.table().embedding for index in copy.indexes.values()] == [length] * 2

@@ -10,8 +10,8 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.worker.observability.logs import redact
 
 COMMANDS = (
-    *("demo", "run", "replay", "send", "evaluate", "check", "inspect", "recommend", "export"),
-    *("backup", "restore", "erase", "erasures", "delete"),
+    *("demo", "run", "serve", "replay", "send", "evaluate", "check", "inspect", "recommend"),
+    *("export", "backup", "restore", "erase", "erasures", "delete"),
 )
 SHARED_MODULES = {
     "backfill": ("replay", "restore"),

@@ -38,9 +38,10 @@ from edgewake.worker.backfill import (
     narrow_by_event_time,
     plan_replay,
 )
+from edgewake.worker.kafka.clients import stop_on_signals
 from edgewake.worker.kafka.offsets import OffsetReader, Span
 from edgewake.worker.kafka.topics import Layout
-from edgewake.worker.running import Request, run_replay, stop_on_signals
+from edgewake.worker.running import Request, run_replay
 from edgewake.worker.store.erasure_list import read_list
 from edgewake.worker.tools.cli.options import EVENT_FILES, EXISTING_FILE, FILES_HELP, with_settings
 from edgewake.worker.tools.files.handover import Handover, TopicCopy, describe_gap, describe_start
@@ -348,6 +349,7 @@ class SnapshotPlan:
                 raise EdgewakeError(f"{path} has {name}={own!r}, which no worker can run")
         if self._origin:
             stored |= {"shards": self._origin.shards, "publish_seen": self._origin.publish_seen}
+            stored |= {} if self._origin.publish_lists else {"publish_lists": False}
         chosen = {name: getattr(given, name) for name in given.model_fields_set}
         for name in chosen.keys() & stored.keys() & set(FIXED_MODEL_SETTINGS):
             if chosen[name] != stored[name]:

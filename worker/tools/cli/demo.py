@@ -1,6 +1,9 @@
 """`edgewake demo`: runs the real worker on a throwaway deployment, and shows what it learned."""
 
+import itertools
 import tempfile
+import threading
+import time
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 import click
-import numpy as np
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
@@ -17,9 +19,21 @@ from confluent_kafka.cimpl import NewTopic
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import EdgeEvent, Event
 from edgewake.schemas.mapping import flat_settings
-from edgewake.schemas.settings import DeploymentSettings, InputSettings, ModelSettings, Settings
+from edgewake.schemas.settings import (
+    DeploymentSettings,
+    InputSettings,
+    ModelSettings,
+    ServiceSettings,
+    Settings,
+)
 from edgewake.worker.client import Recommender
-from edgewake.worker.kafka.clients import CONNECT_TIMEOUT, make_admin, make_producer, retry
+from edgewake.worker.kafka.clients import (
+    CONNECT_TIMEOUT,
+    make_admin,
+    make_producer,
+    retry,
+    stop_on_signals,
+)
 from edgewake.worker.kafka.topics import (
     Layout,
     Topics,
@@ -29,13 +43,16 @@ from edgewake.worker.kafka.topics import (
 )
 from edgewake.worker.loop import Worker
 from edgewake.worker.running import open_worker
+from edgewake.worker.service.server import serving, split_address
 from edgewake.worker.tools.cli.options import EVENT_FILES, FILES_HELP, with_settings
 from edgewake.worker.tools.cli.send import encode_event, flat_events
 from edgewake.worker.tools.cli.state import find_components, print_components
 from edgewake.worker.tools.files.history import read_history
+from edgewake.worker.tools.synthetic import news_catalogue, news_clicks
 from edgewake.worker.tools.terminal import print_table, show_progress
 
 SYNTHETIC_EVENTS = 30_000
+LIVE_RATE = 10  # events a second, with --serve
 SHOWN_SRC = 5
 SHOWN_DST = 3
 
@@ -45,12 +62,17 @@ SHOWN_DST = 3
 @click.option(
     "--limit", type=click.IntRange(1), default=100_000, show_default=True, help="The most events."
 )
-@with_settings(DeploymentSettings, InputSettings, ModelSettings)
-def demo(settings: Settings, file: tuple[Path, ...], limit: int) -> None:
+@click.option("--serve", is_flag=True, help="Keep the stream running, and serve its page.")
+@with_settings(DeploymentSettings, InputSettings, ModelSettings, ServiceSettings)
+def demo(settings: Settings, file: tuple[Path, ...], limit: int, serve: bool) -> None:
     """Run the real worker on FILE, or on a synthetic stream, and show what it has learned.
 
     It uses a built-in broker unless --brokers names a real one.
     """
+    if serve:
+        if settings.model != "edge":
+            raise EdgewakeError("--serve shows the edge model only")
+        split_address(settings)
     events = _events(settings, file, limit)
     cluster = real_cluster if "brokers" in settings.model_fields_set else built_in_cluster
     with (
@@ -59,16 +81,40 @@ def demo(settings: Settings, file: tuple[Path, ...], limit: int) -> None:
         open_worker(own, layout, admin) as worker,
         Recommender(own) as client,
     ):
-        client.wait_until_caught_up()  # so that it reads all before the built-in broker drops any
-        feed(worker, own, events)
         client.wait_until_caught_up()
-        tables, rows = client.tables(), sample_recommendations(events, client)
-    counts = " and ".join(f"{len(table.ids):,} {role}" for role, table in tables.items())
-    click.echo(f"Learned {len(events):,} events; read {counts or 'no'} vectors back from Kafka.\n")
-    if settings.model == "edge" and len(tables) == 2:
-        print_table("Recommendations", ("src", "latest dst", "top unseen dst"), rows)
-    elif settings.model == "tensor" and tables:
+        if serve:
+            clicks = (one.dst for one in events if not file and isinstance(one, EdgeEvent))
+            history = [*news_catalogue(dict.fromkeys(clicks)), *events[: len(events) * 4 // 5]]
+            with serving(client, settings.model_copy(update={"name": "demo"})) as url:
+                feed(worker, own, history, client)
+                stop = stop_on_signals()
+                click.echo(f"The page is at {url}\nEvents keep coming; Ctrl-C stops them.")
+                _keep_sending(worker, own, events[len(events) * 4 // 5 :], stop)
+            return
+        feed(worker, own, events, client)
+        counts, rows = client.counts(), sample_recommendations(events, client)
+        tables = client.tables() if settings.model == "tensor" else {}
+    found = " and ".join(f"{count:,} {role}" for role, count in counts.items())
+    click.echo(f"Learned {len(events):,} events; read {found or 'no'} vectors back from Kafka.\n")
+    if tables:
         print_components(find_components(tables, settings.modes))
+    elif len(counts) == 2:
+        print_table("Recommendations", ("src", "latest dst", "top unseen dst"), rows)
+
+
+def _keep_sending(
+    worker: Worker, settings: Settings, events: Sequence[Event], stop: threading.Event
+) -> None:
+    """Send the events at a steady pace, and then over and over, dated as they are sent."""
+    producer, flat, began = make_producer(settings), list(flat_events(events)), time.monotonic()
+    for sent in itertools.count():
+        while not stop.is_set() and time.monotonic() < began + sent / LIVE_RATE:
+            worker.step()
+        if stop.is_set():
+            return
+        key, value = encode_event(flat[sent % len(flat)], settings, timed=sent < len(flat))
+        producer.produce(settings.topic, value, key)
+        producer.poll(0)
 
 
 def _events(settings: Settings, file: tuple[Path, ...], limit: int) -> Sequence[Event]:
@@ -139,8 +185,8 @@ BURST_EVENTS = 2_000
 BURST_BYTES = 1 << 20
 
 
-def feed(worker: Worker, settings: Settings, events: Sequence[Event]) -> None:
-    """Send bursts of events, each once the worker has committed the one before."""
+def feed(worker: Worker, settings: Settings, events: Sequence[Event], client: Recommender) -> None:
+    """Send bursts of events, each once the client has read what the one before has changed."""
     producer = make_producer(settings)
     retry("reach the input topic", partial(producer.list_topics, settings.topic))
     events, sent = list(flat_events(events)), 0
@@ -149,8 +195,10 @@ def feed(worker: Worker, settings: Settings, events: Sequence[Event]) -> None:
             sent += _send_burst(producer, settings, events[sent : sent + BURST_EVENTS])
             while _committed(worker) < sent:
                 worker.step()
+            client.wait_until_caught_up()
             report(sent, len(events))
         worker.flush()
+        client.wait_until_caught_up()
 
 
 def _send_burst(producer: Producer, settings: Settings, events: Sequence[Event]) -> int:
@@ -168,31 +216,3 @@ def _send_burst(producer: Producer, settings: Settings, events: Sequence[Event])
 def _committed(worker: Worker) -> int:
     manifests = worker.task.manifests.latest.values() if worker.task else ()
     return sum(one.record_counts.events + one.record_counts.dead_letters for one in manifests)
-
-
-SECTIONS = ("sport", "politics", "science", "travel", "culture", "business")
-READERS = 1_500
-CLICKS_PER_ARTICLE = 50
-ARTICLE_LIFE = 3_000  # clicks on the whole site, over which interest falls by a factor of e
-LOYALTY = 0.85
-START = 1_700_000_000.0
-
-
-def news_clicks(count: int, seed: int) -> list[EdgeEvent]:
-    """Each reader keeps mostly to one section; each article draws readers for a short while."""
-    random = np.random.default_rng(seed)
-    articles = count // CLICKS_PER_ARTICLE + 10 * len(SECTIONS)
-    born = (np.arange(articles) - 10 * len(SECTIONS)) * CLICKS_PER_ARTICLE
-    appeal = random.lognormal(0, 0.7, articles)
-    activity = random.lognormal(0, 0.8, READERS)
-    readers = random.choice(READERS, count, p=activity / activity.sum())
-    strays = random.integers(len(SECTIONS), size=count)
-    sections = np.where(random.random(count) < LOYALTY, readers % len(SECTIONS), strays)
-
-    clicks = []
-    for now, (reader, section) in enumerate(zip(readers.tolist(), sections.tolist(), strict=True)):
-        out = np.arange(section, np.searchsorted(born, now, "right"), len(SECTIONS))[-40:]
-        interest = np.cumsum(appeal[out] * np.exp((born[out] - now) / ARTICLE_LIFE))
-        article = out[np.searchsorted(interest, random.random() * interest[-1])]
-        clicks.append(EdgeEvent(f"reader-{reader}", f"{SECTIONS[section]}-{article}", START + now))
-    return clicks

@@ -122,7 +122,7 @@ def _flag(name: str, field: FieldInfo) -> Callable[[Command], Command]:
     flag = name.replace("_", "-")
     kind = get_origin(field.annotation)
     text = (field.description or "").replace("`", "")
-    if field.annotation is bool:
+    if field.annotation in (bool, bool | None):
         return click.option(f"--{flag}/--no-{flag}", name, default=None, help=text)
     if kind is dict:
         return click.option(

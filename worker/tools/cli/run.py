@@ -4,7 +4,8 @@ import click
 import structlog
 
 from edgewake.schemas.settings import GROUPS, Settings
-from edgewake.worker.running import run_live, stop_on_signals
+from edgewake.worker.kafka.clients import stop_on_signals
+from edgewake.worker.running import run_live
 from edgewake.worker.tools.cli.options import with_settings
 
 log = structlog.get_logger()

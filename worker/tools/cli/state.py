@@ -65,6 +65,7 @@ def backup(settings: Settings, file: Path) -> None:
         cut=first.replay.cut if first.replay else None,
         record_counts=sum((one.record_counts for one in manifests.values()), RecordCounts()),
         publish_seen=max(one.published_seen or 0 for one in manifests.values()),
+        publish_lists=any(one.publish_lists for one in manifests.values()),
     )
     header = replace(snapshot.header, settings=first.settings, deployment=encode_origin(origin))
     write_snapshot(file, snapshot._replace(header=header))

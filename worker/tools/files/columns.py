@@ -19,6 +19,8 @@ FIELD_SETTINGS = (
     "weight_field",
     "op_field",
     "tags_field",
+    "title_field",
+    "available_field",
     "visitor_field",
     "text",
 )
@@ -60,7 +62,7 @@ def mapper_for(settings: Settings, names: Collection[str]) -> Mapper:
 
 
 def beside_others(settings: Settings, names: Collection[str]) -> Settings:
-    """Fit the settings to one of several tables. That with tags and no src is a catalogue."""
+    """Fit the settings to one of several tables. A catalogue describes dst, and has no src."""
     if settings.model != "edge":
         return settings
     mapper, known = mapper_for(settings, names), set(map(simplify, names))
@@ -69,9 +71,9 @@ def beside_others(settings: Settings, names: Collection[str]) -> Settings:
         fields = where.fields() if where else []
         return any(simplify(field) in known or is_position(field) for field in fields)
 
-    if not has(mapper.tags):
-        return settings.model_copy(update={"tags_field": None})
-    if has(mapper.ids["src"]):
+    lacking = {where.setting: None for where in mapper.listing if not has(where)}
+    settings = settings.model_copy(update=lacking)
+    if len(lacking) == len(mapper.listing) or has(mapper.ids["src"]):
         return settings
     update: dict[str, object] = {"weight_field": "", "weights": {}}
     update |= {} if has(mapper.op) else {"op_field": "'tag'", "ops": {}}
@@ -89,12 +91,12 @@ def choose_columns(
     """
     named = mapper.expressions()
     chosen = _find_columns(header, named, line)
-    unnamed = [where for where in (mapper.tags, mapper.visitor) if where not in named]
+    unnamed = [where for where in (*mapper.listing, mapper.visitor) if where not in named]
     optional = [where for where in named if (where.setting, where.text) in OPTIONAL]
     if mapper.is_edge and mapper.op and chosen.keys() >= set(mapper.op.fields()):
         chosen |= _find_columns(header, unnamed, line)
         # A file of tags needs no src, and one of merges no dst.
-        for where, role in ((mapper.tags, "src"), (mapper.visitor, "dst")):
+        for where, role in (*((one, "src") for one in mapper.listing), (mapper.visitor, "dst")):
             has_column = not chosen.keys().isdisjoint(where.fields())
             optional += [mapper.ids[role]] if has_column else []
     for where in named:

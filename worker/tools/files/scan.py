@@ -3,6 +3,7 @@
 The events come as Arrow tables: their ids or text in the columns 0, 1 and so on, and then COLUMNS.
 """
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
@@ -13,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import structlog
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from edgewake.schemas.errors import BadRecord, EdgewakeError
@@ -239,18 +241,37 @@ def to_table(events: Sequence[Any]) -> pa.Table:
     ts, weights = [one.ts for one in events], [one.weight for one in events]
     if isinstance(events[0], EdgeEvent):
         ids = [[event.src for event in events], [event.dst for event in events]]
-        tags = [TAG_SEPARATOR.join(event.tags) for event in events]
+        tags = list(map(_tags_cell, events))
         return _event_table(ids, ts, weights, [event.op for event in events], tags)
     parts = (one.ids if isinstance(one, TupleEvent) else (one.text,) for one in events)
     return _event_table(list(map(list, zip(*parts, strict=True))), ts, weights)
+
+
+def _tags_cell(event: EdgeEvent) -> str:
+    """No tag is empty, so a cell that starts with the separator can hold more than tags."""
+    if event.title is None and event.available is None:
+        return TAG_SEPARATOR.join(event.tags or ())
+    return TAG_SEPARATOR + json.dumps([event.tags, event.title, event.available])
+
+
+def _read_tags_cell(cell: str) -> tuple[Any, ...]:
+    """Return an event's fields from `tags` on."""
+    if not cell.startswith(TAG_SEPARATOR):
+        return (to_tags(cell),)
+    tags, title, available = json.loads(cell[1:])
+    return tags if tags is None else tuple(tags), None, title, available
 
 
 def to_events(table: pa.RecordBatch, settings: Settings) -> list[Event]:
     ids = [_shared(column) for column in table.columns[: -len(COLUMNS)]]
     ts, weights = (table[name].to_numpy().tolist() for name in ("ts", "weight"))
     if settings.model == "edge":
-        tags = map(cache(to_tags), _shared(table["tags"]))
-        return list(map(EdgeEvent, ids[0], ids[1], ts, weights, _shared(table["op"]), tags))
+        events = list(map(EdgeEvent, ids[0], ids[1], ts, weights, _shared(table["op"])))
+        cells, read = table["tags"], cache(_read_tags_cell)
+        filled = pc.indices_nonzero(pc.binary_length(cells))
+        for at, cell in zip(filled.to_pylist(), cells.take(filled).to_pylist(), strict=True):
+            events[at] = EdgeEvent(*astuple(events[at])[:5], *read(cell))
+        return list(events)
     if settings.text:
         return list(map(TextEvent, ids[0], ts, weights))
     return list(map(TupleEvent, zip(*ids, strict=True), ts, weights))

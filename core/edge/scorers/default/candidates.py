@@ -12,7 +12,7 @@ from edgewake.core.edge.graph.dirty import edit
 from edgewake.core.edge.sampling.sampler import ROW_HEAD, prefetch_node
 from edgewake.core.edge.sampling.segment_trees import item_at
 from edgewake.core.edge.scorers.base import Scorer, embedding_dim
-from edgewake.core.edge.scorers.default import naming
+from edgewake.core.edge.scorers.default import erased, naming
 from edgewake.core.edge.scorers.default.declaration import (
     AGE,
     BASKETS,
@@ -79,6 +79,7 @@ def relate(s: Scorer, user: Any, dst: int, amount: float) -> None:
     for i in range(WINDOW):
         before = naming.find_dst(s, user.recent[i]) if user.recent[i] else -1
         if before >= 0 and before != dst:
+            erased.clear(s, before)
             first = dst_fields(edit(s.dirty, before), size)
             share = amount * min(user.recent_weights[i], 1) / (i + 1)
             _count_related(first, second.id_hash, share)
@@ -159,13 +160,14 @@ def _gather_related(s: Scorer, own: int, recent: int, context: Array) -> int:
         add_scaled(context, row, BY_RECENCY[back] * weight, size)
         if back >= DEPTH:
             continue
+        erased.clear(s, scratch.context[back])
         item, fade = dst_fields(row, size), np.float32(weight / (back + 1))
         percent = np.float32(100 / (item.all_relatedness + 3))
         column = min(TO_LATEST + back, TO_EARLIER)
         for i in range(RELATED):
             times = fade * item.relatedness[i]
             if not times:
-                break
+                continue
             place = _enter(s, item.related[i], end)
             end += place == end
             scratch.evidence[place, column] += percent * times

@@ -17,7 +17,7 @@ import numpy as np
 
 from edgewake.core.edge.graph.nodes import MOST_TAGS
 from edgewake.core.edge.scorers import base
-from edgewake.core.edge.scorers.base import Part, add_up, blend, last_writer
+from edgewake.core.edge.scorers.base import Part, add_up, blend, last_writer, list_part
 from edgewake.core.edge.scorers.default.released import released
 from edgewake.core.native.intrinsics import record_view
 from edgewake.core.native.structs import Array
@@ -78,6 +78,7 @@ SRC_FIELDS = np.dtype(
         ("recent_weights", "<f4", CONTEXT_SIZE),
         ("listed", "<i8", LISTED),
         ("listed_weights", "<f4", LISTED),
+        ("listed_kinds", "u1", LISTED),  # small numbers, so that any four are a finite float32
         ("named_weights", "<f4", MOST_NAMED),
         ("removed", "<i8"),  # the dst of its latest event, if that was a removal
         ("disliked", "<i8", DISLIKES),  # the latest first
@@ -96,12 +97,12 @@ DST_PARTS = [
     Part(last_writer, [("held", "<f4", HALF_LIVES + 1)]),  # the latest src's part of the counts
     Part(None, [("id_hash", "<i8")], twin=True),
     Part(last_writer, [("tags", "<i8", MOST_TAGS)]),
-    Part(
-        last_writer,
+    list_part(
         [("related", "<i8", RELATED), ("relatedness", "<f4", RELATED), ("all_relatedness", "<f4")],
+        ("related", "relatedness"),
     ),
     # The latest sender first, each with the number of its message modulo WRAP.
-    Part(last_writer, [("serials", "<f4", SENDERS), ("senders", "<i8", SENDERS)], twin=True),
+    list_part([("serials", "<f4", SENDERS), ("senders", "<i8", SENDERS)], ("senders",), twin=True),
 ]
 DST_FIELDS = np.dtype(base.fields_of(DST_PARTS))
 SRC_NUMBERS, DST_NUMBERS = SRC_FIELDS.itemsize // 4, DST_FIELDS.itemsize // 4
@@ -180,9 +181,10 @@ def preset(dim: int = DIM) -> base.Preset:
         vector={"embedding": size, "signs": dim - size - TAIL} | VECTOR_TAIL,
         pool=POOL,
         steps=2,
-        gap_steps=3,
+        gap_steps=1,
         constants=Tuning(),
         eager=True,
         decays=True,
+        lists=True,
         mean_weight_cap=MAX_WEIGHT,
     )

@@ -10,7 +10,7 @@ from edgewake.core.edge.graph.dirty import edit
 from edgewake.core.edge.graph.nodes import DST, any_tags
 from edgewake.core.edge.sampling.segment_trees import select
 from edgewake.core.edge.scorers.base import Scorer, embedding_dim
-from edgewake.core.edge.scorers.default import candidates, counts, embeddings, naming
+from edgewake.core.edge.scorers.default import candidates, counts, embeddings, erased, naming
 from edgewake.core.edge.scorers.default.candidates import SLIGHT_WEIGHT
 from edgewake.core.edge.scorers.default.declaration import (
     ALWAYS,
@@ -59,6 +59,7 @@ def first_row(s: Scorer, slot: int, key: int) -> None:
         for i in range(size):
             row[i] = length * math.sqrt(3 / size) * hashed_unit(key, s.scalars[0].seed, i)
         dst_fields(row, size).id_hash = naming.id_hash_of(s, key)
+        erased.before_listing(s, dst_fields(row, size).id_hash)
         naming.index_dst(s, slot)
 
 
@@ -134,6 +135,7 @@ def _make_latest(
             own.serials[0],
         )
         if own.id_hash != item.id_hash:
+            erased.before_listing(s, -own.id_hash)
             naming.note_sender(item, own.id_hash)
     naming.put_first(user.recent, user.recent_weights, item.id_hash, weight)
 
@@ -242,6 +244,7 @@ def combine_rows(s: Scorer, src: int, given: Array, given_is_later: bool) -> Non
     """
     row, size = edit(s.dirty, src), embedding_dim(s)
     user, other = src_fields(row, size), src_fields(given, size)
+    erased.clear_src(s, other)
     if other.events and (given_is_later or not user.events):
         other.pace, other.paced_at, other.answered = user.pace, user.paced_at, user.answered
         for i in range(len(given)):

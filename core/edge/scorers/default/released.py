@@ -89,6 +89,7 @@ def _src_2_to_3(old: Array, new: Array) -> None:
     names = np.hstack((old["recent"][:, :6], old["favourites"], old["successors"]))
     weights = np.hstack((recent, favourites, successors)) * (names != 0)
     new["listed"][:, :16], new["listed_weights"][:, :16] = names, 3 * weights
+    new["listed_kinds"][:, :16] = np.repeat([0, 1, 2], [6, 6, 4]) * (names != 0)
     new["named_weights"], new["mixing"] = weights, mixing[:, _PARTS_3_FROM_2]
 
 

@@ -32,6 +32,7 @@ from edgewake.core.edge.scorers.default.declaration import (
     OFFSET,
     OWN,
     RANK,
+    REPEATS,
     SLOW_TRENDS,
     SRC_NUMBERS,
     TO_NAME,
@@ -46,6 +47,7 @@ from edgewake.core.native.intrinsics import dot, sum_rows
 from edgewake.core.native.jit import inline_routine, routine
 from edgewake.core.native.lanes import LANES, at_least, load, log1p, store, total
 from edgewake.core.native.structs import Array
+from edgewake.schemas.vectors import RECENT, RELATED, REPEATED
 
 MOST_WEIGHT = np.float32(40)
 _FLOORS = np.array([-MOST_WEIGHT] + [0] * (HIDDEN - 1), np.float32)  # the first unit is linear
@@ -150,7 +152,10 @@ def choose_named(s: Scorer, listed: int) -> int:
 
 @inline_routine
 def _list(s: Scorer, user: Any, place: int, pick: int) -> None:
-    user.listed[place] = s.scratch.candidates[s.scratch.chosen[pick]].id_hash
+    chosen = s.scratch.chosen[pick]
+    user.listed[place], evidence = s.scratch.candidates[chosen].id_hash, s.scratch.evidence[chosen]
+    own = REPEATED if evidence[REPEATS] > candidates.SLIGHT_WEIGHT else RECENT
+    user.listed_kinds[place] = own if evidence[TOTAL] > 0 else RELATED
     user.listed_weights[place], s.scratch.picks[pick] = s.scratch.weights[pick], -1
 
 
@@ -170,4 +175,4 @@ def write_shortlist(s: Scorer, src: int) -> None:
             _list(s, user, place, i)
             place += 1
     for i in range(place, LISTED):
-        user.listed[i], user.listed_weights[i] = 0, 0
+        user.listed[i], user.listed_weights[i], user.listed_kinds[i] = 0, 0, 0

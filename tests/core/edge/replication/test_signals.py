@@ -33,8 +33,8 @@ def test_a_group_ends_consistent_with_signals_while_nodes_leave_and_shards_move(
     disturb(group, with_signals(stream, seed, tagged_adds=False), seed)
     lists = [latest_dst_of(model, 10_000) for model in group.models.values()]
     for src, every in (item for one in lists for item in one.items()):
-        assert len({*group.topics.seen[src]} & {*every}) == min(len(every), 5)
-        assert len(group.topics.seen[src]) == min(len(every), 5)
+        assert len({*group.topics.field("src", "seen")[src]} & {*every}) == min(len(every), 5)
+        assert len(group.topics.field("src", "seen")[src]) == min(len(every), 5)
     assert_consistent(group)
 
 
@@ -88,7 +88,7 @@ def test_a_late_history_does_not_bring_back_an_erased_dst(home):
                 act(owned)
     group.settle()
     assert group.edges() == {(user, "kept"): 1}
-    assert group.topics.seen == {user: ["kept"]}
+    assert group.topics.field("src", "seen") == {user: ["kept"]}
     assert not group.topics.mention(dst)
 
 

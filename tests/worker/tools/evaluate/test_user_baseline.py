@@ -32,8 +32,8 @@ def judge(path, timed=True):
 
 @pytest.mark.parametrize(("name", "write"), [("v.npz", _write_npz), ("v.parquet", _write_parquet)])
 def test_exported_vectors_rank_by_dot_product_and_unmatched_ids_are_counted(tmp_path, name, write):
-    src = Table(["u"], np.array([[1, -1]], np.float32), np.zeros(1))
-    dst = Table(["q", "y", "z"], np.array([[9, 0], [0, 1], [0, 2]], np.float32), np.zeros(3))
+    src = Table(["u"], np.array([[1, -1]], np.float32), np.zeros(1), 2)
+    dst = Table(["q", "y", "z"], np.array([[9, 0], [0, 1], [0, 2]], np.float32), np.zeros(3), 2)
     write(tmp_path / name, {"dst": dst, "src": src})
     ranks, summary = judge(tmp_path / name)
     assert ranks == [1, 2, 1, 2]

@@ -17,7 +17,7 @@ from tests.support.promises import check_output_equals_state, check_promises, ed
 def published(settings):
     return {
         (role, name): row
-        for role, (ids, rows, _) in read_published(settings).items()
+        for role, (ids, rows, *_) in read_published(settings).items()
         for name, row in zip(ids, rows, strict=True)
     }
 

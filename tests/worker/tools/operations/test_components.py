@@ -8,7 +8,7 @@ from edgewake.worker.tools.cli.state import find_components, print_components
 
 
 def table(**rows):
-    return Table(list(rows), np.array(list(rows.values()), np.float32), np.zeros(len(rows)))
+    return Table(list(rows), np.array(list(rows.values()), np.float32), np.zeros(len(rows)), 0)
 
 
 TABLES = {

@@ -1,0 +1,62 @@
+"""A made-up news site, for the demo."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from edgewake.schemas.events import EdgeEvent
+
+SUBJECTS = {
+    "sport": ("the cup final", "the marathon", "the transfer window", "women's tennis"),
+    "politics": ("the budget", "the coalition", "the local elections", "the pension bill"),
+    "science": ("deep-sea life", "the new telescope", "fusion power", "sleep research"),
+    "travel": ("night trains", "island hopping", "mountain huts", "city breaks"),
+    "culture": ("the film festival", "the jazz revival", "the book prize", "street art"),
+    "business": ("interest rates", "the chip shortage", "family firms", "house prices"),
+}
+SECTIONS = tuple(SUBJECTS)
+HEADLINES = (
+    "Inside {}",
+    "A guide to {}",
+    "What next for {}?",
+    "Rethinking {}",
+    "Five notes on {}",
+    "The case for {}",
+    "Myths of {}",
+)
+READERS = 1_500
+CLICKS_PER_ARTICLE = 50
+ARTICLE_LIFE = 3_000  # clicks on the whole site, over which interest falls by a factor of e
+LOYALTY = 0.85
+START = 1_700_000_000.0
+
+
+def news_clicks(count: int, seed: int) -> list[EdgeEvent]:
+    """Each reader keeps mostly to one section; each article draws readers for a short while."""
+    random = np.random.default_rng(seed)
+    articles = count // CLICKS_PER_ARTICLE + 10 * len(SECTIONS)
+    born = (np.arange(articles) - 10 * len(SECTIONS)) * CLICKS_PER_ARTICLE
+    appeal = random.lognormal(0, 0.7, articles)
+    activity = random.lognormal(0, 0.8, READERS)
+    readers = random.choice(READERS, count, p=activity / activity.sum())
+    strays = random.integers(len(SECTIONS), size=count)
+    sections = np.where(random.random(count) < LOYALTY, readers % len(SECTIONS), strays)
+
+    clicks = []
+    for now, (reader, section) in enumerate(zip(readers.tolist(), sections.tolist(), strict=True)):
+        out = np.arange(section, np.searchsorted(born, now, "right"), len(SECTIONS))[-40:]
+        interest = np.cumsum(appeal[out] * np.exp((born[out] - now) / ARTICLE_LIFE))
+        article = out[np.searchsorted(interest, random.random() * interest[-1])]
+        clicks.append(EdgeEvent(f"reader-{reader}", f"{SECTIONS[section]}-{article}", START + now))
+    return clicks
+
+
+def news_catalogue(articles: Iterable[str]) -> list[EdgeEvent]:
+    """Give each article a headline, and its section as a tag."""
+    events = []
+    for article in articles:
+        section, number = article.split("-")
+        subjects, turn = SUBJECTS[section], int(number) // len(SECTIONS)
+        title = HEADLINES[turn % len(HEADLINES)].format(subjects[turn % len(subjects)])
+        events.append(EdgeEvent("", article, START, 1.0, "tag", (section,), title=title))
+    return events
