@@ -123,8 +123,11 @@ class Model(Protocol):
         They are the private ones of the owned shards and the shared ones of all, or a snapshot's.
         """
 
-    def finish_load(self) -> None:
-        """Make the loaded records a model that can learn. Called once, also for an empty state."""
+    def finish_load(self) -> bool:
+        """Make the loaded records a model that can learn. Called once, also for an empty state.
+
+        Say whether an upgrade has worked out what only a `rewrite` would store.
+        """
 
     def apply(self, events: Sequence[Any], before_kernel: BeforeKernel = None) -> int:
         """Apply events that are at home here, in order. Return the training steps taken."""
@@ -150,6 +153,9 @@ class Model(Protocol):
         `hurry` takes a slice of some MB, to finish the sweep at shutdown. A dst that was published
         less than `interval` seconds before `now` waits for a later call.
         """
+
+    def hold_vectors(self, holding: bool) -> None:
+        """Say whether changed vectors may wait, even through a restart, as nobody reads them."""
 
     def republish(self) -> None:
         """Have the next sweeps publish every vector, as the output has none."""

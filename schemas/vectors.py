@@ -205,6 +205,8 @@ def decode_record(output_format: str, key: bytes, value: bytes) -> Packed:
     entries = listed or len(record.related or ())
     if len(record.weights or b"") != 4 * entries or len(record.kinds or b"") != listed:
         raise EdgewakeError("a record's lists differ in length")
+    if entries > 255 or len(record.latest or ()) > 65_535 or not 0 <= (record.repeats or 0) <= 1:
+        raise EdgewakeError("a record's lists are too long, or `repeats` is no share")
     return record
 
 

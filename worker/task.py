@@ -118,6 +118,8 @@ class Task:
         if messages:
             self._apply_from_group(messages)
         self._busy = (not self._mailboxes.holds_input() and self._apply_input()) or bool(messages)
+        if self.replaying:
+            self.model.hold_vectors(self.feed.lag().records > 0)
         return self._busy
 
     def train_in_gap(self) -> None:

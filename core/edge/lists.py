@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from edgewake.core.edge.graph.nodes import TAG_MARK
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.sampling.segment_trees import item_at
 from edgewake.core.edge.scorers import interface
 from edgewake.core.edge.scorers.base import ENTRY, MOST_ENTRIES
-from edgewake.core.native.byte_strings import join
 from edgewake.core.native.jit import lean_kernel, routine
 from edgewake.core.native.structs import Array
 
@@ -86,8 +84,8 @@ class _Lists:
         g, entries = self._g, self._entries
         slots = np.empty(len(entries), np.int32)
         slots = slots[: _number(entries, np.zeros(len(g.nodes.info), np.int32), slots)]
-        texts = [one.lstrip(bytes([TAG_MARK])).decode() for one in join(g.ids.of(slots)).to_bytes()]
-        ids = np.array(texts, object)[entries["slot"]].tolist()
+        _, names = g.ids.of(slots).cut(g.nodes.info["is_tag"][slots])  # less a tag's mark
+        ids = np.array(names.to_text(), object)[entries["slot"]].tolist()
         return [ids[start:end] for start, end in pairwise(self._ends.tolist())]
 
     def packed(self, field: str) -> list[bytes]:

@@ -35,6 +35,7 @@ class Publisher:
         self._with_lists = with_lists
         self._owed = [np.zeros(0, np.int64)]
         self.to_republish = np.zeros(0, np.int64)
+        self.holding = False  # all vectors are owed, and only tombstones go out
         self._cursor = 0
         self._began = self._swept = 0  # the event counts at which this pass and the last began
 
@@ -56,7 +57,8 @@ class Publisher:
         self.to_republish = np.flatnonzero(nodes["alive"] & (nodes["order"] != FOREIGN))
 
     def unsettled(self) -> bool:
-        return any(map(len, (*self._owed, self.to_republish))) or self._decayed()
+        waiting = any(map(len, (*self._owed, self.to_republish))) or self._decayed()
+        return waiting and not self.holding
 
     def _decayed(self) -> bool:
         return self._preset.decays and self._swept != int(self._g.clock.scalars["events"][0])
@@ -77,6 +79,9 @@ class Publisher:
         g, size = self._g, slices * SWEEP_SLICE
         interface.sweep_erased(g.scorer, size)
         self._owe_seen()
+        if self.holding:
+            self._mark_twins()
+            return
         self._pay_owed(size, rested)
         if len(self.to_republish):
             self.make_due(self.to_republish[:size])
@@ -148,6 +153,9 @@ class Publisher:
         """Account for the drift of dirty nodes at home, before their records are written."""
         g, nodes = self._g, self._g.nodes.info
         slots, gone = self._part_with_dead(slots)
+        if self.holding:
+            self._hold(slots)
+            slots = slots[:0]
         quiet = slots[~nodes["due"][slots]]
         newly_owed = nodes["moved"][quiet] > OWED
         self.owe(quiet[newly_owed])
@@ -175,14 +183,19 @@ class Publisher:
 
     def assume_published(self) -> None:
         """Take the dirty nodes as published, with unknown vectors. A lone worker has no copies."""
-        g, nodes = self._g, self._g.nodes.info
-        dirty = dirty_slots(g.dirty)
-        twins = nodes["twin"][dirty[nodes["role"][dirty] == DST]]
-        mark_nodes(g.dirty, twins[twins >= 0])
-        slots, _ = self._part_with_dead(dirty_slots(g.dirty))
-        nodes["published"][slots] = True
-        self.owe(slots)
+        self._mark_twins()
+        self._hold(self._part_with_dead(dirty_slots(self._g.dirty))[0])
         self._owe_seen()
+
+    def _mark_twins(self) -> None:
+        nodes, dirty = self._g.nodes.info, dirty_slots(self._g.dirty)
+        twins = nodes["twin"][dirty[nodes["role"][dirty] == DST]]
+        mark_nodes(self._g.dirty, twins[twins >= 0])
+
+    def _hold(self, slots: Array) -> None:
+        """They count as published, as they do after a restore, and so get a tombstone."""
+        self._g.nodes.info["published"][slots] = True
+        self.owe(slots)
 
     def _part_with_dead(self, slots: Array) -> tuple[Array, Array]:
         """Split slots into those that are alive, and those that need a tombstone."""

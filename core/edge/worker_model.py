@@ -71,7 +71,7 @@ class WorkerEdgeModel(EdgeModel):
     def load_records(self, records: RecordColumns) -> None:
         self._loader.load(self._catalogue.load(self.erasures.load(records)))
 
-    def finish_load(self) -> None:
+    def finish_load(self) -> bool:
         changed_twins = self._loader.finish()
         self._publisher.resume()
         self._publisher.owe(changed_twins)
@@ -80,6 +80,7 @@ class WorkerEdgeModel(EdgeModel):
         if len(self._loader.erased_keys):
             self._saver.note_loaded_keys()
         self._progress = read_progress(self._graph)
+        return self._loader.has_upgraded
 
     def apply(self, events: Sequence[EdgeEvent], before_kernel: BeforeKernel = None) -> int:
         if erased := [node for event in events if event.erasure for node in nodes_of(event)]:
@@ -144,6 +145,9 @@ class WorkerEdgeModel(EdgeModel):
         outdated = self._end_commit(slices * SLICE + 2 * self._applied)
         vectors = [one for one in vectors if one.ids or one.gone]
         return Publication(vectors, outdated, evicted, erased, mail)
+
+    def hold_vectors(self, holding: bool) -> None:
+        self._publisher.holding = holding
 
     def republish(self) -> None:
         self._publisher.republish()

@@ -98,7 +98,11 @@ class ByteStrings(NamedTuple):
         return [data[start:end] for start, end in pairwise([*self.starts.tolist(), len(data)])]
 
     def to_text(self) -> list[str]:
-        return [each.decode() for each in join(self).to_bytes()]
+        joined = join(self)
+        if not (data := joined.data.tobytes()).isascii():
+            return [each.decode() for each in joined.to_bytes()]
+        text = data.decode()
+        return [text[start:end] for start, end in pairwise([*joined.starts.tolist(), len(text)])]
 
 
 def _listed(ids: Ids) -> list[Any]:

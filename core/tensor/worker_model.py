@@ -55,12 +55,13 @@ class WorkerTensorModel(TensorModel):
     def load_records(self, records: RecordColumns) -> None:
         self._loader.add(self.erasures.load(records))
 
-    def finish_load(self) -> None:
+    def finish_load(self) -> bool:
         loader, self._loader = self._loader, records.Loader()
         self._published, self._saver.rest = loader.fill(self._sals), loader.rest
         grow(self._written, self._nodes.keys.top)
         self._written[self._nodes.keys.in_use()] = True
         self._unswept = self._nodes.keys.top
+        return False
 
     def train(self, steps: int) -> int:
         """Take no steps: the model keeps no entry to train on again."""
@@ -91,6 +92,9 @@ class WorkerTensorModel(TensorModel):
         outdated = self._end_commit(slots, gone)
         vectors = [one for one in vectors if one.ids or one.gone]
         return Publication(vectors, outdated, evicted)
+
+    def hold_vectors(self, holding: bool) -> None:
+        """It publishes all the same."""
 
     def republish(self) -> None:
         self._published[:] = OWED

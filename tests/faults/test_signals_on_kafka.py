@@ -1,5 +1,6 @@
 """Dislikes, tags, merges and the lists of seen dst, through real workers."""
 
+import json
 from itertools import islice
 
 import pytest
@@ -68,8 +69,9 @@ def test_seen_lists_follow_the_setting_and_an_erasure_and_recommend_leaves_them_
     seen = {event["dst"] for event in deployment.sent if event["src"] == "u1"}
     assert set(published_seen(deployment)["u1"]) == seen
     shown = deployment.command("recommend", "u1", "--json", "--top", 60).stdout
-    assert '"id"' in shown
-    assert not [dst for dst in seen if f'"{dst}"' in shown]
+    offered = {one["id"] for one in json.loads(shown)}
+    assert offered
+    assert offered.isdisjoint(seen)
 
     deployment.command("erase", "dst", "a0")
     deployment.wait_until(

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from edgewake.schemas.stored.changelog import BLOCK, ENTRY
 from edgewake.worker import running
+from edgewake.worker.commit import Commits
 from edgewake.worker.loop import Worker
 from edgewake.worker.publish.transaction import TransactionalProducer
 from edgewake.worker.store import own_topics
@@ -55,7 +56,8 @@ def install(constants: Mapping[str, object]) -> None:
 class _Traps:
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir
-        self._changing = False  # whether the commit under way publishes any vector
+        self._changing = False  # whether the commit under way has any event or vector
+        self._has_events = False
 
     def install(self) -> None:
         for method, stage in (
@@ -66,6 +68,7 @@ class _Traps:
         ):
             _wrap(TransactionalProducer, method, functools.partial(self._before, stage))
         _wrap(TransactionalProducer, "commit", self._commit)
+        _wrap(Commits, "draft", self._draft)
         _wrap(own_topics, "claim_topics", self._claim)
         _wrap(Stored, "report", self._report)
         _wrap(Disk, "write", self._write)
@@ -80,10 +83,14 @@ class _Traps:
             self._reach(stage)
         return method(*arguments)
 
+    def _draft(self, method: Callable, commits: Commits, progress, records, purpose) -> None:
+        self._has_events = records.counts.events > 0
+        method(commits, progress, records, purpose)
+
     def _commit(
         self, method: Callable, producer: TransactionalProducer, batch, generation
     ) -> object:
-        changing = any(keys for _, keys, *_ in batch.vectors)
+        changing = self._has_events or any(keys for _, keys, *_ in batch.vectors)
         if not changing:
             self._reach(IDLE_COMMIT)
         self._changing = changing

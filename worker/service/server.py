@@ -16,6 +16,7 @@ from typing import Any
 
 import msgspec
 import structlog
+import uvloop
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
@@ -68,7 +69,7 @@ def serving(follower: OutputFollower, settings: Settings) -> Iterator[str]:
         auto_decompress=False,
         shutdown_timeout=STOP_SECONDS,
     )
-    loop = asyncio.new_event_loop()
+    loop = uvloop.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="edgewake-http", daemon=True)
     thread.start()
 

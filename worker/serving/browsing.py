@@ -8,7 +8,6 @@ import msgspec
 from edgewake.worker.serving.copy import VectorCopy
 from edgewake.worker.serving.filters import has_lists, seen_mode
 from edgewake.worker.serving.index import VectorIndex
-from edgewake.worker.serving.lists import unpack
 
 
 class Node(msgspec.Struct):
@@ -34,7 +33,9 @@ class Summary(msgspec.Struct):
 def summarise(copy: VectorCopy, count: int) -> Summary:
     with copy.lock:
         users = copy.indexes.get("src")
-        latest = [_node("src", users, slot) for slot in users.latest(count)] if users else []
+        latest = (
+            [_node("src", users, slot) for slot in users.latest(count).tolist()] if users else []
+        )
         return Summary(
             {role: len(index) for role, index in copy.indexes.items()},
             has_lists(copy),
@@ -65,9 +66,9 @@ def history(copy: VectorCopy, src: str, count: int) -> list[Node]:
         users, items = copy.indexes.get("src"), copy.indexes.get("dst")
         if not (users and items and src in users):
             return []
-        lists = unpack(users.lists[users.slots[src]])
-        slots = items.find_listed(lists.latest if lists.whole else lists.seen)
-        return [_node("dst", items, slot) for slot in slots[:count]]
+        lists = users.lists(users.slots[src])
+        slots = lists.latest if lists.whole else lists.seen
+        return [_node("dst", items, slot) for slot in slots[slots >= 0][:count].tolist()]
 
 
 def _node(role: str, index: VectorIndex, slot: int) -> Node:

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 from confluent_kafka import Message
@@ -18,7 +19,9 @@ from edgewake.schemas.vectors import (
     read_layout,
 )
 from edgewake.worker.serving.index import VectorIndex
+from edgewake.worker.serving.lists import Numbering
 
+BATCH = 128  # records, whose ids stay in the CPU's cache. A query may wait for one batch
 MANY = 100  # so many strays with no vector among them are no accident
 
 
@@ -35,6 +38,7 @@ class VectorCopy:
         self.skipped = 0
         self._format, self._keeps_signs = output_format, keeps_signs
         self._by_length: dict[int, dict[str, VectorIndex]] = defaultdict(dict)
+        self._numberings: dict[int, Numbering] = defaultdict(Numbering)
         self._layouts: dict[int, Layout] = {}
         self._stated: set[int] = set()  # the lengths whose layout a header has given
         self._lengths: Counter[int] = Counter()
@@ -45,7 +49,11 @@ class VectorCopy:
         return sum(map(len, self.indexes.values()))
 
     def apply(self, messages: Iterable[Message]) -> None:
-        decoded = self._decode(messages)
+        unread = iter(messages)
+        while batch := list(islice(unread, BATCH)):
+            self._apply(self._decode(batch))
+
+    def _apply(self, decoded: list[Packed | tuple[str, str]]) -> None:
         records = [one for one in decoded if not isinstance(one, tuple)]
         all_finite = _are_finite(records)
         changes: dict[tuple[int, str], dict[str, Packed | None]] = defaultdict(dict)
@@ -68,6 +76,10 @@ class VectorCopy:
             self.indexes = {
                 role: one for role, one in sorted(self._by_length[length].items()) if one
             }
+        numbering, indexes = self._numberings[length], self._by_length[length].values()
+        if garbage := numbering.find_garbage(one for index in indexes for one in index.packed):
+            with self.lock:
+                numbering.release(garbage)
         self.skipped = self._strays + self._lengths.total() - count
 
     def _decode(self, messages: Iterable[Message]) -> list[Packed | tuple[str, str]]:
@@ -105,7 +117,7 @@ class VectorCopy:
         indexes = self._by_length[length]
         if role not in indexes:
             layout = self._layouts.get(length, Layout(length, 0, 0))
-            indexes[role] = VectorIndex(role, layout, self._keeps_signs)
+            indexes[role] = VectorIndex(role, layout, self._numberings[length], self._keeps_signs)
         elif indexes[role].layout != self._layouts.get(length, indexes[role].layout):
             indexes[role].change_layout(self._layouts[length])
         return indexes[role]

@@ -1,22 +1,25 @@
 """Checks a query's arguments, and ranks only the nodes that they allow."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 from uuid import UUID
 
 import numpy as np
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.worker.serving.copy import VectorCopy
-from edgewake.worker.serving.index import Search, Slots
-from edgewake.worker.serving.lists import Lists
+from edgewake.worker.serving.index import Floats, Search
+from edgewake.worker.serving.lists import Lists, Slots
 
 RARE_REPEATS = 0.05  # where fewer events repeat an edge, what a src has seen is left out
 
 Id = str | int
 Seen = Literal["skip", "keep", "only"]
+
+
+_LISTS, _TEXTS = (list, tuple, Iterable), (str, bytes)  # the first two are quicker to test for
 
 
 class NoLists(EdgewakeError):
@@ -47,7 +50,7 @@ def read_filters(
             raise TypeError(f"`{name}` takes an integer, not {number!r}")
         if number < least:
             raise ValueError(f"`{name}` must be {least} or more, not {number}")
-    if seen not in (None, *get_args(Seen)):
+    if seen not in (None, "skip", "keep", "only"):
         raise ValueError(f"`seen` must be skip, keep or only, not {seen!r}")
     tags = to_ids([tag] if isinstance(tag, str | int) else tag, "tag")
     chosen = None if among is None else to_ids(among, "among")
@@ -68,7 +71,7 @@ def to_optional_id(id: object, name: str) -> str | None:
 
 
 def to_ids(ids: object, name: str) -> list[str]:
-    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+    if not isinstance(ids, _LISTS) or isinstance(ids, _TEXTS):
         raise TypeError(f"`{name}` takes a list of ids, not the single id {ids!r}")
     return [to_id(id, name) for id in ids]
 
@@ -77,7 +80,7 @@ def has_lists(copy: VectorCopy) -> bool:
     """Say whether the deployment has `publish_lists`, by the dst with the latest events."""
     items = copy.indexes.get("dst")
     return items is not None and bool(
-        items.remembered("has lists", lambda: any(items.lists[one] for one in items.latest(8)))
+        items.remembered("has lists", lambda: items.whole[items.latest()].any())
     )
 
 
@@ -96,26 +99,27 @@ def seen_mode(copy: VectorCopy, seen: Seen | None) -> Seen | None:
 def rank(
     copy: VectorCopy,
     search: Search,
-    bonus: Mapping[int, float],
+    bonus: tuple[Slots, Floats],
     filters: Filters,
     own: Lists,
     shown: Sequence[int],
     role: str = "dst",
-    only: Iterable[int] | None = None,
+    only: Slots | None = None,
 ) -> list[tuple[int, float]]:
     """Apply the filters, and what a src's `own` lists rule out."""
     index, mode = copy.indexes[role], seen_mode(copy, filters.seen)
     if filters.tags or filters.per_tag:
         require_lists(copy, "a filter by tags")
-    if filters.seen in ("skip", "only") and not own.seen:
+    if filters.seen in ("skip", "only") and not len(own.seen):
         require_lists(copy, f"seen={filters.seen}")
-    history = own.seen if mode is None else (*own.seen, *own.latest)
-    hidden = (*own.dislikes, *history) if mode in (None, "skip") else own.dislikes
-    excluded = np.array([*shown, *index.find(filters.exclude), *index.find_listed(hidden)], np.intp)
-    limits = [only, filters.among and index.find(filters.among)]
-    limits += [index.find_listed(history) if mode == "only" else None]
+    history = [own.seen] if mode is None else [own.seen, own.latest]
+    given = np.array([*shown, *index.find(filters.exclude)], np.intp)
+    excluded = np.concatenate((given, own.dislikes, *(history if mode in (None, "skip") else ())))
+    excluded = excluded[excluded >= 0]
+    limits = [only, None if filters.among is None else np.array(index.find(filters.among), np.intp)]
+    limits.append(np.concatenate(history) if mode == "only" else None)
+    sets = [np.unique(one[one >= 0]) for one in limits if one is not None]
     among: Slots | None = None
-    sets = [np.unique(np.fromiter(one, np.intp)) for one in limits if one is not None]
     for allowed in (*sets, *map(index.tagged, filters.tags)):
         among = allowed if among is None else np.intersect1d(among, allowed, assume_unique=True)
     if not filters.k or not filters.per_tag:

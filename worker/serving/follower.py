@@ -1,14 +1,16 @@
 """Keeps a copy of the output topics in memory, from a thread of its own."""
 
+import math
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from contextlib import closing
 from typing import Self
 
 import structlog
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError, KafkaException, Message
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
@@ -16,11 +18,20 @@ from edgewake.worker.kafka.clients import CONNECT_TIMEOUT, PATIENCE, is_refusal,
 from edgewake.worker.kafka.topics import Topics
 from edgewake.worker.serving.copy import VectorCopy
 from edgewake.worker.serving.index import Table
-from edgewake.worker.serving.reading import ASK_EVERY, NEVER, Fetcher, Moment, Outdated, Reading
+from edgewake.worker.serving.reading import (
+    ASK_EVERY,
+    BATCH,
+    NEVER,
+    Fetcher,
+    Moment,
+    Outdated,
+    Reading,
+)
 
 log = structlog.get_logger()
 
 FIRST_READINGS = 3  # if so many are outdated before one is whole, more would fare no better
+SLICE, PAUSE, BUSY = 32, 0.004, 0.005  # records; seconds between slices; and since the last query
 LONGEST_TRANSACTION = 900.0  # seconds; Kafka's default `transaction.max.timeout.ms`
 
 _followers: "weakref.WeakSet[OutputFollower]" = weakref.WeakSet()
@@ -42,7 +53,7 @@ class OutputFollower:
         self._settings, self._made_at = settings, Moment.now()
         self._reading = Reading(settings, keeps_signs)
         self._served: Reading | None = None
-        self._restarts = 0
+        self._restarts, self._queried_at = 0, -math.inf
         self._caught_up_at = self._fresh_at = self._wanted_at = self._asked_at = NEVER
         self._failure: str | None = None  # for good
         self._mismatch: str | None = None  # until the records fit the settings
@@ -113,6 +124,7 @@ class OutputFollower:
         """Return what it answers from. Raises EdgewakeError unless it is caught up."""
         if (refusal := self._refusal()) or self._served is None:
             raise EdgewakeError(refusal)
+        self._queried_at = time.monotonic()
         return self._served.vectors
 
     def _refusal(self) -> str | None:
@@ -191,10 +203,21 @@ class OutputFollower:
             log.warning("reading the output topic anew", cause=str(cause))
             self._reading, self._asked_at = Reading(self._settings, self._keeps_signs), NEVER
             return
-        with _no_fork:
-            reading.apply(messages)
+        self._apply(reading, messages)
         if reading is self._served or reading.is_whole():
             self._serve(reading)
+
+    def _apply(self, reading: Reading, messages: list[Message]) -> None:
+        """While queries come, spread a commit's records out between them. A backlog cannot wait."""
+        while (
+            len(messages) in range(SLICE + 1, BATCH) and time.monotonic() - self._queried_at < BUSY
+        ):
+            with _no_fork:
+                reading.apply(messages[:SLICE])
+            messages = messages[SLICE:]
+            time.sleep(PAUSE)
+        with _no_fork:
+            reading.apply(messages)
 
     def _ask(self, fetcher: Fetcher, reading: Reading) -> None:
         """If one broker does not answer, the partitions of the others are still read."""

@@ -33,7 +33,7 @@ ASK_EVERY = 1.0
 LONG_READ = 30.0
 LEAST_RETENTION = LEAST_TOMBSTONE_RETENTION_MS / 1000  # a worker refuses a topic with less
 FILLING_PAUSE, STARTING_PAUSE = 3.0, 60.0  # of a worker that publishes every vector again
-BATCH = 1_000  # records; a search may have to wait for the decoding of one batch
+BATCH = 1_000  # records
 WAIT = 0.1
 
 Offsets = dict[Partition, int]

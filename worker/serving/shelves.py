@@ -19,13 +19,14 @@ from edgewake.worker.serving.filters import (
 )
 from edgewake.worker.serving.index import Floats, Search, largest
 from edgewake.worker.serving.items import Item, explain, item_of, most, reason_of
-from edgewake.worker.serving.lists import Lists, unpack
+from edgewake.worker.serving.lists import Lists
 from edgewake.worker.serving.scoring import (
-    audience_scores,
+    Audience,
     exact_scores,
     in_context,
     query_of,
     related_shares,
+    summed,
 )
 
 
@@ -68,12 +69,9 @@ class Shelves:
             if not copy.indexes.keys() >= {"src", "dst"}:
                 return []
             users, items = copy.indexes["src"], copy.indexes["dst"]
-            query = in_context(
-                query_of(users, items, src), users, items, items.find(dict.fromkeys(shown))
-            )
-            bonus = {slot: sum(parts.values()) for slot, parts in query.listed.items()}
+            query = in_context(query_of(users, src), users, items, items.find(dict.fromkeys(shown)))
             search = items.by_product(query.dense, query.signs)
-            ranking = rank(copy, search, bonus, filters, query.lists, query.context)
+            ranking = rank(copy, search, query.bonus(), filters, query.lists, query.context)
             return explain(items, query, ranking)
 
     def similar(
@@ -100,7 +98,7 @@ class Shelves:
                 return []
             index = copy.indexes[role]
             slot, own = index.slots[id], _lists_of(copy, src) if role == "dst" else Lists()
-            ranking = rank(copy, index.by_cosine(slot), {}, filters, own, [slot], role)
+            ranking = rank(copy, index.by_cosine(slot), summed({}), filters, own, [slot], role)
             reason = reason_of("similar", index, slot)
             return [
                 item_of(index, one, score, reason, {"similar": score}) for one, score in ranking
@@ -130,9 +128,9 @@ class Shelves:
             require_lists(copy, "`together`")
             items = copy.indexes["dst"]
             shares = related_shares(items, cart := items.find(given))
-            bonus = {slot: sum(by_dst.values()) for slot, by_dst in shares.items()}
+            bonus = summed(shares)
             search = Search(lambda slots: np.zeros_like(items.bias[slots]))
-            ranking = rank(copy, search, bonus, filters, _lists_of(copy, src), cart, only=bonus)
+            ranking = rank(copy, search, bonus, filters, _lists_of(copy, src), cart, only=bonus[0])
             return [
                 item_of(
                     items,
@@ -162,15 +160,10 @@ class Shelves:
             item, mode = items.slots[id], seen_mode(copy, filters.seen)
             if items.bias[item]:
                 return []
-            dense, signs = items.dense[item].copy(), items.signs[item].copy()
-            ids, all_lists, rows = users.ids.copy(), users.lists.copy(), (users.dense, users.signs)
-            left_out, chosen = (
-                users.find(filters.exclude),
-                filters.among and users.find(filters.among),
-            )
-            scores = users.bias[: len(ids)].copy()
-        # The long part holds no lock, so the winners are checked and scored again.
-        scores += audience_scores(id, dense, signs, *rows, all_lists, mode)
+            audience, ids = Audience(users, items, id), users.ids.copy()
+            left_out = users.find(filters.exclude)
+            chosen = None if filters.among is None else users.find(filters.among)
+        scores = audience.scores(mode)  # with no lock, so its winners are checked and scored again
         scores[left_out] = -np.inf
         if chosen is not None:
             scores[np.setdiff1d(np.arange(len(ids)), chosen)] = -np.inf
@@ -178,8 +171,8 @@ class Shelves:
         for src in (ids[slot] for slot in largest(scores, filters.k).tolist()):
             with copy.lock:
                 if src in users and items.slots.get(id) == item:
-                    query = query_of(users, items, src)
-                    [score] = exact_scores(items, query, [item])
+                    query = query_of(users, src)
+                    [score] = exact_scores(items, query, np.array([item])).tolist()
                     [one] = explain(items, query, [(item, score)])
                     found += [Item.of(src, score, None, one.reason, one.parts)] * (
                         score != DISLIKED
@@ -192,13 +185,14 @@ class Shelves:
         scores = np.zeros(len(given), np.float32)
         with (copy := self._copy()).lock:
             if src in copy.indexes.get("src", ()) and (items := copy.indexes.get("dst")):
-                query = query_of(copy.indexes["src"], items, src)
-                scores[[one in items for one in given]] = exact_scores(
-                    items, query, items.find(given)
+                query, slots = (
+                    query_of(copy.indexes["src"], src),
+                    np.array(items.find(given), np.intp),
                 )
+                scores[[one in items.slots for one in given]] = exact_scores(items, query, slots)
         return scores
 
 
 def _lists_of(copy: VectorCopy, src: str | None) -> Lists:
     users = copy.indexes.get("src")
-    return unpack(users.lists[users.slots[src]]) if users and src in users.slots else Lists()
+    return users.lists(users.slots[src]) if users and src in users.slots else Lists()

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import structlog
 from msgspec.structs import replace
@@ -55,6 +55,8 @@ log = structlog.get_logger()
 LOG_EVERY = 2.0
 YIELD_EVERY = 0.1
 
+Result = TypeVar("Result")
+
 _background = ThreadPoolExecutor(1, "finish-load")
 
 
@@ -62,7 +64,7 @@ class Start(NamedTuple):
     """Where a restore left off. A span runs from a partition's position to its present end.
 
     `unstored` says that the state topics lack some of the model, as it came from a snapshot or
-    only the disk still had it. `unpublished` says the same of the output.
+    an upgrade, or only the disk still had it. `unpublished` says the same of the output.
     """
 
     ownership: Ownership
@@ -147,7 +149,8 @@ class Restore:
             records, journal = self._stored(start.manifests), lead.journal if lead else Journal()
         model = make_model(self.settings, start.ownership, start.lists)
         try:
-            yield from self._fill(model, records, journal)
+            if (yield from self._fill(model, records, journal)):
+                start = start._replace(unstored=True)
         except MissingRecord as missing:
             if missing.partition in self._from_kafka:
                 raise lost_state(str(missing)) from None
@@ -194,11 +197,12 @@ class Restore:
 
     def _fill(
         self, model: Model, records: Iterator[RecordColumns], journal: Journal
-    ) -> Iterator[None]:
+    ) -> Generator[None, None, bool]:
         yield from self._pausing(map(model.load_records, records), "loading the model")
-        yield from self._in_background(model.finish_load)
+        upgraded = yield from self._in_background(model.finish_load)
         steps = run_journal(model, self.disk, self.layout.topics, journal)
         yield from self._pausing(steps, "running the journal")
+        return upgraded
 
     def _pausing(self, steps: Iterator[None], event: str) -> Iterator[None]:
         """Yield after some of many short steps."""
@@ -217,13 +221,13 @@ class Restore:
         others = (shard for shard in range(self.layout.shards) if shard not in self.owned)
         return [(self.layout.topics.shared, shard) for shard in others]
 
-    def _in_background(self, call: Callable[[], None]) -> Iterator[None]:
+    def _in_background(self, call: Callable[[], Result]) -> Generator[None, None, Result]:
         """Yield while one long call runs in a thread, after any that were started before it."""
         running = _background.submit(call)
         while wait([running], YIELD_EVERY).not_done:
             self._log("finishing the load")
             yield
-        running.result()
+        return running.result()
 
     def _catch_up(self, spans: dict[Partition, Span]) -> Iterator[None]:
         """Copy each partition's tail to the disk."""

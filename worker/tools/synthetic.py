@@ -7,22 +7,18 @@ import numpy as np
 from edgewake.schemas.events import EdgeEvent
 
 SUBJECTS = {
-    "sport": ("the cup final", "the marathon", "the transfer window", "women's tennis"),
-    "politics": ("the budget", "the coalition", "the local elections", "the pension bill"),
-    "science": ("deep-sea life", "the new telescope", "fusion power", "sleep research"),
-    "travel": ("night trains", "island hopping", "mountain huts", "city breaks"),
-    "culture": ("the film festival", "the jazz revival", "the book prize", "street art"),
-    "business": ("interest rates", "the chip shortage", "family firms", "house prices"),
+    "sport": "the cup final|marathons|transfers|tennis|rowing|the derby|chess|ski jumps",
+    "politics": "the budget|coalitions|elections|pensions|the senate|tax reform|lobbying|census",
+    "science": "deep-sea life|telescopes|fusion|sleep|vaccines|glaciers|bees|black holes",
+    "travel": "night trains|islands|mountain huts|city breaks|ferries|camping|deserts|canals",
+    "culture": "film festivals|jazz|book prizes|street art|opera|comics|museums|ballet",
+    "business": "interest rates|chips|family firms|house prices|shipping|wages|start-ups|gold",
 }
 SECTIONS = tuple(SUBJECTS)
 HEADLINES = (
-    "Inside {}",
-    "A guide to {}",
-    "What next for {}?",
-    "Rethinking {}",
-    "Five notes on {}",
-    "The case for {}",
-    "Myths of {}",
+    *("Inside {}", "A guide to {}", "What next for {}?", "Rethinking {}", "Notes on {}"),
+    *("The case for {}", "Myths of {}", "A year of {}", "The cost of {}", "Beyond {}"),
+    *("Lessons of {}", "Letters on {}", "The story of {}"),
 )
 READERS = 1_500
 CLICKS_PER_ARTICLE = 50
@@ -56,7 +52,7 @@ def news_catalogue(articles: Iterable[str]) -> list[EdgeEvent]:
     events = []
     for article in articles:
         section, number = article.split("-")
-        subjects, turn = SUBJECTS[section], int(number) // len(SECTIONS)
+        subjects, turn = SUBJECTS[section].split("|"), int(number) // len(SECTIONS)
         title = HEADLINES[turn % len(HEADLINES)].format(subjects[turn % len(subjects)])
         events.append(EdgeEvent("", article, START, 1.0, "tag", (section,), title=title))
     return events

@@ -36,6 +36,8 @@ class Loader:
         self._edges = [np.zeros(0, _LOADED_EDGE)]
         self._paired = [np.zeros(0, np.int32)]
         self._old_src = [np.zeros(0, np.int32)]
+        self._upgraded = [np.zeros(0, np.int32)]
+        self.has_upgraded = False  # rows, with what no record holds yet
         self._worker: Array | None = None
         self._pool = np.zeros(0, np.int64)
         self._scorers: list[tuple[bool, int, int, bytes]] = []
@@ -77,7 +79,7 @@ class Loader:
 
     def _read_src(self, ids: ByteStrings, values: ByteStrings) -> None:
         g, slots = self._g, self._slots(SRC, ids)
-        headers, rows, chunks = upgrades.read_rows(self._rows, "src", values)
+        headers, rows, chunks, _ = upgrades.read_rows(self._rows, "src", values)
         self._read_nodes(slots, headers, rows)
         g.nodes.info["stored"][slots], g.inner.trees["tag"][slots] = True, headers["tag"]
         current = self._read_chunks(slots, headers["chunk"], chunks)
@@ -108,10 +110,11 @@ class Loader:
 
     def _read_dst(self, ids: ByteStrings, values: ByteStrings) -> None:
         g, slots = self._g, self._slots(DST, ids)
-        headers, rows, _ = upgrades.read_rows(self._rows, "dst", values)
+        headers, rows, _, is_old = upgrades.read_rows(self._rows, "dst", values)
         home = g.nodes.info["order"][slots] == HOME
         headers["stamp"] = np.where(home, headers["stamp"], g.nodes.info["stamp"][slots])
         self._read_nodes(slots, headers, rows)
+        self._upgraded.append(slots[home & is_old])
         g.nodes.info["stored"][slots[home]] = True
         g.inner.trees["tag"][slots[home]] = (headers["tag"] * (headers["epoch"] == self._epoch))[
             home
@@ -140,7 +143,7 @@ class Loader:
         elif kind == records.SWEEP_KEY:
             self.erased_keys = np.union1d(self.erased_keys, np.frombuffer(value, "<i8"))
         elif kind == records.SCORER_KEY:
-            headers, state, _ = upgrades.read_rows(
+            headers, state, *_ = upgrades.read_rows(
                 self._rows, "state", ByteStrings.of_bytes([value])
             )
             epoch, stamp = headers[0].tolist()
@@ -180,7 +183,9 @@ class Loader:
             _refill_pool(g, self._pool[: len(g.scorer.pool)])
         forget(g.ids, g.nodes, g.ids.in_use())
         changed_twins = self._pair_twins()
-        interface.finish_load(g.scorer, self.erased_keys)
+        upgraded = np.concatenate(self._upgraded)
+        self.has_upgraded = len(upgraded) > 0
+        interface.finish_load(g.scorer, upgraded, self.erased_keys)
         return changed_twins
 
     def _resume_worker(self, stamp: int) -> None:

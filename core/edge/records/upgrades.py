@@ -29,8 +29,13 @@ _FORMAT_2_FLAG = 2  # of a src
 _FORMAT_1_DELTAS, _FORMAT_2_DELTAS = b"\0", b"\3"  # the kind of a message
 
 
-def read_rows(rows: Rows, table: Table, values: ByteStrings) -> tuple[Array, Array, ByteStrings]:
-    """Split values into their headers, their rows in today's layout, and the rest."""
+def read_rows(
+    rows: Rows, table: Table, values: ByteStrings
+) -> tuple[Array, Array, ByteStrings, Array]:
+    """Split values into their headers, their rows in today's layout, and the rest.
+
+    Also say which rows had an earlier layout.
+    """
     header_bytes, rest = values.cut(_HEADERS[table].itemsize)
     headers = header_bytes.to_array(_HEADERS[table])
     if table == "src":
@@ -46,12 +51,17 @@ def read_rows(rows: Rows, table: Table, values: ByteStrings) -> tuple[Array, Arr
     if table != "src" and rest.sizes.any():
         raise ValueError("a state record is longer than its format allows")
     if len(sizes) == 1:
-        return headers, rows.upgrade(table, rows.version, data.to_array(np.uint8)), rest
+        return (
+            headers,
+            rows.upgrade(table, rows.version, data.to_array(np.uint8)),
+            rest,
+            versions < rows.version,
+        )
     upgraded = np.empty((len(headers), sizes[rows.version] // 4), np.float32)
     for version in sizes:
         which = versions == version
         upgraded[which] = rows.upgrade(table, version, data.take(which).to_array(np.uint8))
-    return headers, upgraded, rest
+    return headers, upgraded, rest, versions < rows.version
 
 
 def read_clock(value: bytes) -> Array:

@@ -393,7 +393,7 @@ class EdgeReplica:
     def _follow_rows(self, ids: ByteStrings, values: ByteStrings) -> None:
         """Take newer rows from their homes, keeping the changes that are not yet sent."""
         g = self._g
-        headers, rows, _ = upgrades.read_rows(self._preset.rows, "dst", values)
+        headers, rows, *_ = upgrades.read_rows(self._preset.rows, "dst", values)
         slots = memory.admit_role(g, DST, ids)
         self._follow_generations(slots, headers)
         twins = g.nodes.info["twin"][slots]

@@ -10,6 +10,7 @@ from typing import Any
 from edgewake.core.edge.scorers import paper
 from edgewake.core.edge.scorers.base import DEFAULT, PAPER, Preset, Scorer
 from edgewake.core.edge.scorers.default import (
+    candidates,
     counts,
     declaration,
     embeddings,
@@ -52,12 +53,14 @@ def rebuild_index(s: Scorer) -> None:
         naming.rebuild_index(s)
 
 
-def finish_load(s: Scorer, erased_keys: Array) -> None:
+def finish_load(s: Scorer, upgraded: Array, erased_keys: Array) -> None:
     """Work out what is not stored, once the rows are in today's layout and the edges are back.
 
-    `erased_keys` were pending in `s.erased`.
+    The dst `upgraded` had an earlier layout, and `erased_keys` were pending in `s.erased`.
     """
     rebuild_index(s)
+    if s.scalars["kind"][0] == DEFAULT:
+        candidates.relate_by_edges(s, upgraded)
     _add_keys(s, erased_keys)
 
 

@@ -201,3 +201,20 @@ def test_a_dst_that_waits_to_be_published_is_not_forgotten_by_a_restart():
     topics.settle(topics.restore(lone(preset="paper")))
 
     assert np.array_equal(topics.output["dst", "a"], latest)
+
+
+def test_held_vectors_are_published_once_at_the_end_also_after_restarts():
+    topics, (settings, stream) = Topics(), CASES["signals"]
+    for start in range(0, len(stream.op), 500):
+        model = topics.restore(lone(**settings, **LIMITS["caps"]))
+        model.hold_vectors(True)
+        model.apply(stream.take(slice(start, start + 500)).events())
+        while model.unsettled():
+            changes = commit_of(model)
+            assert not any(one.ids for one in changes.vectors)
+            topics.store(changes._replace(vectors=[]))
+    model.hold_vectors(False)
+    ids = [(one.role, id) for one in topics.commit(model).vectors for id in one.ids]
+    assert sorted(ids) == sorted(vectors_of(model))
+    topics.settle(model)
+    np.testing.assert_equal(topics.output, vectors_of(model))

@@ -8,7 +8,7 @@ import pytest
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.worker.client import Recommender
 from edgewake.worker.serving import follower as following
-from edgewake.worker.serving.scoring import RECENT_NODES
+from edgewake.worker.serving.index import RECENT_NODES
 from tests.support.deployments import Deployment
 from tests.support.publisher import SRC, Publisher, ids
 from tests.support.waiting import wait_until

@@ -33,7 +33,7 @@ from edgewake.core.edge.scorers.default.declaration import (
 )
 from edgewake.core.edge.scorers.default.embeddings import BY_RECENCY
 from edgewake.core.native.intrinsics import add_scaled, prefetch
-from edgewake.core.native.jit import inline_routine, routine
+from edgewake.core.native.jit import inline_routine, lean_kernel, routine
 from edgewake.core.native.lanes import LANES, load, store
 from edgewake.core.native.structs import Array
 
@@ -84,6 +84,32 @@ def relate(s: Scorer, user: Any, dst: int, amount: float) -> None:
             share = amount * min(user.recent_weights[i], 1) / (i + 1)
             _count_related(first, second.id_hash, share)
             _count_related(second, first.id_hash, REVERSE * share)
+
+
+def relate_by_edges(s: Scorer, dst: Array) -> None:
+    """Add to some dst's related ones what the order of each src's edges still shows."""
+    slots = len(s.nodes.info) if len(dst) else 0
+    wanted = np.zeros(slots, np.bool_)
+    wanted[dst] = True
+    _relate_by_edges(s, wanted, np.full((slots, WINDOW), -1, np.int32))
+
+
+@lean_kernel
+def _relate_by_edges(s: Scorer, wanted: Array, latest: Array) -> None:
+    size = embedding_dim(s)
+    for place in range(s.edges.scalars[0].logged if len(wanted) else 0):
+        edge = s.edges.log[place]
+        if edge.count * edge.weight < SLIGHT_WEIGHT:
+            continue
+        second, earlier = dst_fields(s.nodes.rows[edge.dst], size), latest[edge.src]
+        for i in range(WINDOW - 1, -1, -1):
+            if earlier[i] >= 0:
+                first = dst_fields(s.nodes.rows[earlier[i]], size)
+                if wanted[earlier[i]]:
+                    _count_related(first, second.id_hash, 1 / (i + 1))
+                if wanted[edge.dst]:
+                    _count_related(second, first.id_hash, REVERSE / (i + 1))
+            earlier[i] = earlier[i - 1] if i else edge.dst
 
 
 @inline_routine

@@ -1,5 +1,6 @@
 """Rows of every earlier layout are upgraded by the scorer's declaration, however they come in."""
 
+from collections import defaultdict
 from contextlib import closing
 
 import numpy as np
@@ -124,3 +125,22 @@ def test_rows_of_a_later_layout_are_refused(tmp_path):
     later = load(NEXT, of_today(tmp_path))
     with pytest.raises(ValueError, match=f"rows of layout {NEXT.rows.version}, and this release"):
         load(TODAY, whole_state(later._graph))
+
+
+def test_the_related_dst_of_an_upgraded_row_come_from_the_edges(tmp_path):
+    """Format 1 had nothing like them."""
+    model, near = load(TODAY, of_format_1(tmp_path)), set()
+    by_src = defaultdict(list)
+    for src, dst, _ in zip(*model.edges(), strict=True):
+        near |= {frozenset((dst, before)) for before in by_src[src][-3:]}
+        by_src[src].append(dst)
+    ids = model.ids("dst")
+    rows = fields(model, DST, ids)
+    names = dict(zip(rows["id_hash"].tolist(), ids, strict=True))
+    related = {
+        (dst, names[other])
+        for dst, listed in zip(ids, rows["related"].tolist(), strict=True)
+        for other in filter(None, listed)
+    }
+    assert set(map(frozenset, related)) <= near
+    assert {dst for dst, _ in related} == set().union(*near)
