@@ -23,7 +23,7 @@ from benchmarks.speed.traffic import encode, pour
 DST = 1_000_000
 HISTORY = 1_000_000
 QUERIES = 100
-ROUNDS = 3
+ROUNDS = 2
 ROUND_SECONDS = 8
 CORE = 0
 

@@ -42,8 +42,8 @@ class Playback:
         self.upserts.update(parse_key(message.key())[0] for message in messages)
         self._log.append((produced, messages))
 
-    def learn(self, src: list[str], *_: object) -> None:
-        self._position += len(src)
+    def apply(self, events: list[EdgeEvent]) -> None:
+        self._position += len(events)
         while self._log and self._log[0][0] <= self._position:
             self._copy.apply(messages := self._log.popleft()[1])
             for record in (decode_vector("msgpack", one.value()) for one in messages):

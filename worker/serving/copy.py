@@ -25,6 +25,20 @@ BATCH = 128  # records, whose ids stay in the CPU's cache. A query may wait for 
 MANY = 100  # so many strays with no vector among them are no accident
 
 
+class FairLock:
+    """A thread that waits goes next. With a plain lock, queries in a row would starve updates."""
+
+    def __init__(self) -> None:
+        self._turn, self._lock = threading.Lock(), threading.Lock()
+
+    def __enter__(self) -> None:
+        with self._turn:
+            self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
 class VectorCopy:
     """One thread applies records to it. Any other holds `lock` while it reads `indexes`.
 
@@ -34,7 +48,7 @@ class VectorCopy:
 
     def __init__(self, output_format: str, keeps_signs: bool = True) -> None:
         self.indexes: dict[str, VectorIndex] = {}  # by role; replaced, and never changed in place
-        self.lock = threading.Lock()
+        self.lock = FairLock()
         self.skipped = 0
         self._format, self._keeps_signs = output_format, keeps_signs
         self._by_length: dict[int, dict[str, VectorIndex]] = defaultdict(dict)

@@ -16,7 +16,7 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 from edgewake.worker.kafka.clients import CONNECT_TIMEOUT, PATIENCE, is_refusal, make_admin
 from edgewake.worker.kafka.topics import Topics
-from edgewake.worker.serving.copy import VectorCopy
+from edgewake.worker.serving.copy import FairLock, VectorCopy
 from edgewake.worker.serving.index import Table
 from edgewake.worker.serving.reading import (
     ASK_EVERY,
@@ -281,7 +281,7 @@ def _follow_in_child() -> None:
     _no_fork.release()
     for follower in list(_followers):
         for reading in filter(None, (follower._reading, follower._served)):
-            reading.vectors.lock = threading.Lock()  # its holder may not have come along
+            reading.vectors.lock = FairLock()  # its holder may not have come along
         follower._start()
 
 

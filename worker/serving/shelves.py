@@ -60,10 +60,8 @@ class Shelves:
         `context` is the cart and `page` the dst being shown. They are left out, and favour the dst
         that go with them.
         """
-        filters, src = (
-            read_filters(k, exclude, among, seen, tag, per_tag),
-            to_optional_id(src, "src"),
-        )
+        filters = read_filters(k, exclude, among, seen, tag, per_tag)
+        src = to_optional_id(src, "src")
         shown = to_ids(context, "context") + ([] if page is None else [to_id(page, "page")])
         with (copy := self._copy()).lock:
             if not copy.indexes.keys() >= {"src", "dst"}:
@@ -88,10 +86,8 @@ class Shelves:
         per_tag: int | None = None,
     ) -> list[Item]:
         """Return the others of a role by the cosine of their embeddings, to be shown to `src`."""
-        filters, src = (
-            read_filters(k, exclude, among, seen, tag, per_tag),
-            to_optional_id(src, "src"),
-        )
+        filters = read_filters(k, exclude, among, seen, tag, per_tag)
+        src = to_optional_id(src, "src")
         id = to_id(id, "id")
         with (copy := self._copy()).lock:
             if id not in copy.indexes.get(role, ()):
@@ -117,10 +113,8 @@ class Shelves:
         per_tag: int | None = None,
     ) -> list[Item]:
         """Return the dst that are chosen just after or before these, by their summed shares."""
-        filters, src = (
-            read_filters(k, exclude, among, seen, tag, per_tag),
-            to_optional_id(src, "src"),
-        )
+        filters = read_filters(k, exclude, among, seen, tag, per_tag)
+        src = to_optional_id(src, "src")
         given = dict.fromkeys(to_ids(ids, "ids"))
         with (copy := self._copy()).lock:
             if "dst" not in copy.indexes:
@@ -174,9 +168,8 @@ class Shelves:
                     query = query_of(users, src)
                     [score] = exact_scores(items, query, np.array([item])).tolist()
                     [one] = explain(items, query, [(item, score)])
-                    found += [Item.of(src, score, None, one.reason, one.parts)] * (
-                        score != DISLIKED
-                    )
+                    if score != DISLIKED:
+                        found.append(Item.of(src, score, None, one.reason, one.parts))
         return sorted(found, key=lambda one: (-one[1], one[0]))
 
     def scores(self, src: Id, ids: Iterable[Id]) -> Floats:
@@ -185,10 +178,8 @@ class Shelves:
         scores = np.zeros(len(given), np.float32)
         with (copy := self._copy()).lock:
             if src in copy.indexes.get("src", ()) and (items := copy.indexes.get("dst")):
-                query, slots = (
-                    query_of(copy.indexes["src"], src),
-                    np.array(items.find(given), np.intp),
-                )
+                query = query_of(copy.indexes["src"], src)
+                slots = np.array(items.find(given), np.intp)
                 scores[[one in items.slots for one in given]] = exact_scores(items, query, slots)
         return scores
 

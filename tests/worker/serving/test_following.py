@@ -147,7 +147,7 @@ def erase(node):
 
 searching = client.current().lock  # as if another thread were in a query
 for node, closes in (("tea", True), ("coffee", False)):
-    searching.acquire()
+    searching.__enter__()
     if not os.fork():
         signal.alarm(60)  # so that a child that hangs does not outlive the test
         assert client.caught_up and client.recommend("ann")
@@ -156,7 +156,7 @@ for node, closes in (("tea", True), ("coffee", False)):
         if closes:
             client.close()
         sys.exit()
-    searching.release()
+    searching.__exit__()
     assert os.wait()[1] == 0
 erase("bike")
 

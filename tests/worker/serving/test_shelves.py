@@ -13,12 +13,14 @@ from edgewake.schemas.events import EdgeEvent, erasing
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.vectors import decode_vector
 from edgewake.worker.publish.vectors import vector_records
+from edgewake.worker.serving.copy import FairLock
 from tests.core.edge.edge_streams import mixed, with_signals
 from tests.support.manual import ROOT
 from tests.support.memory_output import MemoryOutput
 from tests.support.promises import exact_scores
 from tests.support.publisher import ids
 from tests.support.shop import AISLE_OF, AISLES, PAIRS, START, catalogue, purchases
+from tests.support.waiting import wait_until
 
 NOW = START + 10_000
 
@@ -198,3 +200,19 @@ def test_threads_get_whole_answers_while_nodes_come_and_go(shop):
         for n in range(100):
             shop.learn([EdgeEvent(f"v{n}", f"x{n}", NOW), erasing("dst", f"x{n - 1}")])
         assert set(answers) == {(5, False, True)}
+
+
+def test_an_update_that_waits_goes_before_the_next_query():
+    lock, order = FairLock(), []
+
+    def update():
+        with lock:
+            order.append("update")
+
+    with ThreadPoolExecutor(1) as pool:
+        with lock:
+            pool.submit(update)
+            wait_until(lock._turn.locked, "the update to wait")
+        with lock:
+            order.append("query")
+    assert order == ["update", "query"]
