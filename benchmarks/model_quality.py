@@ -66,13 +66,13 @@ def rank(timeline: Timeline, variant: Variant, seed: int) -> Ranks:
     return rank_model(model, timeline, gap_steps=variant.gap_steps)
 
 
-def score(data: Path, variants: list[Variant], seeds: int, name: str) -> list[np.ndarray]:
-    """Return each variant's reciprocal ranks on a stream, as the mean over the seeds."""
+def score(data: Path, study: str, seeds: int, name: str) -> list[np.ndarray]:
+    """Return the reciprocal ranks of the default and each variant, as the mean over the seeds."""
     stream = streams.load(data, name, EVENTS)
     timeline = Timeline([EdgeEvent(*event) for event in zip(*stream, strict=True)], queries=QUERIES)
     return [
         np.mean([1 / rank(timeline, variant, seed).rank for seed in range(seeds)], axis=0)
-        for variant in variants
+        for variant in (Variant(), *STUDIES[study].values())
     ]
 
 
@@ -92,7 +92,7 @@ def row(label: str, scores: Iterable[np.ndarray], defaults: Iterable[np.ndarray]
 def main(data: Path, study: str, seeds: int) -> None:
     variants = STUDIES[study]
     with ProcessPoolExecutor() as pool:
-        run = partial(score, data, [Variant(), *variants.values()], seeds)
+        run = partial(score, data, study, seeds)
         defaults, *scores = zip(*pool.map(run, streams.SOURCES), strict=True)
     first = ["default, MRR", *(f"{each.mean():.3f}" for each in defaults), ""]
     rows = map(row, variants, scores, [defaults] * len(scores))
