@@ -65,7 +65,7 @@ def explain_methods(evaluation: Evaluation) -> dict[str, str]:
     meanings = {
         "model": f"preset {protocol.preset}, {protocol.steps} steps an event, as at peak load",
         "vectors": "the model by the dot product of its vectors alone, as in a vector store",
-        "model+gaps": f"with {protocol.gap_steps} more steps an event, as with time to spare",
+        "model+gaps": f"with gap_steps = {protocol.gap_steps}, as with time to spare",
         "no-signals": "the model, given no dislikes, tags or merges",
         "refreshed": f"the model, brought up to date every {protocol.refresh_every:,} events",
         "frozen": f"the model as it was after the first {protocol.warm_up:,} events",
