@@ -40,6 +40,7 @@ def test_after_a_suspension_it_reads_anew_only_if_tombstones_may_be_gone(deploy,
     def readings_after_an_hour(node):
         with following._no_fork:  # holds the client's thread
             publisher.commit(dst={node: None})
+            deployment.records(topic)  # a commit's markers come later, and end the transaction
             asleep.append(3600)
             assert client.staleness >= 3600
         client.wait_until_fresh()
