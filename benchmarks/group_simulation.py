@@ -1,4 +1,4 @@
-"""The ranking quality of a group of four over that of a lone worker, simulated in memory."""
+"""The ranking quality of groups over that of a lone worker, simulated in memory."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,16 +9,19 @@ import numpy as np
 from benchmarks import streams
 from benchmarks.markdown import print_table
 from edgewake.core.edge.worker_model import WorkerEdgeModel
-from edgewake.core.protocol import ALL, Ownership
+from edgewake.core.protocol import ALL, Ownership, Vectors
 from edgewake.core.records import RecordColumns
 from edgewake.schemas.events import EdgeEvent
+from edgewake.schemas.vectors import floats
 from edgewake.worker.tools.evaluate.ranking import rank_model
 from edgewake.worker.tools.evaluate.timeline import Timeline
 
 STREAMS = ("globo", "wikipedia", "yoochoose", "collegemsg")
+SIZES = (2, 4, 8)
 EVENTS = 80_000
 QUERIES = 8_000
-COMMIT_EVERY = 140  # events, as at 1,400 a second
+COMMIT_EVERY, FULL_EVERY = 140, 1_400  # events, as at 1,400 a second
+UNHASHED = np.r_[:32, 118:128]  # the columns of the exact score
 
 
 class Simulation:
@@ -27,13 +30,17 @@ class Simulation:
     A worker reads what the others committed just before it applies its next events.
     """
 
-    def __init__(self, workers: int) -> None:
+    def __init__(self, workers: int, dst: list[str], full_every: int = FULL_EVERY) -> None:
         self._workers = [
-            WorkerEdgeModel(Ownership(workers, (shard,), 1), drift=0.05) for shard in range(workers)
+            WorkerEdgeModel(Ownership(workers, (shard,), 1), drift=0.05, lists=True)
+            for shard in range(workers)
         ]
         for worker in self._workers:
             worker.finish_load()
-        self._output: dict[str, dict[str, np.ndarray]] = {"src": {}, "dst": {}}
+        self.records, self._events, self._full_every = 0, 0, full_every
+        self._places = {id: place for place, id in enumerate(dst)}
+        self._dst = np.zeros((len(dst), len(UNHASHED)), np.float32)
+        self._src: dict[str, tuple[np.ndarray, list[str], bytes]] = {}
         self._waiting: list[EdgeEvent] = []
 
     def apply(self, events: list[EdgeEvent]) -> None:
@@ -43,42 +50,57 @@ class Simulation:
             for worker in self._workers:
                 own, _ = worker.replica.route(self._waiting[start : start + COMMIT_EVERY])
                 worker.apply(own)
-            self._commit()
+                worker.train(COMMIT_EVERY)
+            self._events += COMMIT_EVERY
+            self._commit(self._events % self._full_every == 0)
         del self._waiting[:whole]
 
-    def src_vectors(self, ids: list[str]) -> np.ndarray:
-        return self._vectors("src", ids)
+    def scores(self, src: str, ids: list[str]) -> np.ndarray:
+        """`ids` are the first of the dst."""
+        vector, shortlist, weights = self._src.get(src, (np.zeros(len(UNHASHED)), [], b""))
+        scores = self._dst @ vector
+        np.add.at(scores, np.array([self._places[id] for id in shortlist], int), floats(weights))
+        return scores[: len(ids)]
 
-    def dst_vectors(self, ids: list[str]) -> np.ndarray:
-        return self._vectors("dst", ids)
-
-    def _vectors(self, role: str, ids: list[str]) -> np.ndarray:
-        unknown = np.zeros(128, np.float32)
-        return np.array([self._output[role].get(node, unknown) for node in ids])
-
-    def _commit(self) -> None:
-        commits = [(one.publish(), one.save_records(ALL).shared) for one in self._workers]
+    def _commit(self, full: bool) -> None:
+        commits = [(one.publish(full=full), one.save_records(ALL).shared) for one in self._workers]
         for shard, (publication, shared) in enumerate(commits):
             for vectors in publication.vectors:
-                self._output[vectors.role].update(zip(vectors.ids, vectors.rows, strict=True))
+                self._read(vectors)
             for to, message in publication.mail:
                 self._workers[to].replica.receive(to, message)
             for other in self._workers[:shard] + self._workers[shard + 1 :]:
-                other.replica.follow(shard, RecordColumns.concatenate(shared))
+                other.replica.follow(RecordColumns.concatenate(shared))
+
+    def _read(self, vectors: Vectors) -> None:
+        role, ids, rows, _, _, fields, _ = vectors
+        self.records += len(ids)
+        if role == "dst":
+            self._dst[[self._places[id] for id in ids]] = rows[:, UNHASHED]
+        else:
+            records = zip(rows[:, UNHASHED], fields["shortlist"], fields["weights"], strict=True)
+            self._src.update(zip(ids, records, strict=True))
 
 
 def measure(data: Path) -> Iterator[list[str]]:
     for name in STREAMS:
         events = [EdgeEvent(*one) for one in zip(*streams.load(data, name, EVENTS), strict=True)]
         timeline = Timeline(events, queries=QUERIES)
-        one, four = (rank_model(Simulation(size), timeline, exact=False).mrr for size in (1, 4))
-        yield [name, f"{one:.3f}", f"{four / one:.2f}"]
+        dst = timeline.dst_nodes.ids
+        one, eager = Simulation(1, dst), Simulation(1, dst, COMMIT_EVERY)
+        mrr, *others = (
+            rank_model(each, timeline).mrr
+            for each in (one, eager, *(Simulation(size, dst) for size in SIZES))
+        )
+        records = " / ".join(f"{each.records / len(events):.2f}" for each in (one, eager))
+        yield [name, f"{mrr:.3f}", records, *(f"{other / mrr:.3f}" for other in others)]
 
 
 @click.command(help=__doc__)
 @streams.data_option
 def main(data: Path) -> None:
-    print_table(["", "MRR of one worker", "four over one"], measure(data))
+    ratios = ["if every commit is full", *(f"{size} workers" for size in SIZES)]
+    print_table(["", "MRR of one worker", "records an event / if so", *ratios], measure(data))
     print("\n" + streams.credit(*STREAMS))
 
 

@@ -37,6 +37,10 @@ class ErasureRecords:
         self._new.append(erasure)
         self.nodes.add(erasure.node)
 
+    def of(self, node: bytes) -> list[Erasure]:
+        """List those of the node with this hash."""
+        return [one for one in self if one.node == node] if node in self.nodes else []
+
     def lacking(
         self, erasures: Iterable[Erasure], topic: str, topic_id: str, positions: Mapping[int, int]
     ) -> list[Erasure]:

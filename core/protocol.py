@@ -94,8 +94,8 @@ class Replica(Protocol):
     def receive(self, shard: int, data: bytes) -> None:
         """Apply one message that another worker's `publish` addressed to an owned shard."""
 
-    def follow(self, shard: int, records: RecordColumns) -> None:
-        """Take newer shared records of a shard that another worker owns, in commit order."""
+    def follow(self, records: RecordColumns) -> None:
+        """Take newer shared records of shards that others own, each shard's in commit order."""
 
     def note_backlog(self, shards: Collection[int]) -> None:
         """Name the shards whose input is behind; shared rows expire by the slowest of them."""
@@ -147,11 +147,14 @@ class Model(Protocol):
         With no new events or messages, a bounded number of calls to `publish` makes this false.
         """
 
-    def publish(self, hurry: bool = False, now: float = 0.0, interval: float = 0.0) -> Publication:
+    def publish(
+        self, hurry: bool = False, now: float = 0.0, interval: float = 0.0, full: bool = True
+    ) -> Publication:
         """Return the vectors and messages since the last call, with a slice of the sweep.
 
         `hurry` takes a slice of some MB, to finish the sweep at shutdown. A dst that was published
-        less than `interval` seconds before `now` waits for a later call.
+        less than `interval` seconds before `now` waits for a later call. Unless it is `full`, so
+        may the sweep, and all that only SGD steps have changed: that is not saved meanwhile either.
         """
 
     def hold_vectors(self, holding: bool) -> None:

@@ -36,6 +36,12 @@ class Erasure(msgspec.Struct, frozen=True, omit_defaults=True):
             return self.time >= other.time
         return all(self.offsets.get(number, 0) >= at for number, at in other._place().items())
 
+    def follows(self, place: tuple[str, int, int] | None, ts: float) -> bool:
+        """Say whether it came after an event, by the order in which a lone worker reads them."""
+        if place and same_topic(self.topic_id, place[0]) and self.partition in (None, place[1]):
+            return place[2] < self.offsets.get(place[1], 0) + (self.partition is not None)
+        return ts <= self.time
+
     def is_passed(self, positions: Mapping[int, int]) -> bool:
         """Say whether a reader at these positions in its topic has had the event."""
         number = self.partition

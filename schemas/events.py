@@ -16,13 +16,17 @@ MAX_TITLE = 200  # characters
 TAG_SEPARATOR = "|"
 
 
+Place = tuple[str, int, int]  # of a record: its topic's id, its partition and its offset
+
+
 class EdgeEvent(msgspec.Struct, array_like=True, gc=False):
     """A change to one edge, or to a node.
 
     An `erase` has only one of its ends, and a `tag` only its dst. In a `merge`, `dst` holds the
     visitor: the src that leaves. `tags` are the dst's, in a `tag` or an `add`. An `erase` that
     has an `erasure` leaves that record at the node's home. A `tag` may also have a `title` and
-    `available`, and leaves as they are any of the three that are None.
+    `available`, and leaves as they are any of the three that are None. A `merge` from a topic has
+    its `place`, by which a group tells whether it came before its user's erasure.
     """
 
     src: str
@@ -34,6 +38,7 @@ class EdgeEvent(msgspec.Struct, array_like=True, gc=False):
     erasure: Erasure | None = None
     title: str | None = None
     available: bool | None = None
+    place: Place | None = None
 
 
 class TupleEvent(msgspec.Struct, gc=False):

@@ -131,11 +131,14 @@ class Commits:
     attempts: int = 0  # to send the draft; 0 if there is none
     evictions: EvictionReport = field(default_factory=EvictionReport)
 
-    def draft(self, progress: Progress, records: UncommittedInput, purpose: Purpose) -> None:
+    def draft(
+        self, progress: Progress, records: UncommittedInput, purpose: Purpose, full: bool
+    ) -> None:
         began, now, shared = self.clock.monotonic(), self.clock.time(), self.topics.shared
         last, routine = purpose is Purpose.SHUTDOWN, purpose is Purpose.ROUTINE
-        publication = self.model.publish(last, began, 0 if last else self.settings.publish_interval)
-        stored = self.checkpoints.store(publication, now, closing=not routine)
+        interval = 0 if last else self.settings.publish_interval
+        publication = self.model.publish(last, began, interval, full)
+        stored = self.checkpoints.store(publication, now, closing=not routine, full=full)
         manifests = self.manifests.draft(progress, self.checkpoints, bool(stored.checkpoint))
         for shard, manifest in manifests.items():
             stored.records[shared].add(shard, MANIFEST_KEY, encode_manifest(manifest))

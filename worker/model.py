@@ -47,7 +47,7 @@ def compile_kernels(settings: Settings) -> None:
     if sender.replica and home.replica:
         sender.apply(sender.replica.route([EdgeEvent("a", "d", 0.0)])[0])  # of shards 0 and 1
         mail = sender.publish().mail
-        home.replica.follow(0, RecordColumns.concatenate(sender.save_records(ALL).shared))
+        home.replica.follow(RecordColumns.concatenate(sender.save_records(ALL).shared))
         sender.apply([erasing("src", "a")])
         for shard, message in (*mail, *sender.publish().mail):
             home.replica.receive(shard, message)

@@ -9,6 +9,7 @@ GROUP_BACKLOG_INTERVAL = 0.25
 BACKLOG_SHARE = 0.25  # of the time since it was caught up, so that a hiccup delays few commits
 IDLE_INTERVAL = 600.0  # keeps the group's offsets, and the copy on disk, from expiring
 IDLE_WAIT = 0.1
+FULL_INTERVAL, FULL_EVENTS = 1.0, 2_000  # between full commits, at most: seconds, and events
 
 
 class Clock(Protocol):
@@ -24,7 +25,7 @@ class Clock(Protocol):
 class Workload(Protocol):
     """What the schedule asks of a task. It asks the dearer questions only when it must."""
 
-    def is_full(self) -> bool: ...
+    def is_at_limit(self) -> bool: ...
 
     def has_uncommitted_work(self) -> bool: ...
 
@@ -44,11 +45,12 @@ class CommitSchedule:
         self.idle_interval = min(IDLE_INTERVAL, tombstone_retention / 8)
         backlog_interval = GROUP_BACKLOG_INTERVAL if in_group else LONE_BACKLOG_INTERVAL
         self._backlog_interval = min(backlog_interval, self.idle_interval)
-        self._committed_at = self._caught_up_at = -math.inf
+        self._committed_at = self._caught_up_at = self._full_at = -math.inf
+        self._events = 0  # since the last full commit
 
     def is_due(self, work: Workload) -> bool:
         waited = self._clock.monotonic() - self._committed_at
-        if work.is_full():
+        if work.is_at_limit():
             return True
         if waited < self._interval:
             return False
@@ -58,6 +60,13 @@ class CommitSchedule:
             self._caught_up_at = self._clock.monotonic()
         behind_for = self._clock.monotonic() - self._caught_up_at
         return waited >= min(self._backlog_interval, BACKLOG_SHARE * behind_for)
+
+    def next_is_full(self, events: int, must: bool) -> bool:
+        """Say whether a commit of so many `events` is to be full, and so take all SGD steps."""
+        now, self._events = self._clock.monotonic(), self._events + events
+        if full := must or now - self._full_at >= FULL_INTERVAL or self._events >= FULL_EVENTS:
+            self._full_at, self._events = now, 0
+        return full
 
     def longest_wait(self) -> float:
         """The seconds for which a task may block on its input without making a commit late."""

@@ -140,11 +140,13 @@ class Task:
         """
         began, now, size = self._clock.monotonic(), self._clock.time(), self._uncommitted_bytes()
         if not self.commits.attempts:
-            self._committed_positions = positions = self._positions()
-            records, self._uncommitted = self._uncommitted, UncommittedInput()
+            positions, records = self._positions(), self._uncommitted
+            must = purpose is not Purpose.ROUTINE or self._must_be_full(positions)
+            full = self._schedule.next_is_full(records.counts.events, must)
+            self._committed_positions, self._uncommitted = positions, UncommittedInput()
             counts = records.counts, self.model.counts()
             progress = Progress(*positions, self.is_behind(), *counts, self._guard.proven)
-            self.commits.draft(progress, records, purpose)
+            self.commits.draft(progress, records, purpose, full)
         self.commits.send(producer, generation)
         self.current_at = now
         self._follower.note_backlog()
@@ -155,7 +157,7 @@ class Task:
     def commit_is_due(self) -> bool:
         return self._schedule.is_due(self)
 
-    def is_full(self) -> bool:
+    def is_at_limit(self) -> bool:
         """Say whether the next commit has all that it may carry."""
         return self._uncommitted_bytes() >= self._size.most_bytes
 
@@ -243,6 +245,11 @@ class Task:
     def _positions(self) -> tuple[dict[int, int], dict[int, int], bool]:
         inputs = self.feed.positions() | self.manifests.handed_over
         return inputs, dict(self._mailboxes.positions), self.left_to_publish() > 0
+
+    def _must_be_full(self, positions: object) -> bool:
+        """SGD steps wait for a later commit only while more input keeps coming."""
+        is_idle = positions == self._committed_positions
+        return is_idle or self.replaying or self.is_at_limit() or self.checkpoints.needs_steps
 
     def _is_unsettled(self) -> bool:
         return self._positions() != self._committed_positions or self.model.unsettled()

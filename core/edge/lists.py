@@ -58,18 +58,6 @@ def _write_repeats(g: Graph, slots: Array, out: Array) -> None:
         out[i] = interface.repeat_share(g.scorer, g.nodes.rows[slots[i]])
 
 
-@lean_kernel
-def _number(entries: Array, numbers: Array, slots: Array) -> int:
-    """Replace each entry's slot by its place among the distinct `slots`, and count those."""
-    count = 0
-    for entry in entries:
-        if not numbers[entry.slot]:
-            slots[count], count = entry.slot, count + 1
-            numbers[entry.slot] = count
-        entry.slot = numbers[entry.slot] - 1
-    return count
-
-
 class _Lists:
     """One kind of list for some nodes, end to end. Each has at most `most` entries."""
 
@@ -77,15 +65,11 @@ class _Lists:
         most = np.zeros(len(slots), np.int64) + most
         entries, ends = np.empty(most.sum(), ENTRY), np.zeros(len(slots) + 1, np.int64)
         _write_lists(g, which, slots.astype(np.int32), most, entries, ends)
-        self._g, self._entries, self._ends = g, entries[: ends[-1]], ends
+        self._g, self._which, self._entries, self._ends = g, which, entries[: ends[-1]], ends
 
     def ids(self) -> list[list[str]]:
-        """Each distinct id is decoded once."""
-        g, entries = self._g, self._entries
-        slots = np.empty(len(entries), np.int32)
-        slots = slots[: _number(entries, np.zeros(len(g.nodes.info), np.int32), slots)]
-        _, names = g.ids.of(slots).cut(g.nodes.info["is_tag"][slots])  # less a tag's mark
-        ids = np.array(names.to_text(), object)[entries["slot"]].tolist()
+        names = self._g.ids.of(self._entries["slot"])
+        ids = (names.cut(1)[1] if self._which == TAGS else names).to_text()  # less a tag's mark
         return [ids[start:end] for start, end in pairwise(self._ends.tolist())]
 
     def packed(self, field: str) -> list[bytes]:

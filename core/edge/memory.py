@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgewake.core.edge.graph.causes import Causes, new_causes
 from edgewake.core.edge.graph.clock import EventClock, GapBudget, new_budget, new_clock
 from edgewake.core.edge.graph.dirty import DirtyTracker, new_tracker, reserve_stale
 from edgewake.core.edge.graph.edges import EdgeLog, index_edges, new_edge_log
@@ -36,7 +37,6 @@ _SETTINGS = np.dtype(
         ("max_nodes", "i8"),
         ("max_edges", "i8"),
         ("max_degree", "i8"),
-        ("dst_charge", "f8"),  # the dst held for each one at home: shards / owned shards
         ("epoch", "i8"),
     ],
     align=True,
@@ -58,6 +58,7 @@ class Graph(Struct):
     rng: Rng
     budget: GapBudget
     dirty: DirtyTracker
+    causes: Causes
     sampler: Sampler
     scorer: Scorer
     evicted: Array  # what each cap has removed since the last commit
@@ -68,16 +69,15 @@ def new_graph(preset: Preset) -> Graph:
     settings = np.zeros(1, _SETTINGS)
     for name in ("eager", "uniform", "twins"):
         settings[name] = getattr(preset, name)
-    settings["dst_charge"] = 1
     widths = np.array([preset.src_width, preset.dst_width])
     rows = np.zeros((0, widths.max()), np.float32)
     nodes = Nodes(np.zeros(0, NODE), rows, widths, np.zeros(3, np.int64))
-    edges, dirty = new_edge_log(), new_tracker(nodes)
+    edges, dirty, causes = new_edge_log(), new_tracker(nodes), new_causes(nodes)
     clock, rng, budget = new_clock(), Rng(np.zeros(1, np.uint64)), new_budget()
     sampler = new_sampler(preset.tau, preset.mean_weight_cap, nodes, edges, dirty)
     outer, inner = sampler.outer, sampler.inner
-    scorer = new_scorer(preset, nodes, dirty, rng, edges, clock, budget, outer, inner)
-    parts = nodes, edges, outer, inner, clock, rng, budget, dirty, sampler, scorer
+    scorer = new_scorer(preset, nodes, dirty, causes, rng, edges, clock, budget, outer, inner)
+    parts = nodes, edges, outer, inner, clock, rng, budget, dirty, causes, sampler, scorer
     return Graph(settings, StringTable(), *parts, evicted=np.zeros(1, _EVICTED))
 
 
@@ -151,7 +151,7 @@ def grow(g: Graph) -> None:
     """Enlarge the array that is most likely to have stopped `apply_events`."""
     if g.edges.scalars["logged"][0] == len(g.edges.log):
         reserve_edges(g)
-    elif not reserve_steps(g, g.settings["steps"][0]):
+    elif not (reserve_steps(g, g.settings["steps"][0]) or g.causes.reserve()):
         trees = g.outer.trees
         growing = trees["live"][trees["used"] + MOST_USED > trees["capacity"]].sum()
         cramped = g.outer.taken[0] + 4 * growing + 1024 > len(g.outer.sums)

@@ -308,7 +308,9 @@ def _batch_of(events: Sequence[EdgeEvent]) -> EventColumns:
     op = np.array([OPS.get(one.op, ERASE_SRC) for one in events], np.uint8)
     op[(op == ERASE_SRC) & (src.sizes == 0)] = ERASE_DST
     tags = [one.tags or () for one in events]
-    return EventColumns(src, dst, ts, weight, op, tags if any(tags) or TAG in op else ())
+    merges = np.flatnonzero(op == MERGE).tolist()
+    places = {at: place for at in merges if (place := events[at].place)}
+    return EventColumns(src, dst, ts, weight, op, tags if any(tags) or TAG in op else (), places)
 
 
 def _batch(

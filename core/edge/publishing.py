@@ -1,22 +1,24 @@
 """The vectors, and which to publish: the ends of events, and those that have drifted."""
 
+from functools import partial
+
 import numpy as np
 
 from edgewake.core.edge import lists
-from edgewake.core.edge.graph.dirty import dirty_slots, mark_nodes
+from edgewake.core.edge.graph.dirty import BACKGROUND, dirty_slots, mark_nodes
 from edgewake.core.edge.graph.nodes import DST, FOREIGN, HOME, ROLES, SRC
 from edgewake.core.edge.memory import Graph
-from edgewake.core.edge.sampling.sampler import prefetch_node
+from edgewake.core.edge.sampling.sampler import ROW_HEAD, prefetch_node
 from edgewake.core.edge.sampling.segment_trees import items_of
 from edgewake.core.edge.scorers import interface
 from edgewake.core.edge.scorers.base import Preset
-from edgewake.core.native.byte_strings import blocks
-from edgewake.core.native.jit import inline_routine, lean_kernel, view_routine
+from edgewake.core.native.intrinsics import add_scaled, dot
+from edgewake.core.native.jit import lean_kernel, routine, view_routine
 from edgewake.core.native.structs import Array
 from edgewake.core.protocol import OWED, Vectors
 
-SWEEP_SLICE = 2048  # dst that one commit checks for decay, besides the latest
-LATEST = 1024  # the dst that decay fastest, and are in every commit's slice
+SWEEP_SLICE = 2048  # dst that a full commit checks for decay, besides the latest
+LATEST = 1024  # the dst that decay fastest, and are in every slice
 PATIENCE = 16  # while events come, a dst is checked once its idle time has grown by 1 / this
 AHEAD = 3  # nodes whose rows are on their way to the cache
 
@@ -32,7 +34,7 @@ class Publisher:
 
     def __init__(self, g: Graph, preset: Preset, drift: float, seen: int, with_lists: bool) -> None:
         self._g, self._preset, self._drift, self._seen = g, preset, drift, seen
-        self._with_lists = with_lists
+        self._with_lists, self._twin_columns = with_lists, np.array(preset.twin_columns, np.int32)
         self._owed = [np.zeros(0, np.int64)]
         self.to_republish = np.zeros(0, np.int64)
         self.holding = False  # all vectors are owed, and only tombstones go out
@@ -71,10 +73,11 @@ class Publisher:
         mark_nodes(self._g.dirty, slots)
         self._g.nodes.info["due"][slots] = True
 
-    def sweep(self, slices: int, rested: float) -> None:
+    def sweep(self, slices: int, rested: float, full: bool) -> None:
         """Look among the nodes that nothing touched for vectors to publish.
 
-        A dst that was published after the time `rested` must wait.
+        A dst that was published after the time `rested` must wait. Unless the commit is `full`,
+        so must the dst that only decay, and what is owed until that fills a slice.
         """
         g, size = self._g, slices * SWEEP_SLICE
         interface.sweep_erased(g.scorer, size)
@@ -82,42 +85,32 @@ class Publisher:
         if self.holding:
             self._mark_twins()
             return
-        self._pay_owed(size, rested)
+        if full or sum(map(len, self._owed)) >= size:
+            self._pay_owed(size, rested)
         if len(self.to_republish):
             self.make_due(self.to_republish[:size])
             self.to_republish = self.to_republish[size:]
-        if self._decayed():
+        if full and self._decayed():
             latest = items_of(g.outer, HOME, LATEST)
             slots = self._to_check(np.concatenate((latest, self._next_slice(size))))
             moved, length = distances(g, slots)
             self.make_due(slots[g.nodes.info["moved"][slots] + moved > self._drift * length])
         if self._preset.twins:
             twins = self._twins_of_changed()
-            if self._with_lists:
-                self.make_due(twins)
-            else:
-                twins = twins[g.nodes.info["dirty"][twins] == 0]
-                mark_nodes(g.dirty, twins[distances(g, twins)[0] > 0])
+            (self.make_due if self._with_lists else partial(mark_nodes, g.dirty))(twins)
 
     def _owe_seen(self) -> None:
         """Owe the src that lost an edge as its dst left. They may be too many for one commit."""
         g = self._g
         if g.dirty.scalars["publishes_seen"][0]:
             stale = g.dirty.stale[: g.dirty.scalars["stale"][0]]
-            src = np.unique(stale["slot"][stale["urgent"] == 0])
+            src = np.unique(stale["slot"][stale["when"] == BACKGROUND])
             self.owe(src[g.nodes.info["alive"][src]])
 
     def _twins_of_changed(self) -> Array:
         """Return the src whose dst twins changed in a column that they read."""
-        g, nodes = self._g, self._g.nodes.info
-        dirty = dirty_slots(g.dirty)
-        dirty = dirty[(nodes["role"][dirty] == DST) & (nodes["twin"][dirty] >= 0)]
-        now, before = g.nodes.rows.view(np.int32), g.dirty.before.view(np.int32)
-        changed, entries = np.zeros(len(dirty), bool), nodes["dirty"][dirty] - 1
-        for columns in self._preset.twin_columns:
-            changed |= (now[dirty, columns] != before[entries, columns]).any(axis=1)
-        twins: Array = nodes["twin"][dirty[changed]]
-        return twins
+        slots = dirty_slots(self._g.dirty, full=False)
+        return slots[: _find_twins_of_changed(self._g, self._twin_columns, slots)]
 
     def _pay_owed(self, count: int, rested: float) -> None:
         nodes, owed = self._g.nodes.info, np.concatenate(self._owed)
@@ -149,8 +142,11 @@ class Publisher:
             self._cursor, self._swept = 0, self._began
         return slots[:size]
 
-    def publish(self, role: int, slots: Array, now: float, rested: float) -> Vectors:
-        """Account for the drift of dirty nodes at home, before their records are written."""
+    def publish(self, role: int, slots: Array, now: float, rested: float, full: bool) -> Vectors:
+        """Account for the drift of dirty nodes at home, before their records are written.
+
+        A dst that has only drifted waits for a `full` commit, and is then published once for all.
+        """
         g, nodes = self._g, self._g.nodes.info
         slots, gone = self._part_with_dead(slots)
         if self.holding:
@@ -165,7 +161,11 @@ class Publisher:
             lists.write_related_distances(g, quiet.astype(np.int32), shares := np.empty_like(moved))
             moved = np.minimum(moved + shares * length, OWED / 2)
         nodes["moved"][quiet] += moved
-        nodes["due"][quiet] = nodes["moved"][quiet] > self._drift * length
+        drifted = quiet[nodes["moved"][quiet] > self._drift * length]
+        if full or role == SRC:
+            nodes["due"][drifted] = True
+        else:
+            self.owe(drifted)
         due = slots[nodes["due"][slots]]
         if role == DST:
             early = nodes["published"][due] & (nodes["published_at"][due] > rested)
@@ -214,8 +214,9 @@ def _row(g: Graph, slot: int, earlier: bool) -> Array:
     return row
 
 
-@inline_routine
+@routine
 def _write_vector(g: Graph, slot: int, earlier: bool, out: Array) -> None:
+    """`earlier` writes it as it was when `moved` was last brought up to date."""
     if slot < 0 or not g.nodes.info[slot].alive:
         return
     node, row = g.nodes.info[slot], _row(g, slot, earlier)
@@ -229,35 +230,50 @@ def _write_vector(g: Graph, slot: int, earlier: bool, out: Array) -> None:
 
 
 @lean_kernel
-def _write_vectors(g: Graph, slots: Array, earlier: bool, out: Array) -> None:
+def _write_vectors(g: Graph, slots: Array, out: Array) -> None:
     for i in range(len(slots)):
         ahead = max(slots[min(i + AHEAD, len(slots) - 1)], 0)
         prefetch_node(g.nodes, ahead, g.nodes.rows.shape[1])
-        _write_vector(g, slots[i], earlier, out[i])
+        _write_vector(g, slots[i], False, out[i])
 
 
-def vectors(g: Graph, slots: Array, dim: int, earlier: bool = False) -> Array:
-    """Return the vectors of slots, with zeros for -1 and for nodes that have left.
-
-    `earlier` gives each as it was when `moved` was last brought up to date.
-    """
+def vectors(g: Graph, slots: Array, dim: int) -> Array:
+    """Return the vectors of slots, with zeros for -1 and for nodes that have left."""
     out = np.zeros((len(slots), dim), np.float32)
-    _write_vectors(g, slots.astype(np.int32, copy=False), earlier, out)
+    _write_vectors(g, slots.astype(np.int32, copy=False), out)
     return out
+
+
+@lean_kernel
+def _write_distances(g: Graph, slots: Array, both: Array, out: Array) -> None:
+    now, change, dim = both[0], both[1], both.shape[1]
+    for i in range(len(slots)):
+        prefetch_node(g.nodes, slots[min(i + AHEAD, len(slots) - 1)], ROW_HEAD)
+        for column in range(dim):
+            now[column] = change[column] = 0
+        _write_vector(g, slots[i], False, now)
+        _write_vector(g, slots[i], True, change)
+        add_scaled(change, now, -1.0, dim)
+        out[0, i], out[1, i] = np.sqrt(dot(change, change, dim)), np.sqrt(dot(now, now, dim))
 
 
 def distances(g: Graph, slots: Array) -> tuple[Array, Array]:
     """Return how far vectors moved since `moved` was last brought up to date, and their lengths."""
-    moved, length = [np.zeros(0, np.float32)], [np.zeros(0, np.float32)]
-    dim = int(g.scorer.scalars["dim"][0])
-    for block in blocks(slots, 256):
-        now, change = vectors(g, block, dim), vectors(g, block, dim, earlier=True)
-        change -= now
-        moved.append(lengths(change))
-        length.append(lengths(now))
-    return np.concatenate(moved), np.concatenate(length)
+    both = np.empty((2, g.scorer.scalars["dim"][0]), np.float32)
+    _write_distances(g, slots.astype(np.int32), both, out := np.empty((2, len(slots)), np.float32))
+    return out[0], out[1]
 
 
-def lengths(rows: Array) -> Array:
-    norms: Array = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    return norms
+@lean_kernel
+def _find_twins_of_changed(g: Graph, columns: Array, slots: Array) -> int:
+    """Overwrite the first of some dirty slots with those src, and count them."""
+    count = 0
+    for i in range(len(slots)):
+        node, changed = g.nodes.info[slots[i]], False
+        if node.role == DST and node.twin >= 0:
+            now, before = g.nodes.rows[slots[i]], g.dirty.before[node.dirty - 1]
+            for column in columns:
+                changed |= now[column] != before[column]
+            slots[count] = node.twin
+            count += changed and interface.reads_senders(g.scorer, g.nodes.rows[node.twin])
+    return count

@@ -56,7 +56,7 @@ class WorkerEdgeModel(EdgeModel):
         g, (shards, owned, epoch) = self._graph, ownership
         g.clock.shards = new_shards([shard in owned for shard in range(shards)])
         g.settings["mirrored"], g.settings["epoch"] = undirected, epoch
-        g.settings["dst_charge"] = shards / len(owned)
+        g.scorer.scalars["workers"] = shards / len(owned)
         self._lists = lists = lists and self._preset.lists
         g.dirty.scalars["tracking"], g.dirty.scalars["publishes_seen"] = True, lists or seen > 0
         self._ownership = ownership
@@ -66,7 +66,8 @@ class WorkerEdgeModel(EdgeModel):
         self._applied, self._erased = 0, False  # events since the last commit, and any erasure
         self._relistings = 0  # since the last commit
         self._progress = read_progress(g)  # at the last commit
-        self.replica, self.erasures = EdgeReplica(g, self._preset), ErasureRecords(owned)
+        self.erasures = ErasureRecords(owned)
+        self.replica = EdgeReplica(g, self._preset, self.erasures)
 
     def load_records(self, records: RecordColumns) -> None:
         self._loader.load(self._catalogue.load(self.erasures.load(records)))
@@ -104,11 +105,13 @@ class WorkerEdgeModel(EdgeModel):
         longest, vectors = int(dirty["longest_id"]), int(dirty["count"]) * (1 + preset.twins)
         src, chunk, dst = formats.most_bytes(preset.src_width, preset.dst_width, longest)
         foreign = self._ownership.shards - len(self._ownership.owned)
-        dst += messages.most_bytes(preset.dst_width, longest, foreign)
+        mail, cause = messages.most_bytes(preset.rows, longest, foreign)
+        dst += mail
         nodes = dirty["count"] * (src + dst if preset.twins else max(src, dst))
         others = (dirty["stale"] + self._saver.unsaved.count) * max(src, chunk)
         changed = nodes + others + vectors * (4 * preset.dim + 8 + longest)
         changed += self.replica.encoded_bytes + len(self._catalogue.unsaved) * MOST_RECORD_BYTES
+        changed += self._graph.causes.scalars["count"][0] * cause
         size = int(changed and changed + self._saver.most_progress_bytes)
         return Dirty(size, vectors, len(self._publisher.to_republish))
 
@@ -125,24 +128,27 @@ class WorkerEdgeModel(EdgeModel):
             or self._publisher.unsettled()
         )
 
-    def publish(self, hurry: bool = False, now: float = 0.0, interval: float = 0.0) -> Publication:
+    def publish(
+        self, hurry: bool = False, now: float = 0.0, interval: float = 0.0, full: bool = True
+    ) -> Publication:
         g, slices = self._graph, HURRY if hurry else 1
         rested = now - interval if interval else np.inf
         self._erased |= len(g.scorer.erased.pending()) > 0
-        self._publisher.sweep(slices, rested)
-        dirty = dirty_slots(g.dirty)
+        erased = self._erased or self.replica.heard_of_erasure
+        full |= erased  # so that no id of an erased node is left to be written later
+        self._publisher.sweep(slices, rested, full)
+        dirty = dirty_slots(g.dirty, full)
         shown = dirty[~g.nodes.info["is_tag"][dirty]]
         orders = g.nodes.info["order"][shown]
         vectors = [
-            self._publisher.publish(role, shown[orders == order], now, rested)
+            self._publisher.publish(role, shown[orders == order], now, rested, full)
             for role, order in ((SRC, SRC), (DST, HOME))
         ]
         if self._lists:
             vectors[DST] = self._with_listings(vectors[DST])
-        mail = self.replica.outgoing(dirty)
-        erased = self._erased or self.replica.heard_of_erasure
+        mail = self.replica.outgoing(full)
         evicted = {cap: int(g.evicted[cap][0]) for cap in g.evicted.dtype.names or ()}
-        outdated = self._end_commit(slices * SLICE + 2 * self._applied)
+        outdated = self._end_commit(slices * SLICE + 2 * self._applied, full)
         vectors = [one for one in vectors if one.ids or one.gone]
         return Publication(vectors, outdated, evicted, erased, mail)
 
@@ -154,7 +160,7 @@ class WorkerEdgeModel(EdgeModel):
 
     def assume_published(self) -> None:
         self._publisher.assume_published()
-        self._end_commit(0)
+        self._end_commit(0, True)
 
     def save_records(self, count: int) -> Saved:
         erasures, done = self.erasures.save(count)
@@ -240,9 +246,9 @@ class WorkerEdgeModel(EdgeModel):
         )
         return float(nodes["ts"][slot]) if slot >= 0 and nodes["alive"][slot] else 0.0
 
-    def _end_commit(self, background: int) -> int:
+    def _end_commit(self, background: int, full: bool) -> int:
         self._applied, self._progress = 0, read_progress(self._graph)
         self._erased = self.replica.heard_of_erasure = False
         self._graph.evicted[:] = 0
         relistings, self._relistings = self._relistings, 0
-        return relistings + self._saver.take_dirty(background)
+        return relistings + self._saver.take_dirty(background, full)

@@ -21,6 +21,16 @@ def _copy(target: Array, to: Array, source: Array, starts: Array, sizes: Array) 
         copy_bytes(target, to[i], source, starts[i], sizes[i])
 
 
+@lean_kernel
+def _cut(starts: Array, sizes: Array, out: Array) -> bool:
+    """From the sizes of the fronts, write the starts and sizes of the rests. Say if they fit."""
+    fit = True
+    for i in range(len(sizes)):
+        out[1, i], out[2, i] = starts[i] + out[0, i], sizes[i] - out[0, i]
+        fit &= 0 <= out[0, i] <= sizes[i]
+    return fit
+
+
 class ByteStrings(NamedTuple):
     """Byte strings: each has a start and a size, as int64, in one writable array of bytes."""
 
@@ -32,7 +42,7 @@ class ByteStrings(NamedTuple):
     def packed(cls, data: Array, sizes: Array) -> Self:
         """Cut strings that lie end to end in `data`, of any type. Sizes count bytes."""
         sizes = sizes.astype(np.int64)
-        return cls(data.reshape(-1).view(np.uint8), np.cumsum(sizes) - sizes, sizes)
+        return cls(data.reshape(-1).view(np.uint8), sizes.cumsum() - sizes, sizes)
 
     @classmethod
     def checked(cls, data: Array, sizes: Array) -> Self:
@@ -76,11 +86,11 @@ class ByteStrings(NamedTuple):
 
     def cut(self, sizes: Array | int) -> tuple["ByteStrings", "ByteStrings"]:
         """Split each string after its first `sizes` bytes."""
-        front = np.zeros_like(self.sizes) + sizes
-        if (front > self.sizes).any() or (front < 0).any():
+        out = np.empty((3, len(self.sizes)), np.int64)
+        out[0] = sizes
+        if not _cut(self.starts, self.sizes, out):
             raise ValueError("a state record is shorter than its format requires")
-        rest = ByteStrings(self.data, self.starts + front, self.sizes - front)
-        return ByteStrings(self.data, self.starts, front), rest
+        return ByteStrings(self.data, self.starts, out[0]), ByteStrings(self.data, out[1], out[2])
 
     def grouped(self, counts: Array) -> "ByteStrings":
         """Merge runs of `counts` strings, which must lie end to end from the start of the data."""
@@ -98,11 +108,12 @@ class ByteStrings(NamedTuple):
         return [data[start:end] for start, end in pairwise([*self.starts.tolist(), len(data)])]
 
     def to_text(self) -> list[str]:
-        joined = join(self)
-        if not (data := joined.data.tobytes()).isascii():
-            return [each.decode() for each in joined.to_bytes()]
-        text = data.decode()
-        return [text[start:end] for start, end in pairwise([*joined.starts.tolist(), len(text)])]
+        """One `split` is three times as fast as slices, and will do unless a string has a NUL."""
+        ends = (self.sizes + 1).cumsum()
+        data = np.zeros(ends[-1] if len(ends) else 0, np.uint8)
+        _copy(data, ends - self.sizes - 1, *self)
+        *texts, _ = str(data.data, "utf-8").split("\0")
+        return texts if len(texts) == len(ends) else [one.decode() for one in join(self).to_bytes()]
 
 
 def _listed(ids: Ids) -> list[Any]:
@@ -141,10 +152,11 @@ def blocks(items: Array, size: int = 4096) -> Iterator[Array]:
 
 def join(*parts: ByteStrings) -> ByteStrings:
     """Concatenate the i-th strings of all parts, for each i. The results lie end to end."""
-    sizes = np.sum([part.sizes for part in parts], axis=0)
-    joined = ByteStrings.packed(np.empty(sizes.sum(), np.uint8), sizes)
-    to = joined.starts
-    for part in parts:
-        _copy(joined.data, to, *part)
-        to = to + part.sizes
+    first, *others = parts
+    sizes = sum((part.sizes for part in others), first.sizes)
+    ends = sizes.cumsum()
+    joined = ByteStrings(np.empty(ends[-1] if len(ends) else 0, np.uint8), ends - sizes, sizes)
+    _copy(joined.data, to := joined.starts, *first)
+    for before, part in pairwise(parts):
+        _copy(joined.data, to := to + before.sizes, *part)
     return joined

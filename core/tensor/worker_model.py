@@ -82,7 +82,9 @@ class WorkerTensorModel(TensorModel):
     def unsettled(self) -> bool:
         return bool(self._dirty_nodes.named or self._unswept)
 
-    def publish(self, hurry: bool = False, now: float = 0.0, interval: float = 0.0) -> Publication:
+    def publish(
+        self, hurry: bool = False, now: float = 0.0, interval: float = 0.0, full: bool = True
+    ) -> Publication:
         gone = self._start_commit()
         swept = self._sweep(_HURRIED_SWEEP_BYTES if hurry else _SWEEP_BYTES)
         slots = self._in_use(self._dirty_nodes.named.union(swept))

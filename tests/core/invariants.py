@@ -38,8 +38,8 @@ class Commit(NamedTuple):
         return cls(*records, list(publication.mail), publication.vectors)
 
 
-def commit_of(model, hurry=False):
-    publication = model.publish(hurry)
+def commit_of(model, hurry=False, full=True):
+    publication = model.publish(hurry, full=full)
     return Commit.of(model.save_records(ALL), publication)
 
 
@@ -49,8 +49,8 @@ class Topics:
     def __init__(self):
         self.private, self.shared, self.output, self.fields = {}, {}, {}, {}
 
-    def commit(self, model, hurry=False):
-        changes = commit_of(model, hurry)
+    def commit(self, model, hurry=False, full=True):
+        changes = commit_of(model, hurry, full)
         assert all(len(set(each.keys)) == len(each.keys) for each in changes[:2])
         return self.store(changes)
 
@@ -134,7 +134,7 @@ def batches_and_commits_leave_no_trace(subject):
     for i, (start, stop) in enumerate(_cuts(subject, 40, seed=1)):
         subject.feed(model, start, stop)
         if i % 3:
-            topics.commit(model)
+            topics.commit(model, full=i % 2 == 0)
     assert model.digest() == _undisturbed(subject).digest()
 
 
@@ -157,7 +157,7 @@ def the_output_is_the_model_within_the_drift(subject):
     for i, (start, stop) in enumerate(_cuts(subject, 30, seed=3)):
         subject.feed(model, start, stop)
         model.train(500)
-        topics.commit(model)
+        topics.commit(model, full=i % 7 in (0, 3))
         if i % 7 == 0:
             model = topics.restore(subject.new(0), seed=i)
     topics.settle(model)

@@ -16,7 +16,7 @@ class Work:
     behind: bool = False
     full: bool = False
 
-    def is_full(self):
+    def is_at_limit(self):
         return self.full
 
     def has_uncommitted_work(self):

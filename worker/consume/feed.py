@@ -45,7 +45,7 @@ BATCH = 4_000
 AHEAD = 8  # batches, so that the merge seldom finds a buffer empty
 BATCH_BYTES = 16 << 20
 SLICE = 200  # records in hand at once: 100 MiB of the largest, and too few to start Python's GC
-GATHER = 0.025  # seconds between batches when caught up, as a batch costs more than its few events
+GATHER = 0.1  # seconds between batches, unless a commit is due: one costs more than its few events
 BUFFER_BYTES = 16 << 20
 ALL_BUFFERS_BYTES = 192 << 20
 SHORT_IDS = 128  # characters, of src and dst together
@@ -285,11 +285,16 @@ class Feed:
                         or len(event.src) + len(event.dst) > SHORT_IDS
                     ):
                         self._note_large(number, offset, _size(event))
-                    if (type(event) is not EdgeEvent or event.op == "erase") and any(
-                        map(is_erasure, events_of(event))
-                    ):
-                        self._erasures_waiting.add(id(event))
+                    if type(event) is not EdgeEvent or event.op != "add":
+                        self._note_place(event, number, offset)
             buffer.read_to = offset + 1
+
+    def _note_place(self, decoded: Decoded, number: int, offset: int) -> None:
+        for event in events_of(decoded):
+            if is_erasure(event):
+                self._erasures_waiting.add(id(decoded))
+            elif isinstance(event, EdgeEvent) and event.op == "merge":
+                event.place = self._topic_id, number, offset
 
     def _note_large(self, number: int, offset: int, size: int) -> None:
         """Stop at once when the buffer is full: its further records will be fetched again."""

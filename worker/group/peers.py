@@ -125,7 +125,7 @@ class Follower:
     def _apply_rows(self, rows: Records) -> None:
         """Take blocks once a manifest names them."""
         arrived: dict[tuple[int, bytes], bytes] = {}
-        by_shard: dict[int, list[RecordColumns]] = defaultdict(list)
+        parts: list[RecordColumns] = []
         for shard, key, value in zip(*rows, strict=True):
             if value and key != MANIFEST_KEY:
                 arrived[shard, key] = value
@@ -134,11 +134,10 @@ class Follower:
                 manifest = self._manifests.follow(shard, value)
                 self._mailboxes.note_read(shard, manifest.mailbox_position)
                 new = range(last.shared.end if last else 1, manifest.shared.end)
-                by_shard[shard] += (self._block(shard, number, arrived) for number in new)
+                parts += (self._block(shard, number, arrived) for number in new)
         self.note_backlog()
-        for shard, parts in by_shard.items():
-            if parts and self._replica:
-                self._replica.follow(shard, RecordColumns.concatenate(parts))
+        if parts and self._replica:
+            self._replica.follow(RecordColumns.concatenate(parts))
 
     def _block(
         self, shard: int, number: int, arrived: dict[tuple[int, bytes], bytes]

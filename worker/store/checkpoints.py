@@ -118,6 +118,11 @@ class Checkpoints:
         """Whether a checkpoint is spread over commits, and must copy again whatever changes."""
         return self._alone and bool(self._saving or self._rewrite)
 
+    @property
+    def needs_steps(self) -> bool:
+        """Whether the next commit must be full, as a journal is to begin from its checkpoint."""
+        return self._alone and not self.journal.is_whole
+
     def can_stop(self) -> bool:
         """Say whether the journal is closed and the garbage gone.
 
@@ -125,8 +130,13 @@ class Checkpoints:
         """
         return not (self.journal.stored.is_open or self._garbage or self._incomplete)
 
-    def store(self, publication: Publication, now: float, closing: bool) -> Stored:
-        """Return one commit's records. If `closing`, hurry to a checkpoint to end the journal."""
+    def store(
+        self, publication: Publication, now: float, closing: bool, full: bool = True
+    ) -> Stored:
+        """Return one commit's records. If `closing`, hurry to a checkpoint to end the journal.
+
+        Only a `full` commit completes a lone worker's checkpoint, which must lack no SGD step.
+        """
         journal, records = self.journal, {topic: Records([], [], []) for topic in self._topics}
         self._note(publication, now)
         journaling = self._alone and not closing
@@ -143,7 +153,9 @@ class Checkpoints:
             count = urgent if rewrite.replaces_partial else share
             rewrite.copied = self._write(rewrite.take, count, records)
             blocked = rewrite.replaces_partial and not rewrite.copied
-        if self._saving and not blocked and self._write(self._model.save_records, urgent, records):
+        saving = self._saving and not blocked
+        saved = saving and self._write(self._model.save_records, urgent, records)
+        if saved and (full or not self._alone):
             kind = self._complete(now)
             journal.restart(is_open=journaling)
             self._find_old_entries()

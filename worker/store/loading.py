@@ -1,6 +1,8 @@
 """Reads a copy of the state topics: the latest records of the checkpoints, and the journal."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise
 from typing import Protocol
 
 import numpy as np
@@ -22,6 +24,8 @@ from edgewake.worker.kafka.offsets import Partition
 from edgewake.worker.kafka.topics import Topics
 
 LOAD_BATCH, MOST_BLOCKS = 10_000, 32  # the model takes records at once up to either
+
+_unpacker = ThreadPoolExecutor(1, "unpack")
 
 
 class StateCopy(Protocol):
@@ -74,23 +78,33 @@ def latest_records(
 ) -> Iterator[RecordColumns]:
     """Yield the latest record of each key that has one, in batches. Raises MissingRecord."""
     seen, shard = StringTable(), partition[1]
-    batch: list[RecordColumns] = []
-    for number in reversed(blocks.numbers):
-        block = Block.read(shard, read_payload(copy, partition, BLOCK, number))
-        if len(latest := _unseen(seen, block.keys)):
-            records = block.records().take(latest)
-            batch.append(records.take(records.values.sizes > 0))
-        if _is_full(batch):
-            yield RecordColumns.concatenate(batch)
-            batch = []
-    yield RecordColumns.concatenate(batch)
+    unpacking = (_unpacker.submit(_unpack, one) for one in _batches(copy, partition, blocks, seen))
+    for batch, _ in pairwise(chain(unpacking, [None])):  # the next is under way meanwhile
+        assert batch
+        yield batch.result()
     for keys, values in copy.scan(partition) if blocks.over_format_1 else ():
         records = RecordColumns.of([shard] * len(keys), keys, values)
         yield records.take(seen.find(records.keys) < 0)
 
 
-def _is_full(batch: list[RecordColumns]) -> bool:
-    return len(batch) >= MOST_BLOCKS or sum(len(one.shards) for one in batch) >= LOAD_BATCH
+def _batches(
+    copy: StateCopy, partition: Partition, blocks: Blocks, seen: StringTable
+) -> Iterator[list[tuple[Block, Array]]]:
+    """Yield blocks from the last, each with the places of its latest records."""
+    batch: list[tuple[Block, Array]] = []
+    for number in reversed(blocks.numbers):
+        block = Block.read(partition[1], read_payload(copy, partition, BLOCK, number))
+        if len(latest := _unseen(seen, block.keys)):
+            batch.append((block, latest))
+        if len(batch) >= MOST_BLOCKS or sum(len(latest) for _, latest in batch) >= LOAD_BATCH:
+            yield batch
+            batch = []
+    yield batch
+
+
+def _unpack(batch: list[tuple[Block, Array]]) -> RecordColumns:
+    records = RecordColumns.concatenate([block.records().take(latest) for block, latest in batch])
+    return records.take(records.values.sizes > 0)
 
 
 def _unseen(seen: StringTable, keys: ByteStrings) -> Array:

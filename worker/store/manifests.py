@@ -61,8 +61,10 @@ class Manifests:
 
     def follow(self, shard: int, value: bytes) -> ShardManifest:
         """Take another worker's manifest. Raises EdgewakeError if it does not fit this one."""
-        self.latest[shard] = manifest = decode_manifest(value)
-        check_manifest(manifest, self._settings, self._layout)
+        last, manifest = self.latest.get(shard), decode_manifest(value)
+        if not last or last.writer != manifest.writer or last.topic_ids != manifest.topic_ids:
+            check_manifest(manifest, self._settings, self._layout)
+        self.latest[shard] = manifest
         return manifest
 
     def draft(

@@ -51,7 +51,7 @@ _SCALARS = np.dtype(
         ("turn", "i8"),  # the next place in the window
         ("clamp_from", "i8"),  # the stamps of outvoted turns, whose times are yet to be set back
         ("clamp_to", "i8"),
-        ("edits", "i8"),  # rises with each change to those or to the window
+        ("edits", "i8"),  # rises with each change to those, the window or the scorer's state
     ]
 )
 

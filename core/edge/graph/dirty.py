@@ -1,4 +1,8 @@
-"""Which nodes and chunks of edges changed since the last commit."""
+"""Which nodes and chunks of edges have changed since a commit last took them.
+
+What an event changed is urgent, and goes with the next commit. What only SGD steps changed stays
+dirty until a full commit, and so do copies, whose homes hear of events by their causes.
+"""
 
 from dataclasses import dataclass
 
@@ -22,7 +26,8 @@ _SCALARS = np.dtype(
     align=True,
 )
 _ENTRY = np.dtype([("slot", "i4"), ("generation", "u4"), ("tick", "i8"), ("trained", "i8")])
-_STALE = np.dtype([("slot", "i4"), ("chunk", "i4"), ("urgent", "i4")])
+NEXT_COMMIT, FULL_COMMIT, BACKGROUND = range(3)  # when a stale chunk is taken
+_STALE = np.dtype([("slot", "i4"), ("chunk", "i4"), ("when", "i4")])
 
 
 @dataclass(eq=False)
@@ -31,7 +36,7 @@ class DirtyTracker(Struct):
 
     scalars: Array
     nodes: Nodes
-    entries: Array  # the `count` dirty nodes, as they were at the last commit
+    entries: Array  # the `count` dirty nodes, as they were when last taken
     before: Array  # and their rows
     stale: Array  # the `stale` chunks of edges, whose records are out of date
 
@@ -62,10 +67,17 @@ def _list_dirty(dirty: DirtyTracker, slot: int) -> None:
 
 
 @inline_routine
-def mark(dirty: DirtyTracker, slot: int) -> None:
-    """Note that a node is about to change."""
+def mark_step(dirty: DirtyTracker, slot: int) -> None:
+    """Note that an SGD step is about to change a node."""
     if dirty.scalars[0].tracking and not dirty.nodes.info[slot].dirty:
         _list_dirty(dirty, slot)
+
+
+@inline_routine
+def mark(dirty: DirtyTracker, slot: int) -> None:
+    """Note that a node is about to change."""
+    mark_step(dirty, slot)
+    dirty.nodes.info[slot].urgent = True
 
 
 @routine
@@ -78,27 +90,35 @@ def owe(dirty: DirtyTracker, slot: int) -> None:
 
 @view_routine
 def edit(dirty: DirtyTracker, slot: int) -> Array:
-    """Return a node's row for training."""
-    if dirty.scalars[0].tracking:
-        mark(dirty, slot)
-        dirty.nodes.info[slot].trained += 1
+    """Return a node's row, for an event to change."""
+    mark(dirty, slot)
+    row: Array = dirty.nodes.rows[slot]
+    return row
+
+
+@view_routine
+def train(dirty: DirtyTracker, slot: int) -> Array:
+    """Return a node's row, for an SGD step on the columns that its scorer declares as trained."""
+    mark_step(dirty, slot)
+    dirty.nodes.info[slot].trained += dirty.scalars[0].tracking
     row: Array = dirty.nodes.rows[slot]
     return row
 
 
 @inline_routine
-def mark_chunk(dirty: DirtyTracker, src: int, chunk: int, urgent: bool) -> None:
-    """Note that a chunk of edges changed. Unless it is urgent, its record may wait some commits."""
+def mark_chunk(dirty: DirtyTracker, src: int, chunk: int, when: int) -> None:
+    """Note that a chunk of edges changed."""
     used = dirty.scalars[0]
     if not used.tracking:
         return
     node = dirty.nodes.info[src]
-    if chunk == node.chunk and urgent:
-        mark(dirty, src)
+    if chunk == node.chunk and when != BACKGROUND:
+        mark_step(dirty, src)
+        node.urgent |= when == NEXT_COMMIT
         return
     entry = dirty.stale[used.stale]
     entry.slot, entry.chunk = src, OPEN_CHUNK if chunk == node.chunk else chunk
-    entry.urgent = urgent
+    entry.when = when
     used.stale += 1
     node.holds += 1
 
@@ -124,18 +144,46 @@ def reserve_stale(dirty: DirtyTracker, count: int) -> bool:
     return True
 
 
-def mark_edges(dirty: DirtyTracker, edges: Array, urgent: bool = True) -> None:
+def mark_edges(dirty: DirtyTracker, edges: Array, when: int = NEXT_COMMIT) -> None:
     """Note that the stored form of edges is out of date. Each has the fields `src` and `chunk`."""
     if not dirty.scalars["tracking"][0]:
         return
     reserve_stale(dirty, len(edges))
     start, src, nodes = dirty.scalars["stale"][0], edges["src"], dirty.nodes.info
     entries = dirty.stale[start : start + len(edges)]
-    entries["slot"], entries["urgent"] = src, urgent
+    entries["slot"], entries["when"] = src, when
     entries["chunk"] = np.where(edges["chunk"] == nodes["chunk"][src], OPEN_CHUNK, edges["chunk"])
     np.add.at(nodes["holds"], src, np.int32(1))
     dirty.scalars["stale"] += len(edges)
 
 
-def dirty_slots(dirty: DirtyTracker) -> Array:
-    return np.sort(dirty.entries["slot"][: dirty.scalars["count"][0]])
+def dirty_slots(dirty: DirtyTracker, full: bool = True) -> Array:
+    """List all dirty nodes, or only those that a commit takes which is not `full`."""
+    slots, nodes = dirty.entries["slot"][: dirty.scalars["count"][0]], dirty.nodes.info
+    if not full:
+        slots = slots[nodes["urgent"][slots] & (nodes["order"][slots] != FOREIGN)]
+    return np.sort(slots)
+
+
+@lean_kernel
+def unmark(dirty: DirtyTracker, slots: Array) -> None:
+    """Take nodes off the list. The last entry fills each gap."""
+    used, nodes = dirty.scalars[0], dirty.nodes.info
+    some_stay = len(slots) < used.count
+    for slot in slots:
+        place, used.count = nodes[slot].dirty - 1, used.count - 1
+        last = nodes[dirty.entries[used.count].slot]
+        dirty.entries[place], last.dirty = dirty.entries[used.count], place + 1
+        for i in range(dirty.nodes.widths[last.role] if some_stay else 0):
+            dirty.before[place, i] = dirty.before[used.count, i]
+        nodes[slot].dirty, nodes[slot].urgent, nodes[slot].due = 0, False, False
+
+
+def take_stale(dirty: DirtyTracker, full: bool) -> Array:
+    """Return the stale chunks that a commit takes, and keep the others."""
+    stale = dirty.stale[: dirty.scalars["stale"][0]]
+    waits = (stale["when"] == FULL_COMMIT) & (not full)
+    taken: Array = stale[~waits]
+    kept = stale[waits]
+    dirty.stale[: len(kept)], dirty.scalars["stale"] = kept, len(kept)
+    return taken

@@ -25,7 +25,7 @@ TAG_MARK = 0xFF  # a tag's id is this byte, which UTF-8 never has, and then its 
 
 NODE = np.dtype(
     [
-        ("trained", "i8"),  # edits of the row, by all workers
+        ("trained", "i8"),  # SGD steps on the row, by all workers
         ("dirty", "i4"),  # its place in the dirty list + 1, or 0
         ("chunk", "i4"),  # the number of the open chunk
         ("role", "u1"),
@@ -50,6 +50,7 @@ NODE = np.dtype(
         ("holds", "i4"),  # stale chunks and unsaved records that still need the id
         ("is_tag", "?"),  # a dst that stands for a tag, and is never published
         ("dislikes", "?"),  # a src that may have some, which are then sought among its edges
+        ("urgent", "?"),  # dirty, and not only by SGD steps
     ],
     align=True,
 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgewake.core.edge import memory
 from edgewake.core.edge.graph.clock import restore_budget
-from edgewake.core.edge.graph.dirty import mark_edges, mark_nodes
+from edgewake.core.edge.graph.dirty import BACKGROUND, mark_edges, mark_nodes
 from edgewake.core.edge.graph.edges import EDGE
 from edgewake.core.edge.graph.nodes import DST, FOREIGN, HOME, SRC, forget
 from edgewake.core.edge.memory import Graph
@@ -166,7 +166,7 @@ class Loader:
         self._edges.clear()
         self._resume_worker(int(max(edges["stamp"].max(initial=0), g.nodes.info["stamp"].max())))
         void = _void(g, edges, self.pending_erasures)
-        mark_edges(g.dirty, edges[void], urgent=False)
+        mark_edges(g.dirty, edges[void], BACKGROUND)
         kept = np.flatnonzero(~void)
         order = (
             edges["stamp"][kept] * len(g.clock.shards)
@@ -215,7 +215,7 @@ class Loader:
         nodes["twin"][src], nodes["twin"][dst] = dst, src
         changed = np.setxor1d(src, np.concatenate(self._paired))
         moved = np.intersect1d(src, np.concatenate(self._old_src))
-        return np.unique(np.concatenate((changed, moved, src[nodes["order"][dst] == FOREIGN])))
+        return np.union1d(changed, moved)
 
 
 def load_clock(g: Graph, shard: int, value: bytes) -> int:
@@ -257,8 +257,8 @@ def _create_unconfirmed(g: Graph, edges: Array) -> None:
     nodes["generation"][home] = np.random.default_rng(g.settings["epoch"]).integers(
         1, 2**32, len(home)
     )
-    nodes["due"][home] = True
-    mark_nodes(g.dirty, home)
+    nodes["due"][slots] = True
+    mark_nodes(g.dirty, slots)
     mark_edges(g.dirty, edges[nodes["generation"][edges["dst"]] != 0])
 
 
@@ -271,6 +271,11 @@ def _build_trees(g: Graph, edges: Array) -> None:
     g.edges.scalars["live"] = g.edges.scalars["logged"] = count
     ends = np.column_stack((edges["src"], edges["dst"])).ravel()
     leaves = np.column_stack((edges["src_leaf"], edges["dst_leaf"])).ravel()
+    # A group stores steps late, so a leaf may have been set against a later tag than its node's.
+    tags = g.inner.trees["tag"].copy()
+    below = np.flatnonzero(leaves + tags[ends] < 0)
+    leaves[below] = -tags[ends[below]]
+    mark_edges(g.dirty, edges[below // 2])
     bulk_append(g.inner, ends, np.arange(2 * count, dtype=np.int32), leaves)
     memory.reserve_edges(g)
     in_open = edges["chunk"] == nodes["chunk"].copy()[edges["src"]]

@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from edgewake.core.edge.graph.dirty import OPEN_CHUNK, dirty_slots
+from edgewake.core.edge.graph.dirty import BACKGROUND, OPEN_CHUNK, dirty_slots, take_stale, unmark
 from edgewake.core.edge.graph.nodes import FOREIGN, HOME, SRC, forget
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.records import formats as records
@@ -37,6 +37,7 @@ class Saver:
         self._deferred: deque[Array] = deque()  # stale chunks that are not urgent
         self._to_rewrite = np.zeros(0, np.int64)
         self._erased_keys: bytes | None = b""  # as each owned shard has them stored, if known
+        self._full = True  # whether the last commit was, as only those store the scorer
         self.resume()
 
     def resume(self) -> None:
@@ -48,14 +49,13 @@ class Saver:
         self._erased_keys = None
 
     def unsettled(self) -> bool:
-        return bool(self._deferred or self._obsolete)
+        return bool(self._deferred or self._obsolete or not self._full)
 
-    def take_dirty(self, background: int) -> int:
-        """Queue what a commit changed, and some deferred chunks. Count the records queued."""
-        g, nodes = self._g, self._g.nodes.info
-        dirty = dirty_slots(g.dirty)
-        stale = g.dirty.stale[: g.dirty.scalars["stale"][0]]
-        is_urgent = stale["urgent"] > 0
+    def take_dirty(self, background: int, full: bool) -> int:
+        """Queue what a commit takes, and some deferred chunks. Count the records queued."""
+        g, nodes, self._full = self._g, self._g.nodes.info, full
+        dirty, stale = dirty_slots(g.dirty, full), take_stale(g.dirty, full)
+        is_urgent = stale["when"] != BACKGROUND
         if not is_urgent.all():
             self._deferred.append(stale[~is_urgent])
         urgent, deferred = stale[is_urgent], self._take_deferred(background)
@@ -69,8 +69,7 @@ class Saver:
         queued = self.unsaved.add(slots[needed], chunks[needed])
         if g.dirty.scalars["publishes_seen"][0]:  # only a src's own record says that it is owed
             queued += self.unsaved.add(deferred["slot"], np.full(len(deferred), OPEN_CHUNK))
-        nodes["dirty"][dirty] = nodes["due"][dirty] = 0
-        g.dirty.scalars["count"] = g.dirty.scalars["stale"] = 0
+        unmark(g.dirty, dirty)
         release(g, slots[len(dirty) :])
         forget(g.ids, g.nodes, dirty)
         if queued:
@@ -168,7 +167,7 @@ class Saver:
         if self._progress != read_progress(g):
             key = records.shard_key(records.WORKER_KEY, lowest)
             own.append((lowest, key, writing.worker_value(g)))
-            if len(g.scorer.state):
+            if len(g.scorer.state) and self._full:
                 key = records.shard_key(records.SCORER_KEY, lowest)
                 common.append((lowest, key, writing.scorer_value(g)))
         if (keys := g.scorer.erased.pending().tobytes()) != self._erased_keys:
@@ -179,6 +178,8 @@ class Saver:
         private += RecordColumns.of_rows(own)
         shared += RecordColumns.of_rows(common)
         self.resume()
+        if not self._full:
+            self._progress = []
 
 
 _SLOT_SHIFT = 32  # an item is slot << 32 | chunk + 1, and a node's own record has the open chunk

@@ -15,6 +15,7 @@ from edgewake.core.native.byte_strings import ByteStrings, blocks, join
 from edgewake.core.native.intrinsics import prefetch
 from edgewake.core.native.jit import lean_kernel, routine
 from edgewake.core.native.structs import Array
+from edgewake.core.protocol import OWED
 from edgewake.core.records import RecordColumns
 
 
@@ -109,9 +110,16 @@ def deletions(g: Graph, prefix: bytes, slots: Array, shards: Array) -> RecordCol
     return RecordColumns.deleting(shards, _keys(g, prefix, slots))
 
 
+def _nodes(g: Graph, slots: Array) -> Array:
+    """Steps that wait for a full commit have moved a row by a distance that is not yet known."""
+    nodes = g.nodes.info.take(slots)
+    nodes["moved"][nodes["dirty"] > 0] = OWED
+    return nodes
+
+
 def src_records(g: Graph, slots: Array) -> RecordColumns:
     """Write each src with its open chunk."""
-    nodes = g.nodes.info.take(slots)
+    nodes = _nodes(g, slots)
     flags = records.FORMAT_FLAG | records.PAIRED_FLAG * (nodes["twin"] >= 0)
     headers = filled(records.SRC_RECORD, nodes, tag=g.inner.trees["tag"][slots], flags=flags)
     chunks, _ = _chunk_parts(g, slots, nodes["chunk"].copy())
@@ -145,7 +153,7 @@ def closed_chunks(g: Graph, slots: Array) -> tuple[Array, Array]:
 
 def dst_records(g: Graph, slots: Array) -> RecordColumns:
     """Write dst that are at home."""
-    nodes = g.nodes.info.take(slots)
+    nodes = _nodes(g, slots)
     headers = filled(
         records.DST_RECORD, nodes, tag=g.inner.trees["tag"][slots], epoch=g.settings["epoch"]
     )

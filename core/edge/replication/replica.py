@@ -2,29 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from functools import partial
+from itertools import starmap
 
 import numpy as np
 
 from edgewake.core.edge import memory
+from edgewake.core.edge.graph.causes import ADDED, SCORER_KINDS, USED, was_removed
 from edgewake.core.edge.graph.clock import hear_shard
-from edgewake.core.edge.graph.dirty import mark_edges, mark_nodes
+from edgewake.core.edge.graph.dirty import dirty_slots, mark_edges
 from edgewake.core.edge.graph.nodes import DST, FOREIGN, HOME, SRC, find_homes, forget
 from edgewake.core.edge.memory import Graph
-from edgewake.core.edge.publishing import lengths, vectors
 from edgewake.core.edge.records import formats, upgrades
 from edgewake.core.edge.records.loading import load_clock
-from edgewake.core.edge.replication import messages
+from edgewake.core.edge.replication import merging, messages
+from edgewake.core.edge.replication.messages import Message
 from edgewake.core.edge.sampling.segment_trees import items_of
 from edgewake.core.edge.scorers import interface
-from edgewake.core.edge.scorers.base import Change, Preset
-from edgewake.core.edge.training.applying import apply_to_dst
-from edgewake.core.edge.training.kernels import DROP, EVICT, VISIT
+from edgewake.core.edge.scorers.base import Preset
+from edgewake.core.edge.training.applying import EventColumns, apply, apply_to_dst
+from edgewake.core.edge.training.kernels import ADD, DISLIKE, DROP, EVICT, VISIT
 from edgewake.core.edge.training.visitors import VisitorHistory, absorb
-from edgewake.core.native.byte_strings import ByteStrings, encode
+from edgewake.core.erasures import ErasureRecords
+from edgewake.core.native.byte_strings import ByteStrings, encode, join
 from edgewake.core.native.jit import lean_kernel
 from edgewake.core.native.structs import Array
 from edgewake.core.records import RecordColumns
+from edgewake.schemas.erasures import node_hash
 from edgewake.schemas.events import EdgeEvent, Event, both_ways, first_home, tags_apart
 
 MOST_EVICTIONS = 2048  # rounds of expiry for one batch of another shard's records
@@ -32,80 +36,48 @@ MOST_EVICTIONS = 2048  # rounds of expiry for one batch of another shard's recor
 Outgoing = Iterator[tuple[int, bytes]]
 
 
-class Versions(NamedTuple):
-    """Rows, each with the event count that it is aged to and the edits that it holds."""
-
-    rows: Array
-    tick: Array
-    trained: Array
-
-    def take(self, which: Array) -> "Versions":
-        return Versions(self.rows[which], self.tick[which], self.trained[which])
-
-
-def _current(g: Graph, slots: Array) -> Versions:
-    rows, nodes = g.nodes.rows[slots, : g.nodes.widths[DST]], g.nodes.info
-    return Versions(rows, nodes["tick"][slots], nodes["trained"][slots])
-
-
-def _earlier(g: Graph, slots: Array) -> Versions:
-    """Return the versions that the changes of dirty nodes are measured from."""
-    places, entries = g.nodes.info["dirty"][slots] - 1, g.dirty.entries
-    rows = g.dirty.before[places, : g.nodes.widths[DST]]
-    return Versions(rows, entries["tick"][places], entries["trained"][places])
-
-
-def _store(g: Graph, slots: Array, versions: Versions) -> None:
-    g.nodes.rows[slots, : g.nodes.widths[DST]], nodes = versions.rows, g.nodes.info
-    nodes["tick"][slots], nodes["trained"][slots] = versions.tick, versions.trained
-
-
 @lean_kernel
-def _age_each(g: Graph, rows: Array, elapsed: Array) -> None:
-    for i in range(len(rows)):
-        if elapsed[i]:
-            interface.age(g.scorer, rows[i], elapsed[i])
+def _write_standing(g: Graph, src: Array, dst: Array, stamps: Array, out: Array) -> None:
+    """Say of each edge's event whether its src is still here, and has not removed it since."""
+    for i in range(len(out)):
+        keys = g.ids.entries[src[i]].hash, g.ids.entries[dst[i]].hash
+        out[i] = g.nodes.info[src[i]].alive and not was_removed(g.causes, *keys, stamps[i])
 
 
-def _aged(g: Graph, versions: Versions, tick: Array) -> Array:
-    rows = versions.rows.copy()
-    _age_each(g, rows, tick - versions.tick)
-    return rows
+def _latest(records: RecordColumns, kind: bytes) -> dict[int, bytes]:
+    """Return each shard's last value of a kind that it has only one of."""
+    which = records.keys.starting(kind).tolist()
+    data, starts, sizes = records.values
+    return {int(records.shards[i]): data[starts[i] :][: sizes[i]].tobytes() for i in which}
 
 
-def _merge(g: Graph, preset: Preset, onto: Versions, start: Versions, end: Versions) -> Versions:
-    """Apply to `onto` the change that led from `start` to `end`, by the scorer's rules."""
-    tick = np.maximum(onto.tick, end.tick)
-    row, before, after = (_aged(g, each, tick) for each in (onto, start, end))
-    own = end.trained - start.trained
-    others = np.maximum(onto.trained - start.trained, 0)
-    for columns, part in preset.rows.parts:
-        if part.merge:
-            change = Change(row[:, columns], before[:, columns], after[:, columns], own, others)
-            row[:, columns] = part.merge(change)
-    return Versions(row, tick, onto.trained + own)
+def _last_places(slots: Array) -> Array:
+    """Find where each slot is for the last time."""
+    _, from_end = np.unique(slots[::-1], return_index=True)
+    return np.sort(len(slots) - 1 - from_end)
 
 
 class EdgeReplica:
-    """Sends the row deltas of copies to their homes, and removals from a home to every shard.
+    """Sends causes and steps from copies to their homes, and removals from a home to every shard.
 
     An event's home is its visitor's, or else its src's, or else its dst's.
 
-    A delta names the generation of the dst that it was made to, and is dropped if that one has
-    left. A delta of a copy that its home never confirmed names none. So that it cannot bring back
-    an erased dst, the home keeps the erasure pending until each shard has acknowledged it.
+    A cause names the generation of the dst that it was made to. If that one has left, the home
+    refuses it. The sender then drops its copy, and applies an edge's event again, to a new dst.
 
-    A merge sends the visitor's history to the user's home, whose owner may then make a copy of a
-    dst that has left meanwhile. So a home answers a delta of a past generation with a refusal.
+    A cause for a copy that its home never confirmed names no generation. So that it cannot bring
+    back an erased dst, the home keeps the erasure pending until each shard has acknowledged it.
 
     A message may also name an erased node in a list. So each shard is told to sweep its rows once
     no such message can follow: for a src at once, and for a dst after the last acknowledgement.
     """
 
-    def __init__(self, g: Graph, preset: Preset) -> None:
-        self._g, self._preset = g, preset
+    def __init__(self, g: Graph, preset: Preset, erasures: ErasureRecords) -> None:
+        self._g, self._preset, self._rows, self._erasures = g, preset, preset.rows, erasures
         self._owned: list[int] = np.flatnonzero(g.clock.shards["owned"]).tolist()
         self._foreign: list[int] = np.flatnonzero(~g.clock.shards["owned"]).tolist()
+        if self._foreign:
+            g.causes.join_group()
         # By the hash of the id: its home, and the shards that have yet to acknowledge.
         self.pending_erasures: dict[int, tuple[int, list[int]]] = {}
         self._changed_erasures: dict[int, int] = {}
@@ -116,6 +88,7 @@ class EdgeReplica:
         self._encoded: list[tuple[int, bytes]] = []  # histories and refusals, with their shards
         self.encoded_bytes = 0
         self._backlog: list[int] = []
+        self._scorer_stamps: dict[int, int] = {}
 
     def homes(self, ids: list[str]) -> list[int]:
         homes = np.empty(len(ids), np.int64)
@@ -139,20 +112,16 @@ class EdgeReplica:
                 elsewhere[home].append(event)
         return here, elsewhere
 
-    def follow(self, shard: int, records: RecordColumns) -> None:
-        if shard in self._owned:
-            raise ValueError(f"shard {shard} is owned, and cannot be followed")
-        latest = dict(zip(*records.to_lists()[1:], strict=True))
-        clock = latest.get(formats.shard_key(formats.CLOCK_KEY, shard))
-        events = self._follow_clock(shard, clock) if clock else 0
+    def follow(self, records: RecordColumns) -> None:
+        shards, keys, values = records
+        if self._g.clock.shards["owned"][shards].any():
+            raise ValueError("a shard that is owned cannot be followed")
+        events = sum(starmap(self._follow_clock, _latest(records, formats.CLOCK_KEY).items()))
         self.hold_expiry()
-        dst = {key[1:]: value for key, value in latest.items() if key[:1] == formats.DST_KEY}
-        rows = {name: value for name, value in dst.items() if value}
-        if len(rows) < len(dst):
-            gone = [name for name in dst if name not in rows]
-            self._follow_deletions(ByteStrings.of_bytes(gone))
-        if rows:
-            self._follow_rows(ByteStrings.of_bytes([*rows]), ByteStrings.of_bytes([*rows.values()]))
+        for shard, value in _latest(records, formats.SCORER_KEY).items():
+            self._follow_scorer(shard, value)
+        if len(dst := keys.starting(formats.DST_KEY)):
+            self._follow_dst(keys.take(dst).cut(1)[1], values.take(dst))
         # Time has passed here too, even if this worker gets no events.
         apply_to_dst(self._g, EVICT, np.full(np.clip(events, 0, MOST_EVICTIONS), -1))
 
@@ -172,13 +141,14 @@ class EdgeReplica:
         g = self._g
         [slot] = slots = memory.admit_role(g, SRC, ByteStrings.of_bytes([history.user]))
         if (home := int(g.nodes.info["shard"][slot])) in self._owned:
-            absorb(g, history)
+            (self._take_history if self._foreign else partial(absorb, g))(history)
         else:
-            self._queue(home, messages.encode_history(self._preset.rows, history))
-            forget(g.ids, g.nodes, slots)
+            parts = messages.encode_history(self._rows, history)
+            self._queue((home, part) for part in parts)
+        forget(g.ids, g.nodes, slots)
 
-    def _queue(self, shard: int, parts: Iterator[bytes]) -> None:
-        for part in parts:
+    def _queue(self, mail: Outgoing) -> None:
+        for shard, part in mail:
             self._encoded.append((shard, part))
             self.encoded_bytes += len(part)
 
@@ -214,102 +184,115 @@ class EdgeReplica:
         self._changed_erasures.clear()
         return RecordColumns.of_rows(rows)
 
-    def outgoing(self, dirty: Array) -> list[tuple[int, bytes]]:
-        """Make one commit's messages. Acknowledgements go first: they admit later deltas."""
+    def outgoing(self, full: bool) -> list[tuple[int, bytes]]:
+        """Make one commit's messages. Acknowledgements go first: they admit later causes."""
         if not self._foreign:
             return []
+        dirty = dirty_slots(self._g.dirty)
         orders = self._g.nodes.info["order"][dirty]
         home, copies = dirty[orders == HOME], dirty[orders == FOREIGN]
         encoded, self._encoded, self.encoded_bytes = self._encoded, [], 0
         return [
-            *self._send_acks(),
-            *self._send_removals(home),
-            *self._send_deltas(copies),
+            *(self._send_acks() if self._acks else ()),
             *encoded,
-            *self._send_sweeps(),
+            *self._send_removals(home),
+            *self._send_causes(copies),
+            *(self._send_steps(copies) if full else ()),
+            *(self._send_sweeps() if self._sweeps else ()),
         ]
 
-    def _entries(self, kind: int, count: int) -> Array:
-        return np.zeros(count, messages.entry_type(kind, self._preset.dst_width))
+    def _message(self, kind: int, ids: ByteStrings, /, **columns: object) -> Message:
+        entries = messages.entries_of(self._rows, kind, len(ids.sizes), **columns)
+        return Message(kind, self._owned, entries, ids)
 
-    def _send(self, kind: int, homes: Array, entries: Array, ids: ByteStrings) -> Outgoing:
-        for home in np.unique(homes).tolist():
-            which = np.flatnonzero(homes == home)
-            message = messages.Message(kind, self._owned, entries.take(which), ids.take(which))
-            yield from ((home, part) for part in messages.encode(self._preset.rows, message))
+    def _send(self, message: Message, homes: Array) -> Outgoing:
+        for home in np.flatnonzero(np.bincount(homes)).tolist():
+            own = message.take(np.flatnonzero(homes == home))
+            yield from ((home, part) for part in messages.encode(self._rows, own))
+
+    def _send_to_each(self, message: Message, shards: list[int]) -> Outgoing:
+        return ((shard, part) for part in messages.encode(self._rows, message) for shard in shards)
 
     def _send_acks(self) -> Outgoing:
-        entries = self._entries(messages.ACKS, len(self._acks))
-        homes, entries["key"], entries["shard"] = np.array(self._acks, int).reshape(-1, 3).T
-        self._acks.clear()
-        return self._send(messages.ACKS, homes, entries, ByteStrings.of_bytes([b""] * len(homes)))
+        (homes, keys, shards), self._acks = np.array(self._acks).T, []
+        no_ids = ByteStrings.of_bytes([b""] * len(keys))
+        return self._send(self._message(messages.ACKS, no_ids, key=keys, shard=shards), homes)
 
     def _send_sweeps(self) -> Outgoing:
-        """Owned shards get them too, behind the deltas that wait in their mailboxes."""
-        entries = self._entries(messages.SWEEPS, len(self._sweeps))
-        entries["key"], entries["role"] = np.array(self._sweeps, int).reshape(-1, 2).T
-        self._sweeps.clear()
-        ids = ByteStrings.of_bytes([b""] * len(entries))
-        message = messages.Message(messages.SWEEPS, self._owned, entries, ids)
-        parts = messages.encode(self._preset.rows, message)
-        return ((shard, part) for part in parts for shard in self._owned + self._foreign)
+        """Owned shards get them too, behind the causes that wait in their mailboxes."""
+        (keys, roles), self._sweeps = np.array(self._sweeps).T, []
+        no_ids = ByteStrings.of_bytes([b""] * len(keys))
+        message = self._message(messages.SWEEPS, no_ids, key=keys, role=roles)
+        return self._send_to_each(message, self._owned + self._foreign)
 
     def _send_removals(self, slots: Array) -> Outgoing:
-        g = self._g
-        generations, erased = (
-            g.dirty.entries["generation"][g.nodes.info["dirty"][slots] - 1],
-            np.isin(slots, self._erased),
-        )
-        replaced = (generations != 0) & (generations != g.nodes.info["generation"][slots])
-        left = erased | replaced | ~g.nodes.info["alive"][slots]
-        entries = self._entries(messages.REMOVALS, int(left.sum()))
-        entries["generation"], entries["erased"] = generations[left], erased[left]
+        g, nodes = self._g, self._g.nodes.info
+        generations = g.dirty.entries["generation"][nodes["dirty"][slots] - 1]
+        erased = np.isin(slots, self._erased) if self._erased else np.zeros(len(slots), bool)
+        replaced = (generations != 0) & (generations != nodes["generation"][slots])
+        left = np.flatnonzero(erased | replaced | ~nodes["alive"][slots])
         self._erased.clear()
-        message = messages.Message(messages.REMOVALS, self._owned, entries, g.ids.of(slots[left]))
-        return (
-            (shard, part)
-            for part in messages.encode(self._preset.rows, message)
-            for shard in self._foreign
-        )
+        if len(left):
+            columns = {"generation": generations[left], "erased": erased[left]}
+            message = self._message(messages.REMOVALS, g.ids.of(slots[left]), **columns)
+            yield from self._send_to_each(message, self._foreign)
 
-    def _send_deltas(self, slots: Array) -> Outgoing:
-        g = self._g
-        edited = (
-            g.nodes.info["trained"][slots]
-            > g.dirty.entries["trained"][g.nodes.info["dirty"][slots] - 1]
+    def _send_causes(self, copies: Array) -> Outgoing:
+        """Of a copy that was dropped since, only the edges matter: its home will send them back."""
+        g, nodes, noted = self._g, self._g.nodes.info, self._g.causes.take()
+        is_live = nodes["alive"][noted["slot"]] & (
+            (noted["generation"] == 0) | (noted["generation"] == nodes["generation"][noted["slot"]])
         )
-        slots = slots[g.nodes.info["alive"][slots] & (edited | g.nodes.info["due"][slots])]
-        nodes, entries = g.nodes.info.take(slots), self._entries(messages.DELTAS, len(slots))
-        entries["generation"], entries["visited"], entries["ts"] = (
-            nodes["generation"],
-            nodes["due"],
-            nodes["ts"],
-        )
-        for side, versions in (
-            ("start", _earlier(g, slots)),
-            ("end", _current(g, slots)),
-        ):
-            for name, column in versions._asdict().items():
-                entries[side][name] = column
-        return self._send(messages.DELTAS, nodes["shard"], entries, g.ids.of(slots))
+        used = copies[nodes["due"][copies]]
+        nodes["due"][used] = False
+        uses = np.zeros(len(used), noted.dtype)
+        uses["slot"], uses["src"], uses["kind"] = used, -1, USED
+        uses["generation"], uses["ts"] = nodes["generation"][used], nodes["ts"][used]
+        kept = np.where(noted["src"] >= 0, nodes["alive"][noted["src"]], is_live)
+        causes = np.concatenate((uses, noted[kept]))
+        src = g.ids.of(np.maximum(causes["src"], 0))
+        src = src._replace(sizes=src.sizes * (causes["src"] >= 0))
+        columns = {name: causes[name] for name in ("other", "ts", "amount", "generation", "kind")}
+        ids = join(g.ids.of(causes["slot"]), src)
+        message = self._message(messages.CAUSES, ids, src_size=src.sizes, **columns)
+        return self._send(message, nodes["shard"][causes["slot"]])
+
+    def _send_steps(self, slots: Array) -> Outgoing:
+        g, nodes, trained = self._g, self._g.nodes.info, self._rows.trained
+        seen = g.dirty.entries["trained"][nodes["dirty"][slots] - 1]
+        own = nodes["trained"][slots] - seen
+        slots, seen, own = (each[own > 0] for each in (slots, seen, own))
+        steps = np.empty((len(slots), 2, len(trained)), np.float32)
+        merging.read_steps(g, slots, trained, steps)
+        columns = {"generation": nodes["generation"][slots], "seen": seen, "own": own}
+        message = self._message(messages.STEPS, g.ids.of(slots), steps=steps, **columns)
+        return self._send(message, nodes["shard"][slots])
 
     def receive(self, shard: int, data: bytes) -> None:
         self.hold_expiry()
-        message = messages.decode(self._preset.rows, data)
-        if isinstance(message, VisitorHistory):
-            absorb(self._g, message)
-        elif message.kind == messages.DELTAS:
-            self._take_deltas(message)
-        elif message.kind == messages.REMOVALS:
-            self._take_removals(shard, message)
-        elif message.kind == messages.REFUSALS:
-            self._take_refusals(message)
-        elif message.kind == messages.SWEEPS:
-            roles, keys = (message.entries[name].copy() for name in ("role", "key"))
-            interface.note_erasures(self._g.scorer, roles, keys)
-        else:
-            for key, sender, _ in message.entries.tolist():
-                self._take_ack(key, sender)
+        for message in messages.decode(self._rows, data):
+            if isinstance(message, VisitorHistory):
+                self._take_history(message)
+            elif message.kind == messages.CAUSES:
+                self._take_causes(message)
+            elif message.kind == messages.STEPS:
+                self._take_steps(message)
+            elif message.kind == messages.REMOVALS:
+                self._take_removals(shard, message)
+            elif message.kind == messages.REFUSALS:
+                self._take_refusals(message)
+            elif message.kind == messages.SWEEPS:
+                roles, keys = (message.entries[name].copy() for name in ("role", "key"))
+                interface.note_erasures(self._g.scorer, roles, keys)
+            else:
+                for key, sender, _ in message.entries.tolist():
+                    self._take_ack(key, sender)
+
+    def _take_history(self, history: VisitorHistory) -> None:
+        """It went by the visitor's home, so its user's erasure may have overtaken it."""
+        erasures = self._erasures.of(node_hash("src", history.user.decode()))
+        if not any(one.follows(history.place, history.ts) for one in erasures):
+            absorb(self._g, history)
 
     def _take_ack(self, key: int, sender: int) -> None:
         home, waiting = self.pending_erasures.get(key, (0, []))
@@ -320,11 +303,13 @@ class EdgeReplica:
                 del self.pending_erasures[key]
                 self._order_sweep(key, DST)
 
-    def _take_removals(self, shard: int, message: messages.Message) -> None:
+    def _take_removals(self, shard: int, message: Message) -> None:
+        """A copy that is not confirmed is newer than a dst that was stored and has expired."""
         g, entries = self._g, message.entries
         slots = memory.admit_role(g, DST, message.ids)
         nodes, keys = g.nodes.info.take(slots), g.ids.entries["hash"][slots]
-        ended = (nodes["generation"] == 0) | (nodes["generation"] == entries["generation"])
+        ended = nodes["generation"] == entries["generation"]
+        ended |= (nodes["generation"] == 0) & entries["erased"]
         apply_to_dst(g, DROP, slots[ended & nodes["alive"] & (nodes["order"] == FOREIGN)])
         forget(g.ids, g.nodes, slots)
         erased = entries["erased"]
@@ -335,51 +320,72 @@ class EdgeReplica:
             else:
                 self._acks.append((home, key, shard))
 
-    def _refuse(self, message: messages.Message, which: Array) -> None:
-        if len(which) and message.senders[0] in self._foreign:
-            entries = self._entries(messages.REFUSALS, len(which))
-            entries["generation"] = message.entries["generation"][which]
-            reply = messages.Message(
-                messages.REFUSALS, self._owned, entries, message.ids.take(which)
-            )
-            self._queue(message.senders[0], messages.encode(self._preset.rows, reply))
+    def _accepts(self, message: Message, slots: Array) -> Array:
+        """Say of each entry whether it is for the dst in its slot, or for a new one."""
+        g, generations = self._g, message.entries["generation"]
+        accepted: Array = (generations == 0) | (generations == g.nodes.info["generation"][slots])
+        for i in np.flatnonzero(generations == 0).tolist() if self.pending_erasures else ():
+            _, waiting = self.pending_erasures.get(int(g.ids.entries["hash"][slots[i]]), (0, []))
+            accepted[i] = set(waiting).isdisjoint(message.senders)
+        return accepted
 
-    def _take_refusals(self, message: messages.Message) -> None:
-        slots = self._g.ids.find(message.ids, DST)
-        generations = self._g.nodes.info["generation"][slots[slots >= 0]]
-        ended = generations == message.entries["generation"][slots >= 0]
-        apply_to_dst(self._g, DROP, slots[slots >= 0][ended])
+    def _take_causes(self, message: Message) -> None:
+        g, entries, kinds = self._g, message.entries, message.entries["kind"]
+        dst, src = message.ids.cut(message.ids.sizes - entries["src_size"])
+        slots = memory.admit_role(g, DST, dst)
+        accepted = self._accepts(message, slots)
+        used = np.flatnonzero(accepted & (kinds == USED))
+        used = used[np.argsort(entries["ts"][used], kind="stable")]
+        apply_to_dst(g, VISIT, slots[used], entries["ts"][used])
+        alive = g.nodes.info["alive"][slots]
+        counted = accepted & alive & (kinds >= SCORER_KINDS)
+        interface.observe_causes(g.scorer, slots[counted], entries[counted])
+        forget(g.ids, g.nodes, slots[~alive])
+        refused = ~accepted & (kinds < SCORER_KINDS) & (entries["generation"] != 0)
+        if refused.any():
+            self._refuse(message.take(refused), src.take(refused))
 
-    def _take_deltas(self, message: messages.Message) -> None:
+    def _refuse(self, message: Message, src: ByteStrings) -> None:
+        """Send each edge back to its src's home, and all else to the sender."""
+        find_homes(src, len(self._g.clock.shards), homes := np.empty(len(src.sizes), np.int64))
+        homes[src.sizes == 0] = message.senders[0]
+        refusals = message._replace(kind=messages.REFUSALS, senders=self._owned)
+        wanted, here = (src.sizes == 0) | ~self._were_erased(message), np.isin(homes, self._owned)
+        self._queue(self._send(refusals.take(wanted & ~here), homes[wanted & ~here]))
+        self._take_refusals(refusals.take(wanted & here))
+
+    def _were_erased(self, message: Message) -> Array:
+        """Say of each cause whether either of its ends ever was, as far as this worker knows."""
+        ends = message.ids.cut(message.ids.sizes - message.entries["src_size"])
+        erased, found = self._erasures.nodes, np.zeros(len(message.entries), bool)
+        for role, ids in zip(("dst", "src"), ends, strict=True) if erased else ():
+            names = (name.decode(errors="replace") for name in join(ids).to_bytes())
+            found |= np.array([node_hash(role, name) in erased for name in names], bool)
+        return found
+
+    def _take_refusals(self, message: Message) -> None:
         g, entries = self._g, message.entries
-        slots = memory.admit_role(g, DST, message.ids)
-        accepted = (entries["generation"] == 0) | (
-            entries["generation"] == g.nodes.info["generation"][slots]
-        )
-        self._refuse(message, np.flatnonzero(~accepted & entries["visited"]))
-        if self.pending_erasures:
-            for i in np.flatnonzero(entries["generation"] == 0).tolist():
-                _, waiting = self.pending_erasures.get(
-                    int(g.ids.entries["hash"][slots[i]]), (0, [])
-                )
-                accepted[i] = set(waiting).isdisjoint(message.senders)
-        visited = np.flatnonzero(accepted & entries["visited"])
-        visited = visited[np.argsort(entries["ts"][visited], kind="stable")]
-        apply_to_dst(g, VISIT, slots[visited], entries["ts"][visited])
-        accepted &= g.nodes.info["alive"][slots]
-        forget(g.ids, g.nodes, slots[~accepted])
-        slots, entries = slots[accepted], entries[accepted]
-        start, end = (
-            Versions(*(entries[side][name] for name in Versions._fields))
-            for side in ("start", "end")
-        )
-        mark_nodes(g.dirty, slots)
-        _store(g, slots, _merge(g, self._preset, _current(g, slots), start, end))
+        dst, src = message.ids.cut(message.ids.sizes - entries["src_size"])
+        src_slots, dst_slots = memory.admit(g, src, dst)
+        ended = g.nodes.info["generation"][dst_slots] == entries["generation"]
+        apply_to_dst(g, DROP, dst_slots[ended])
+        again = np.flatnonzero((src.sizes > 0) & ~self._were_erased(message))
+        stamps, stands = entries["other"][again], np.empty(len(again), bool)
+        _write_standing(g, src_slots[again], dst_slots[again], stamps, stands)
+        again = again[stands]
+        ops = np.where(entries["kind"][again] == ADDED, ADD, DISLIKE)
+        columns = entries["ts"][again], entries["amount"][again], ops
+        forget(g.ids, g.nodes, np.append(src_slots[src_slots >= 0], dst_slots))
+        apply(g, EventColumns(src.take(again), dst.take(again), *columns))
 
-    def _follow_deletions(self, ids: ByteStrings) -> None:
-        slots = self._g.ids.find(ids, DST)
-        slots = slots[slots >= 0]
-        apply_to_dst(self._g, DROP, slots[self._g.nodes.info["generation"][slots] != 0])
+    def _take_steps(self, message: Message) -> None:
+        g, slots = self._g, self._g.ids.find(message.ids, DST)
+        known = np.flatnonzero(slots >= 0)
+        accepted = self._accepts(message.take(known), slots[known])
+        known = known[accepted & g.nodes.info["alive"][slots[known]]]
+        steps, seen, own = (message.entries[name][known] for name in ("steps", "seen", "own"))
+        trained = self._rows.trained
+        merging.merge_steps(g, slots[known], trained, steps.astype(np.float32), seen, own)
 
     def _follow_clock(self, shard: int, value: bytes) -> int:
         clock = self._g.clock
@@ -390,43 +396,42 @@ class EdgeReplica:
             hear_shard(clock, shard, bool(clock.scalars["time"][0] > time))
         return events
 
-    def _follow_rows(self, ids: ByteStrings, values: ByteStrings) -> None:
-        """Take newer rows from their homes, keeping the changes that are not yet sent."""
-        g = self._g
-        headers, rows, *_ = upgrades.read_rows(self._preset.rows, "dst", values)
-        slots = memory.admit_role(g, DST, ids)
-        self._follow_generations(slots, headers)
-        twins = g.nodes.info["twin"][slots]
-        twins = twins[twins >= 0]
-        earlier = vectors(g, twins, self._preset.dim, earlier=True)
-        self._rebase(slots, Versions(rows, headers["tick"], headers["trained"]))
-        moved = lengths(vectors(g, twins, self._preset.dim, earlier=True) - earlier)
-        mark_nodes(g.dirty, twins[moved > 0])
-        g.nodes.info["moved"][twins] += moved
+    def _follow_scorer(self, shard: int, value: bytes) -> None:
+        """Move towards another worker's parameters, unless it has learned nothing since."""
+        g, dtype = self._g, self._rows.first_state.dtype
+        headers, state, *_ = upgrades.read_rows(self._rows, "state", ByteStrings.of_bytes([value]))
+        if self._scorer_stamps.get(shard) != headers["stamp"][0]:
+            self._scorer_stamps[shard] = headers["stamp"][0]
+            own, other = g.scorer.state.view(dtype), state[0].view(dtype)
+            for name in self._preset.averaged:
+                own[name] += (other[name] - own[name]) / max(g.scorer.scalars["workers"][0], 2)
+            g.clock.scalars["edits"] += 1
+
+    def _follow_dst(self, ids: ByteStrings, values: ByteStrings) -> None:
+        """Take the last row of each dst even if its deletion follows: that confirms the copy."""
+        g, slots = self._g, memory.admit_role(self._g, DST, ids)
+        stored = np.flatnonzero(values.sizes)
+        rows = stored[_last_places(slots[stored])]
+        self._follow_rows(slots[rows], values.take(rows))
+        if len(stored) < len(slots):
+            last = _last_places(slots)
+            gone = slots[last[values.sizes[last] == 0]]
+            apply_to_dst(g, DROP, gone[g.nodes.info["generation"][gone] != 0])
+            forget(g.ids, g.nodes, gone)
+
+    def _follow_rows(self, slots: Array, values: ByteStrings) -> None:
+        g, nodes = self._g, self._g.nodes.info
+        headers, rows, *_ = upgrades.read_rows(self._rows, "dst", values)
+        if len(other := np.flatnonzero(nodes["generation"][slots] != headers["generation"])):
+            self._follow_generations(slots[other], headers[other])
+        merging.rebase(g, slots, self._rows.trained, headers, rows)
 
     def _follow_generations(self, slots: Array, headers: Array) -> None:
         g = self._g
-        generations = g.nodes.info["generation"][slots]
-        apply_to_dst(g, DROP, slots[(generations != 0) & (generations != headers["generation"])])
+        apply_to_dst(g, DROP, slots[g.nodes.info["generation"][slots] != 0])
         new = ~g.nodes.info["alive"][slots]
-        confirmed = [
-            items_of(g.inner, slot) >> 1 for slot in slots[~new & (generations == 0)].tolist()
-        ]
-        if confirmed:
+        if confirmed := [items_of(g.inner, slot) >> 1 for slot in slots[~new].tolist()]:
             mark_edges(g.dirty, g.edges.log.take(np.concatenate(confirmed)))
         apply_to_dst(g, VISIT, slots[new], headers["ts"][new])
         g.nodes.info["due"][slots[new]] = False
         g.nodes.info["generation"][slots] = headers["generation"]
-
-    def _rebase(self, slots: Array, home: Versions) -> None:
-        g = self._g
-        dirty = np.flatnonzero(g.nodes.info["dirty"][slots])
-        start, end = _earlier(g, slots[dirty]), _current(g, slots[dirty])
-        unsent = (end.trained > start.trained) | g.nodes.info["due"][slots[dirty]]
-        _store(g, slots, home)
-        onto = home.take(dirty)
-        places = g.nodes.info["dirty"][slots[dirty]] - 1
-        g.dirty.before[places, : self._preset.dst_width], entries = onto.rows, g.dirty.entries
-        entries["tick"][places], entries["trained"][places] = onto.tick, onto.trained
-        merged = _merge(g, self._preset, onto, start, end)
-        _store(g, slots[dirty[unsent]], merged.take(unsent))

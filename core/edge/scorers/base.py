@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from edgewake.core.edge.graph.causes import Causes
 from edgewake.core.edge.graph.clock import EventClock, GapBudget
 from edgewake.core.edge.graph.dirty import DirtyTracker
 from edgewake.core.edge.graph.edges import EdgeLog
@@ -17,80 +18,21 @@ from edgewake.core.native.rng import Rng
 from edgewake.core.native.structs import Array, Struct
 
 PAPER, DEFAULT = range(2)  # the kinds of scorer
-MEMORY_EDITS = 50.0  # about how many edits make an embedding forget where it started
+BLEND, ADD_UP = 1, 2  # how a group merges SGD steps: as on an embedding, or on a sum
 
 Table = Literal["src", "dst", "state"]  # the state is one row, of what belongs to no node
 
 
-class Change(NamedTuple):
-    """A worker took some columns of dst rows from `before` to `after`. They are now `row`."""
-
-    row: Array
-    before: Array
-    after: Array
-    own: Array  # for each row, the edits by this worker
-    others: Array  # and those by others, which it had not seen
-
-
-def blend(change: Change) -> Array:
-    """Merge embeddings.
-
-    Adding the changes is right for a row that was lightly trained. On a hot row each worker has
-    gone most of the way to the same place, and their sum overshoots; there the mean is right:
-
-        sum    = row + (after - before)
-        mean   = (others row + own after) / (others + own)
-        result = (1 - w) sum + w mean,    w = others / (others + MEMORY_EDITS)
-    """
-    row, before, after, own, others = change
-    hot = (others / (others + MEMORY_EDITS)).astype(np.float32)[:, None]
-    share = (own / np.maximum(own + others, 1)).astype(np.float32)[:, None]
-    return np.asarray(row + (1 - hot) * (after - before) + hot * share * (after - row))
-
-
-def add_up(change: Change) -> Array:
-    """Merge counts."""
-    return np.asarray(np.maximum(change.row + (change.after - change.before), 0))
-
-
-def last_writer(change: Change) -> Array:
-    """Merge a list: a worker that changed any of it replaces all of it."""
-    changed = (change.after.view(np.int32) != change.before.view(np.int32)).any(1, keepdims=True)
-    return np.where(changed, change.after, change.row)
-
-
 class Part(NamedTuple):
-    """Fields of a dst's row that a group merges together: by `merge`, or with None not at all."""
+    """Fields of a dst's row. With no `merge`, SGD leaves them alone, and only causes reach home."""
 
-    merge: Callable[[Change], Array] | None
+    merge: int | None
     fields: list[Any]  # as `np.dtype` takes them
     twin: bool = False  # the vector of the src with the same id reads them
 
 
-def list_part(fields: list[Any], names: tuple[str, ...], twin: bool = False) -> Part:
-    """Declare a list that goes to the last writer, less the entries that have since been dropped.
-
-    So an erased hash cannot return from an old copy. `names` are the fields that make an entry,
-    with its hash first.
-    """
-    dtype = np.dtype(fields)
-
-    def merge(change: Change) -> Array:
-        merged = np.ascontiguousarray(last_writer(change))
-        row, before, result = (
-            np.ascontiguousarray(each).view(dtype)[:, 0] for each in (*change[:2], merged)
-        )
-        row, before = row[names[0]], before[names[0]]
-        both = np.flatnonzero((row != before).any(axis=1))
-        hashes = result[names[0]][both, :, None]
-        dropped = (hashes == before[both, None]).any(axis=2) & (hashes != row[both, None]).all(
-            axis=2
-        )
-        for name in names:
-            result[name][both] *= ~dropped
-        return merged
-
-    return Part(merge, fields, twin)
+# Some causes of one kind: the places of their rows, the kind, their `amount` and their `other`.
+FoundCauses = tuple[Array, int, Array | float, Array | int]
 
 
 def fields_of(parts: Sequence[Part]) -> list[Any]:
@@ -114,7 +56,8 @@ class RowLayout(NamedTuple):
 class Rows:
     """All that a scorer stores: today's layout, and those of the releases, the oldest first.
 
-    `state` is one record, as it starts. In a row, a new field starts at zero.
+    `state` is one record, as it starts. In a row, a new field starts at zero. The releases sent
+    each other dst rows, before and after some events, from which `find_causes` tells those.
     """
 
     def __init__(
@@ -124,8 +67,9 @@ class Rows:
         dst: Sequence[Part],
         state: Array,
         released: Sequence[RowLayout],
+        find_causes: Callable[[Array, Array, Array], list[FoundCauses]] = lambda *_: [],
     ) -> None:
-        self.version, self.first_state = version, state
+        self.version, self.first_state, self._find_causes = version, state, find_causes
         today = RowLayout(version, src, fields_of(dst), state.dtype.descr)
         self.layouts = {each.version: each for each in (today, *released)}
         tables: tuple[Table, ...] = ("src", "dst", "state")
@@ -140,6 +84,16 @@ class Rows:
         for part in dst:
             start = self.parts[-1][0].stop if self.parts else 0
             self.parts.append((slice(start, start + np.dtype(part.fields).itemsize // 4), part))
+        merged = [(columns, part.merge) for columns, part in self.parts if part.merge]
+        self.trained = np.array(
+            [(n, how == BLEND) for at, how in merged for n in range(at.start, at.stop)],
+            [("column", "i4"), ("blends", "?")],
+        )
+
+    def causes_between(self, before: Array, after: Array, elapsed: Array) -> list[FoundCauses]:
+        """Take dst rows in today's layout, which are `elapsed` events apart."""
+        dtype = self._types["dst", self.version]
+        return self._find_causes(before.view(dtype)[:, 0], after.view(dtype)[:, 0], elapsed)
 
     def size(self, table: Table, version: int) -> int:
         """Count the bytes of one row."""
@@ -179,6 +133,7 @@ class Preset(NamedTuple):
     decays: bool = False  # dst vectors change with the count of events
     lists: bool = False  # it has shortlists and related dst to publish
     uniform: bool = False  # for comparisons: draw edges uniformly, without the tree
+    averaged: tuple[str, ...] = ()  # fields of the state, among the workers of a group
     mean_weight_cap: float = 0.0  # if set, an edge keeps its mean capped weight, not its latest
 
     @property
@@ -194,16 +149,21 @@ class Preset(NamedTuple):
         return self.rows.size("dst", self.rows.version) // 4
 
     @property
-    def twin_columns(self) -> list[slice]:
+    def twin_columns(self) -> list[int]:
         """What a src's vector reads of the dst with its id."""
-        return [columns for columns, part in self.rows.parts if part.twin]
+        return [n for at, part in self.rows.parts if part.twin for n in range(at.start, at.stop)]
 
     @property
     def twins(self) -> bool:
         return bool(self.twin_columns)
 
 
-_SCALARS = np.dtype([(name, "i8") for name in ("kind", "layout", "seed", "dim", "embedding_dim")])
+_SCALARS = np.dtype(
+    [
+        *((name, "i8") for name in ("kind", "layout", "seed", "dim", "embedding_dim")),
+        ("workers", "f8"),
+    ]
+)  # the last is shards / owned shards
 
 # A dst that a src names with a `weight`, which may be `gain` times that of a `part` of the score.
 _NAMED = np.dtype(
@@ -310,7 +270,8 @@ class Scorer(Struct):
     scratch: Scratch
 
     nodes: Nodes
-    dirty: DirtyTracker  # a row that is to be written comes from `edit(s.dirty, slot)`
+    dirty: DirtyTracker  # a row that is to be written comes from `edit` or `train`
+    causes: Causes  # each change that an event makes to a dst is noted here too
     rng: Rng
     # Only to read.
     edges: EdgeLog
@@ -323,7 +284,7 @@ class Scorer(Struct):
 def new_scorer(preset: Preset, *lent: Any) -> Scorer:
     """Make a scorer as it starts. `lent` are the parts of the graph, from `nodes` on."""
     sizes = preset.dim, preset.vector["embedding"]
-    scalars = np.array([(preset.kind, preset.rows.version, 0, *sizes)], _SCALARS)
+    scalars = np.array([(preset.kind, preset.rows.version, 0, *sizes, 1)], _SCALARS)
     constants = np.array(preset.constants, np.float64)
     state = np.frombuffer(preset.rows.first_state.tobytes(), np.float64).copy()
     pool, index = np.full(preset.pool, -1, np.int32), np.zeros(1, np.int32)

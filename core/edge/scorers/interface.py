@@ -1,7 +1,7 @@
 """What the engine asks of a scorer. Each routine hands on to the preset's own.
 
 A scorer owns the meaning of rows, and of its own arrays in `Scorer`. It gets a row through `edit`
-before it writes to it, and keeps every number finite.
+or `train` before it writes to it, and keeps every number finite.
 """
 
 from numbers import Integral
@@ -11,7 +11,6 @@ from edgewake.core.edge.scorers import paper
 from edgewake.core.edge.scorers.base import DEFAULT, PAPER, Preset, Scorer
 from edgewake.core.edge.scorers.default import (
     candidates,
-    counts,
     declaration,
     embeddings,
     erased,
@@ -143,11 +142,11 @@ def step(s: Scorer, src: int, dst: int, weight: float, target: float) -> None:
         observing.step(s, src, dst, weight, target)
 
 
-@routine
-def age(s: Scorer, row: Array, elapsed: int) -> None:
-    """Bring a dst's row forward by a number of events."""
-    if s.scalars[0].kind == DEFAULT:
-        counts.age(s, row, elapsed)
+@lean_kernel
+def observe_causes(s: Scorer, slots: Array, causes: Array) -> None:
+    """Take the scorer's own causes for live dst at home. The preset `paper` has none."""
+    for i in range(len(slots)):
+        observing.observe_cause(s, slots[i], causes[i].kind, causes[i].amount, causes[i].other)
 
 
 @routine
@@ -184,6 +183,7 @@ def write_shortlist(s: Scorer, src: int, out: Array, end: int) -> int:
 
 
 write_related, write_tags = lists.write_related, lists.write_tags
+reads_senders = lists.reads_senders
 repeat_share, related_distance = lists.repeat_share, lists.related_distance
 
 

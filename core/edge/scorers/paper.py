@@ -7,10 +7,10 @@ entry, so that a commit rewrites few rows.
 
 import numpy as np
 
-from edgewake.core.edge.graph.dirty import edit
+from edgewake.core.edge.graph.dirty import train
 from edgewake.core.edge.graph.nodes import advance_tick
 from edgewake.core.edge.sampling.sampler import random_dst
-from edgewake.core.edge.scorers.base import PAPER, Part, Preset, RowLayout, Rows, Scorer, blend
+from edgewake.core.edge.scorers.base import BLEND, PAPER, Part, Preset, RowLayout, Rows, Scorer
 from edgewake.core.native.intrinsics import add_scaled, dot
 from edgewake.core.native.jit import routine
 from edgewake.core.native.rng import hashed_unit, random_below
@@ -26,7 +26,7 @@ MAX_WEIGHT = 4.0
 # A row is the vector, and there is no state.
 _ROW, _RELEASED_ROW = [("embedding", "<f4", DIM)], [("embedding", "<f4", 40)]
 _RELEASED = [RowLayout(version, _RELEASED_ROW, _RELEASED_ROW, []) for version in (1, 2)]
-_ROWS = Rows(2, _ROW, [Part(blend, _ROW)], np.zeros(1, []), _RELEASED)
+_ROWS = Rows(2, _ROW, [Part(BLEND, _ROW)], np.zeros(1, []), _RELEASED)
 PRESET = Preset(PAPER, _ROWS, {"embedding": DIM}, POOL, steps=3, gap_steps=7)
 
 
@@ -55,9 +55,9 @@ def step(s: Scorer, src: int, dst: int, weight: float, target: float) -> None:
         others[count] = s.pool[random_below(s.rng, POOL)]
         count += others[count] >= 0 and others[count] != dst
     # All scores before any update: they then need not wait for one another.
-    u, rate = edit(s.dirty, src), RATE * min(weight, MAX_WEIGHT)
+    u, rate = train(s.dirty, src), RATE * min(weight, MAX_WEIGHT)
     for i in range(count):
-        error = (0.0 if i else target) - dot(u, edit(s.dirty, others[i]), DIM)
+        error = (0.0 if i else target) - dot(u, train(s.dirty, others[i]), DIM)
         gradients[i] = (RATE if i else rate) * min(max(error, -1.0), 1.0)
     for i in range(DIM):
         change[i] = 0

@@ -1,6 +1,6 @@
 """Checks events, gives slots to their ids, and runs them through the kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from edgewake.core.edge.training.kernels import (
 from edgewake.core.native.byte_strings import ByteStrings, Ids, as_texts
 from edgewake.core.native.structs import Array
 from edgewake.core.protocol import BeforeKernel
+from edgewake.schemas.events import Place
 
 _BATCH = 8192  # events whose ids get their slots at once
 
@@ -29,7 +30,10 @@ Tags = tuple[str, ...]
 
 
 class EventColumns(NamedTuple):
-    """Events as columns. `tags` is empty, or has those of each event's dst."""
+    """Events as columns. `tags` is empty, or has those of each event's dst.
+
+    `places` has those that are known of the merges, by their numbers in the whole batch.
+    """
 
     src: ByteStrings
     dst: ByteStrings
@@ -37,9 +41,10 @@ class EventColumns(NamedTuple):
     weight: Array
     op: Array
     tags: Sequence[Tags] = ()
+    places: Mapping[int, Place] = {}
 
     def part(self, start: int, stop: int) -> "EventColumns":
-        src, dst, ts, weight, op, tags = self
+        src, dst, ts, weight, op, tags, _ = self
         one = slice(start, stop)
         return EventColumns(src.take(one), dst.take(one), ts[one], weight[one], op[one], tags[one])
 
@@ -50,7 +55,7 @@ def read_tags(given: Sequence[Ids]) -> list[Tags]:
 
 def check(g: Graph, batch: EventColumns) -> None:
     """Raise ValueError unless every event can be applied."""
-    src, dst, ts, weight, op, tags = batch
+    src, dst, ts, weight, op, tags, _ = batch
     if any(column.shape != src.sizes.shape for column in (dst.sizes, ts, weight, op)):
         raise ValueError("src, dst, ts and weight must be sequences of one length")
     if (op > OVERRIDE).any():
@@ -74,7 +79,7 @@ def check(g: Graph, batch: EventColumns) -> None:
 def apply(g: Graph, batch: EventColumns, before_kernel: BeforeKernel = None) -> None:
     """Apply checked events in order. None may be a merge."""
     for start in range(0, len(batch.op), _BATCH):
-        src, dst, ts, weight, op, tags = batch.part(start, start + _BATCH)
+        src, dst, ts, weight, op, tags, _ = batch.part(start, start + _BATCH)
         weight = np.minimum(weight, np.finfo(np.float32).max).astype(np.float32)
         columns = ts.astype(np.float64), weight, op.astype(np.uint8)
         if tags:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgewake.core.edge.graph import causes
 from edgewake.core.edge.graph.clock import refill, stamp_event
 from edgewake.core.edge.graph.dirty import mark
 from edgewake.core.edge.graph.edges import find_edge
@@ -173,6 +174,17 @@ def _inherit(g: Graph, src: int, dst: int, ts: float, weight: float, count: int)
 
 
 @routine
+def _note_edge_to_copy(g: Graph, src: int, dst: int, op: int, weight: float, ts: float) -> None:
+    """The dst may have left its home already, which then sends the event back."""
+    stamp = g.clock.scalars[0].stamp
+    if op == REMOVE:
+        causes.note_removal(g.causes, g.ids.entries[src].hash, g.ids.entries[dst].hash, stamp)
+    elif (op == ADD) | (op == DISLIKE) and g.nodes.info[dst].generation:
+        kind = causes.ADDED if op == ADD else causes.DISLIKED
+        causes.note_edge(g.causes, dst, kind, weight, stamp, src, ts)
+
+
+@routine
 def _has_capacity(g: Graph, src: int, dst: int) -> bool:
     """Say whether the arrays hold one more event, even if every edge is clamped and leaves."""
     edges, dirty = g.edges.scalars[0], g.dirty.scalars[0]
@@ -181,6 +193,7 @@ def _has_capacity(g: Graph, src: int, dst: int) -> bool:
     return bool(
         edges.logged < len(g.edges.log)
         and (not dirty.tracking or stale <= len(g.dirty.stale))
+        and causes.has_room(g.causes)
         and has_capacity(g.inner, src, dst)
         and all_have_capacity(g.outer, MOST_USED)
     )
@@ -235,5 +248,7 @@ def apply_events(g: Graph, events: SlotEvents, start: int) -> int:
             lifetime.drop_node(g, slot)
             if op != DROP:
                 interface.note_erasure(g.scorer, g.nodes.info[slot].role, g.ids.entries[slot].hash)
+        if src >= 0 and dst >= 0 and g.nodes.info[dst].order == FOREIGN:
+            _note_edge_to_copy(g, src, dst, events.op[i], events.weight[i], ts)
         lifetime.evict(g)
     return len(events.op)

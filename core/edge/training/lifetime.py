@@ -6,7 +6,7 @@ All of it happens between two events, at points that depend on the events alone.
 import numpy as np
 
 from edgewake.core.edge.graph.clock import has_caught_up, stamp_event, vote_in_shard, voter_of
-from edgewake.core.edge.graph.dirty import mark, mark_chunk, snapshot
+from edgewake.core.edge.graph.dirty import NEXT_COMMIT, mark, mark_chunk, snapshot
 from edgewake.core.edge.graph.nodes import FOREIGN, HOME, SRC, find_twin
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.sampling.sampler import drop_edge
@@ -121,7 +121,7 @@ def _clamp_edges(g: Graph, first: int, stop: int) -> None:
             break
         if e.src >= 0 and e.seen > time:
             e.seen = time
-            mark_chunk(g.dirty, e.src, e.chunk, True)
+            mark_chunk(g.dirty, e.src, e.chunk, NEXT_COMMIT)
 
 
 @routine
@@ -167,7 +167,8 @@ def limit_degree(g: Graph, src: int) -> None:
 def _node_to_drop(g: Graph, horizon: float) -> int:
     """Return the longest idle node if it has expired or the cap is passed, or else -1."""
     settings, trees = g.settings[0], g.outer.trees
-    crowded = trees[SRC].live + trees[HOME].live * settings.dst_charge > settings.max_nodes
+    all_dst = trees[HOME].live * g.scorer.scalars[0].workers  # with the copies, about
+    crowded = trees[SRC].live + all_dst > settings.max_nodes
     chosen = -1
     if crowded or horizon > -np.inf:
         for order in range(FOREIGN):

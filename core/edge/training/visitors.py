@@ -18,6 +18,7 @@ from edgewake.core.edge.training.applying import EventColumns, apply_to_dst, run
 from edgewake.core.edge.training.kernels import DROP, INHERIT, MERGE, VISIT, SlotEvents
 from edgewake.core.native.byte_strings import ByteStrings, join
 from edgewake.core.native.structs import Array
+from edgewake.schemas.events import Place
 
 
 class VisitorHistory(NamedTuple):
@@ -28,6 +29,7 @@ class VisitorHistory(NamedTuple):
     last_ts: float  # of the visitor's latest event
     row: bytes
     edges: list[tuple[bytes, int, float, int]]  # dst, its generation, weight, count; oldest first
+    place: Place | None = None  # of the merge
 
 
 def between_merges(
@@ -46,12 +48,12 @@ def between_merges(
             yield _without_merges(batch.part(start, at))
             start = at + 1
             if history := _give_up(g, dst[at], src[at], float(batch.ts[at])):
-                hand_over(history)
+                hand_over(history._replace(place=batch.places.get(at)))
     yield _without_merges(batch.part(start, len(batch.op)))
 
 
 def _without_merges(batch: EventColumns) -> EventColumns:
-    src, dst, ts, weight, op, tags = batch
+    src, dst, ts, weight, op, tags, _ = batch
     kept = np.flatnonzero(op != MERGE)
     tags = tags and [tags[at] for at in kept.tolist()]
     return EventColumns(src.take(kept), dst.take(kept), ts[kept], weight[kept], op[kept], tags)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from edgewake.core.edge.graph.causes import note
 from edgewake.core.edge.graph.dirty import edit
 from edgewake.core.edge.sampling.sampler import ROW_HEAD, prefetch_node
 from edgewake.core.edge.sampling.segment_trees import item_at
@@ -32,6 +33,7 @@ from edgewake.core.edge.scorers.default.declaration import (
     tuning_fields,
 )
 from edgewake.core.edge.scorers.default.embeddings import BY_RECENCY
+from edgewake.core.edge.scorers.default.released import RELATED_TO
 from edgewake.core.native.intrinsics import add_scaled, prefetch
 from edgewake.core.native.jit import inline_routine, lean_kernel, routine
 from edgewake.core.native.lanes import LANES, load, store
@@ -71,19 +73,23 @@ def _count_related(item: Any, id_hash: int, amount: float) -> None:
         item.relatedness[place] -= amount
 
 
+@inline_routine
+def add_related(s: Scorer, dst: int, id_hash: int, amount: float) -> None:
+    note(s.causes, dst, RELATED_TO, amount, id_hash)
+    _count_related(dst_fields(edit(s.dirty, dst), embedding_dim(s)), id_hash, amount)
+
+
 @routine
 def relate(s: Scorer, user: Any, dst: int, amount: float) -> None:
     """Note that a dst came after the src's latest ones."""
-    size = embedding_dim(s)
-    second = dst_fields(edit(s.dirty, dst), size)
+    id_hash = dst_fields(s.nodes.rows[dst], embedding_dim(s)).id_hash
     for i in range(WINDOW):
         before = naming.find_dst(s, user.recent[i]) if user.recent[i] else -1
         if before >= 0 and before != dst:
             erased.clear(s, before)
-            first = dst_fields(edit(s.dirty, before), size)
             share = amount * min(user.recent_weights[i], 1) / (i + 1)
-            _count_related(first, second.id_hash, share)
-            _count_related(second, first.id_hash, REVERSE * share)
+            add_related(s, before, id_hash, share)
+            add_related(s, dst, user.recent[i], REVERSE * share)
 
 
 def relate_by_edges(s: Scorer, dst: Array) -> None:

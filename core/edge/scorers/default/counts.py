@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from edgewake.core.edge.graph.causes import note
 from edgewake.core.edge.graph.dirty import edit
 from edgewake.core.edge.graph.nodes import advance_tick
 from edgewake.core.edge.scorers.base import Scorer, embedding_dim
@@ -22,6 +23,7 @@ from edgewake.core.edge.scorers.default.declaration import (
     src_fields,
     tuning_fields,
 )
+from edgewake.core.edge.scorers.default.released import CHOSEN
 from edgewake.core.native.jit import inline_routine, routine
 from edgewake.core.native.lanes import LANES, Lanes, at_least, exp, load, log1p
 from edgewake.core.native.structs import Array
@@ -37,7 +39,7 @@ PACE_EVENTS = 20_000  # a src's pace is its events among about this many of the 
 
 
 @routine
-def age(s: Scorer, row: Array, elapsed: int) -> None:
+def _age(s: Scorer, row: Array, elapsed: int) -> None:
     """Each half-life is a fifth of the next, so the share that it keeps is that one's ** 5."""
     item, kept = dst_fields(row, embedding_dim(s)), math.exp(-SLOWEST * elapsed)
     item.counts[RETURNS] *= kept
@@ -51,11 +53,12 @@ def age(s: Scorer, row: Array, elapsed: int) -> None:
 @routine
 def count_event(s: Scorer, slot: int, amount: float, is_return: bool, same_src: bool) -> None:
     """Decay a dst's counts up to the present event, and add to them."""
+    note(s.causes, slot, CHOSEN, amount, is_return + 2 * same_src)
     row = edit(s.dirty, slot)
     item = dst_fields(row, embedding_dim(s))
     elapsed = advance_tick(s.nodes, slot, s.clock.scalars[0].events)
     if elapsed:
-        age(s, row, elapsed)
+        _age(s, row, elapsed)
     item.counts[RETURNS] += amount * is_return
     still_held = 1.0 if same_src else max(1 - amount, 0.0)
     for i in range(HALF_LIVES):

@@ -17,8 +17,8 @@ import numpy as np
 
 from edgewake.core.edge.graph.nodes import MOST_TAGS
 from edgewake.core.edge.scorers import base
-from edgewake.core.edge.scorers.base import Part, add_up, blend, last_writer, list_part
-from edgewake.core.edge.scorers.default.released import released
+from edgewake.core.edge.scorers.base import ADD_UP, BLEND, Part
+from edgewake.core.edge.scorers.default.released import find_causes, released
 from edgewake.core.native.intrinsics import record_view
 from edgewake.core.native.structs import Array
 
@@ -92,17 +92,16 @@ SRC_FIELDS = np.dtype(
     ]
 )
 DST_PARTS = [
+    Part(ADD_UP, [("squares", "<f4")]),
     # The last count is of the events whose src had chosen the dst before, at the longest half-life.
-    Part(add_up, [("squares", "<f4"), ("counts", "<f4", HALF_LIVES + 1)]),
-    Part(last_writer, [("held", "<f4", HALF_LIVES + 1)]),  # the latest src's part of the counts
+    Part(None, [("counts", "<f4", HALF_LIVES + 1)]),
+    Part(None, [("held", "<f4", HALF_LIVES + 1)]),  # the latest src's part of the counts
     Part(None, [("id_hash", "<i8")], twin=True),
-    Part(last_writer, [("tags", "<i8", MOST_TAGS)]),
-    list_part(
-        [("related", "<i8", RELATED), ("relatedness", "<f4", RELATED), ("all_relatedness", "<f4")],
-        ("related", "relatedness"),
-    ),
+    Part(None, [("tags", "<i8", MOST_TAGS)]),
+    Part(None, [("related", "<i8", RELATED), ("relatedness", "<f4", RELATED)]),
+    Part(None, [("all_relatedness", "<f4")]),
     # The latest sender first, each with the number of its message modulo WRAP.
-    list_part([("serials", "<f4", SENDERS), ("senders", "<i8", SENDERS)], ("senders",), twin=True),
+    Part(None, [("serials", "<f4", SENDERS), ("senders", "<i8", SENDERS)], twin=True),
 ]
 DST_FIELDS = np.dtype(base.fields_of(DST_PARTS))
 SRC_NUMBERS, DST_NUMBERS = SRC_FIELDS.itemsize // 4, DST_FIELDS.itemsize // 4
@@ -117,6 +116,8 @@ STATE = np.dtype(
         ("credit", "<f8"),  # the ranking updates that a busy worker may still take
         ("usual_weight", "<f8"),
         ("weighed", "<f8"),  # the events behind that
+        ("twinned", "<f8"),  # a decayed count of the events whose src has a twin
+        ("replies", "<f8"),  # and of those that went to one of its senders
         ("network", "<f4", NETWORK),
         ("network_squares", "<f4", NETWORK),
     ]
@@ -174,10 +175,10 @@ def preset(dim: int = DIM) -> base.Preset:
     size = dim // 4
     embedding, context, term = ((name, "<f4", size) for name in ("embedding", "context", "term"))
     src = [embedding, *SRC_FIELDS.descr, context]
-    dst = [Part(blend, [embedding]), *DST_PARTS, Part(blend, [term])]
+    dst = [Part(BLEND, [embedding]), *DST_PARTS, Part(BLEND, [term])]
     return base.Preset(
         base.DEFAULT,
-        base.Rows(VERSION, src, dst, _first_state(), released(size)),
+        base.Rows(VERSION, src, dst, _first_state(), released(size), find_causes),
         vector={"embedding": size, "signs": dim - size - TAIL} | VECTOR_TAIL,
         pool=POOL,
         steps=2,
@@ -186,5 +187,6 @@ def preset(dim: int = DIM) -> base.Preset:
         eager=True,
         decays=True,
         lists=True,
+        averaged=("weights", "network"),
         mean_weight_cap=MAX_WEIGHT,
     )

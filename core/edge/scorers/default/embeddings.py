@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from edgewake.core.edge.graph.dirty import edit
+from edgewake.core.edge.graph.dirty import edit, train
 from edgewake.core.edge.graph.nodes import HOME, MOST_TAGS, any_tags
 from edgewake.core.edge.sampling.segment_trees import select
 from edgewake.core.edge.scorers.base import Scorer, embedding_dim
@@ -74,7 +74,7 @@ def follow_tags(s: Scorer, slot: int, count: int, least: float) -> None:
     for i in range(count):
         add_scaled(change, s.nodes.rows[s.scratch.tags[i]], 1 / np.sqrt(count), size)
     if share**2 * dot(change, change, size) > least**2 * dot(row, row, size):
-        add_scaled(edit(s.dirty, slot), change, share, size)
+        add_scaled(train(s.dirty, slot), change, share, size)
         add_scaled(taken_in, change, 1.0, size)
 
 
@@ -174,7 +174,7 @@ def _ascend(
     A row has one sum of squares, which is the number after its embedding. The sum always holds
     this step's own square, which bounds the step, so no row can overflow.
     """
-    row, size = edit(s.dirty, slot), embedding_dim(s)
+    row, size = train(s.dirty, slot), embedding_dim(s)
     slope32 = np.float32(slope)
     row[size] = min(row[size], np.float32(MOST_SQUARES)) + slope32 * slope32 * np.float32(square)
     step = np.float32(rate) * slope32 / np.sqrt(row[size] + np.float32(LEAST_SQUARES))

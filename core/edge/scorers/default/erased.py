@@ -35,7 +35,7 @@ def _cell_of(cells: Array, key: int) -> int:
 
 
 @inline_routine
-def _is_pending(s: Scorer, key: int) -> bool:
+def is_pending(s: Scorer, key: int) -> bool:
     return bool(key and s.erased.cells[_cell_of(s.erased.cells, key)])
 
 
@@ -43,14 +43,14 @@ def _is_pending(s: Scorer, key: int) -> bool:
 def _any_pending(s: Scorer, hashes: Array, sign: int) -> bool:
     found = False
     for id_hash in hashes:
-        found |= _is_pending(s, sign * id_hash)
+        found |= is_pending(s, sign * id_hash)
     return found
 
 
 @routine
 def _take_out_pending(s: Scorer, hashes: Array, numbers: Array) -> None:
     for i in range(len(hashes) - 1, -1, -1):
-        if _is_pending(s, hashes[i]):
+        if is_pending(s, hashes[i]):
             take_out(hashes, numbers, hashes[i])
 
 
@@ -60,11 +60,11 @@ def clear_src(s: Scorer, user: Any) -> None:
     _take_out_pending(s, user.recent, user.recent_weights)
     _take_out_pending(s, user.disliked, user.penalties)
     for i in range(LISTED):
-        if _is_pending(s, user.listed[i]):
+        if is_pending(s, user.listed[i]):
             user.listed[i], user.listed_weights[i], user.listed_kinds[i] = 0, 0, 0
             if i < MOST_NAMED:
                 user.named_weights[i] = 0
-    if _is_pending(s, user.removed):
+    if is_pending(s, user.removed):
         user.removed = 0
 
 
@@ -74,17 +74,17 @@ def _clear(s: Scorer, slot: int) -> None:
     if node.role == SRC:
         user = src_fields(row, embedding_dim(s))
         found = _any_pending(s, user.recent, 1) | _any_pending(s, user.listed, 1)
-        if found or _any_pending(s, user.disliked, 1) or _is_pending(s, user.removed):
+        if found or _any_pending(s, user.disliked, 1) or is_pending(s, user.removed):
             owe(s.dirty, slot)
             clear_src(s, user)
         return
     item = dst_fields(row, embedding_dim(s))
     for i in range(RELATED):
-        if _is_pending(s, item.related[i]):
+        if is_pending(s, item.related[i]):
             owe(s.dirty, slot)
             item.related[i], item.relatedness[i] = 0, 0
     for i in range(SENDERS):
-        if _is_pending(s, -item.senders[i]):
+        if is_pending(s, -item.senders[i]):
             mark(s.dirty, slot)
             item.senders[i] = 0
             if node.twin >= 0:
@@ -134,7 +134,7 @@ def finish_sweep(s: Scorer) -> None:
 @inline_routine
 def before_listing(s: Scorer, key: int) -> None:
     """Let a node that returns be told from the one that was erased."""
-    if s.erased.scalars[0].count and _is_pending(s, key):
+    if s.erased.scalars[0].count and is_pending(s, key):
         finish_sweep(s)
 
 

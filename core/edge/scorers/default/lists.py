@@ -7,9 +7,11 @@ from edgewake.core.edge.graph.nodes import MOST_TAGS
 from edgewake.core.edge.scorers.base import Scorer, embedding_dim
 from edgewake.core.edge.scorers.default import naming
 from edgewake.core.edge.scorers.default.declaration import (
+    BY_HASH,
     LISTED,
     RELATED,
     RETURNS,
+    SELF,
     dst_fields,
     src_fields,
 )
@@ -37,8 +39,17 @@ def write_shortlist(s: Scorer, row: Array, twin: Array, out: Array, end: int) ->
     for i in range(naming.list_replies(s, user, twin)):
         reply = s.scratch.replies[i]
         weight = MATCH * reply.gain * user.mixing[reply.part]
-        end = _enter(s, out, end, reply.id_hash, weight, REPLY)
+        end = _enter(s, out, end, reply.id_hash if weight else 0, weight, REPLY)
     return _enter(s, out, end, user.removed, -MATCH, REMOVED)
+
+
+@routine
+def reads_senders(s: Scorer, row: Array) -> bool:
+    """Say whether a src's scores depend on who chose its twin."""
+    mixing, found = src_fields(row, embedding_dim(s)).mixing, False
+    for part in range(SELF + 1, SELF + BY_HASH):
+        found |= mixing[part] != 0 or mixing[part + BY_HASH] != 0
+    return found
 
 
 @inline_routine

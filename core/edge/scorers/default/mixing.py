@@ -29,9 +29,12 @@ from edgewake.core.edge.scorers.default.declaration import (
     NAMING_INPUTS,
     NETWORK,
     OFFSET,
+    OLD_REPLY,
+    OTHER_REPLY,
     OWN,
     PARTS,
     POOL,
+    REPLY,
     SEEN,
     TO_NAME,
     TO_WEIGHT,
@@ -54,11 +57,30 @@ KEEP = 0.9995  # of the squared gradients at each update, so that the weights ne
 OFFSET_RATE = 0.3
 _SPREAD = 2 * LANES  # the numbers that a pick has for its trends
 
+# Two roles whose ids are both integers share many by accident, and those twins get no replies.
+LEAST_REPLIES, LEAST_TWINNED, TWINNED_EVENTS = 0.005, 1000, 20_000
+_REPLY_PARTS = sum((1 + (1 << BY_HASH)) << part for part in (REPLY, OTHER_REPLY, OLD_REPLY))
+
+
+@routine
+def count_reply(s: Scorer, replied: float) -> None:
+    """Count an event whose src has a twin."""
+    state, kept = state_fields(s.state, 0), 1 - 1 / TWINNED_EVENTS
+    state.twinned, state.replies = kept * state.twinned + 1, kept * state.replies + replied
+
+
+@routine
+def _muted(s: Scorer) -> int:
+    """Return a bit for each part that is left out."""
+    state = state_fields(s.state, 0)
+    by_accident = state.twinned > LEAST_TWINNED and state.replies < LEAST_REPLIES * state.twinned
+    return int(tuning_fields(s.constants, 0).muted) | _REPLY_PARTS * int(by_accident)
+
 
 @routine
 def write_mixing_weights(s: Scorer, user: Any, out: Array) -> None:
     """Write the weight of each part for a src with these features."""
-    weights, muted = state_fields(s.state, 0).weights, int(tuning_fields(s.constants, 0).muted)
+    weights, muted = state_fields(s.state, 0).weights, _muted(s)
     for part in range(PARTS):
         weight = 0.0
         for feature in range(FEATURES):
@@ -185,8 +207,15 @@ def _back_propagate(s: Scorer, user: Any, listed: int) -> None:
 
 
 @routine
+def _batch_gain(s: Scorer) -> float:
+    """A group averages its workers' steps, and so can take longer ones."""
+    return math.sqrt(s.scalars[0].workers)
+
+
+@routine
 def _ascend_network(s: Scorer, weight: float) -> None:
-    state, rate = state_fields(s.state, 0), tuning_fields(s.constants, 0).network_rate
+    state = state_fields(s.state, 0)
+    rate = tuning_fields(s.constants, 0).network_rate * _batch_gain(s)
     for i in range(0, NETWORK, LANES):
         slope = load(s.scratch.gradient, i) * weight
         squares = load(state.network_squares, i) * KEEP + slope * slope + 1e-6
@@ -196,16 +225,17 @@ def _ascend_network(s: Scorer, weight: float) -> None:
 
 @routine
 def _ascend(s: Scorer, user: Any, gradient: Array, weight: float) -> None:
-    state, tuning = state_fields(s.state, 0), tuning_fields(s.constants, 0)
+    state, tuning, muted = state_fields(s.state, 0), tuning_fields(s.constants, 0), _muted(s)
+    gain = _batch_gain(s)
     for part in range(PARTS):
-        if gradient[part] == 0:
+        if gradient[part] == 0 or muted >> part & 1:
             continue
         for feature in range(FEATURES):
             slope = weight * gradient[part] * user.features[feature]
             rate = tuning.feature_rate if feature else tuning.mixing_rate
             squares = KEEP * state.squares[part, feature] + slope * slope + 1e-6
             state.squares[part, feature] = squares
-            step = np.float32(slope) / np.sqrt(np.float32(squares))
+            step = np.float32(slope * gain) / np.sqrt(np.float32(squares))
             state.weights[part, feature] += (OFFSET_RATE if part == OFFSET else rate) * step
 
 

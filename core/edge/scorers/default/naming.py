@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from edgewake.core.edge.graph.causes import note
+from edgewake.core.edge.graph.dirty import edit
 from edgewake.core.edge.graph.nodes import DST
 from edgewake.core.edge.scorers.base import Scorer, embedding_dim
 from edgewake.core.edge.scorers.default.declaration import (
@@ -21,6 +23,7 @@ from edgewake.core.edge.scorers.default.declaration import (
     WRAP,
     dst_fields,
 )
+from edgewake.core.edge.scorers.default.released import SENT_BY
 from edgewake.core.native.jit import inline_routine, lean_kernel, routine
 from edgewake.core.native.rng import scramble, scramble_pair
 from edgewake.core.native.structs import Array
@@ -140,8 +143,10 @@ def take_out(hashes: Array, numbers: Array, id_hash: int) -> None:
 
 
 @routine
-def note_sender(item: Any, id_hash: int) -> None:
+def note_sender(s: Scorer, dst: int, id_hash: int) -> None:
     """Note who chose a dst, so that its twin can reply."""
+    note(s.causes, dst, SENT_BY, 0.0, id_hash)
+    item = dst_fields(edit(s.dirty, dst), embedding_dim(s))
     put_first(item.senders, item.serials, id_hash, float((int(item.serials[0]) + 1) % WRAP))
 
 

@@ -30,7 +30,12 @@ from edgewake.core.edge.scorers.default.declaration import (
     state_fields,
     tuning_fields,
 )
-from edgewake.core.edge.scorers.default.mixing import ranking_update, write_mixing_weights
+from edgewake.core.edge.scorers.default.mixing import (
+    count_reply,
+    ranking_update,
+    write_mixing_weights,
+)
+from edgewake.core.edge.scorers.default.released import CHOSEN, RELATED_TO, SENT_BY, TAGGED
 from edgewake.core.edge.scorers.default.shortlist import write_shortlist
 from edgewake.core.edge.scorers.default.vectors import set_penalties
 from edgewake.core.edge.scorers.default.weights import tells_time
@@ -121,10 +126,10 @@ def _update_habits(user: Any, item: Any, weight: float, earlier: float) -> None:
 
 @routine
 def _make_latest(
-    s: Scorer, user: Any, twin: Array, item: Any, weight: float, earlier: float
+    s: Scorer, user: Any, twin: Array, dst: int, weight: float, earlier: float
 ) -> None:
     """Bring all that hangs on a src's latest dst up to this event."""
-    features = user.features
+    features, item = user.features, dst_fields(s.nodes.rows[dst], embedding_dim(s))
     features[RETURNED], features[REPLIED] = min(earlier, 1), 0
     features[HEAT] = math.log(1 + item.counts[HEAT_HALF_LIFE]) / 2 - 1
     features[PAUSE] = math.log(1 + counts.events_since(s, user)) / 4 - 1.5 if user.recent[0] else 0
@@ -136,7 +141,8 @@ def _make_latest(
         )
         if own.id_hash != item.id_hash:
             erased.before_listing(s, -own.id_hash)
-            naming.note_sender(item, own.id_hash)
+            naming.note_sender(s, dst, own.id_hash)
+            count_reply(s, features[REPLIED])
     naming.put_first(user.recent, user.recent_weights, item.id_hash, weight)
 
 
@@ -182,11 +188,26 @@ def observe(s: Scorer, src: int, edge: Any, weight: float) -> None:
 
     _update_habits(user, item, min(weight, 1), earlier)
     if _happens(s, weight / SLIGHT_WEIGHT):
-        _make_latest(s, user, twin, item, weight, earlier)
+        _make_latest(s, user, twin, dst, weight, earlier)
     counts.count_pace(s, user, weight)
     update_vector(s, src)
     if any_tags(s.nodes):
         embeddings.refresh_idle(s)
+
+
+@routine
+def observe_cause(s: Scorer, dst: int, kind: int, amount: float, other: int) -> None:
+    """Do at a dst's home what an event did to a copy. That may name a node that is erased since."""
+    erased.clear(s, dst)
+    item = dst_fields(edit(s.dirty, dst), embedding_dim(s))
+    if kind == CHOSEN:
+        counts.count_event(s, dst, amount, other & 1 > 0, other & 2 > 0)
+    elif kind == RELATED_TO and not erased.is_pending(s, other):
+        candidates.add_related(s, dst, other, amount)
+    elif kind == SENT_BY and not erased.is_pending(s, -other):
+        naming.note_sender(s, dst, other)
+    elif kind == TAGGED:
+        item.tags[int(amount)] = other
 
 
 @routine

@@ -5,8 +5,12 @@ It is all literals, and must not follow the declaration.
 
 import numpy as np
 
-from edgewake.core.edge.scorers.base import RowLayout
+from edgewake.core.edge.graph.causes import SCORER_KINDS
+from edgewake.core.edge.scorers.base import FoundCauses, RowLayout
 from edgewake.core.native.structs import Array
+
+# The kinds of cause, which are stored in the mailbox. Only `find_causes` makes the last.
+CHOSEN, RELATED_TO, SENT_BY, TAGGED = range(SCORER_KINDS, SCORER_KINDS + 4)
 
 
 def released(size: int) -> list[RowLayout]:
@@ -105,3 +109,22 @@ def _state_2_to_3(old: Array, new: Array) -> None:
     """Count no updates, so that the new network gets one at every event."""
     new["weights"], new["updates"] = old["weights"][:, _PARTS_3_FROM_2], 0
     new["squares"] = 0.01
+
+
+def find_causes(before: Array, after: Array, elapsed: Array) -> list[FoundCauses]:
+    """Tell what events did to the counts and the lists of dst."""
+    chosen = after["counts"][:, 6] - before["counts"][:, 6] * 0.5 ** (elapsed / 781_250)
+    rows = np.flatnonzero(chosen > 1e-3)
+    found: list[FoundCauses] = [(rows, CHOSEN, chosen[rows], 0)]
+
+    stayed = after["related"] == before["related"]
+    gained = after["relatedness"] - before["relatedness"] * stayed
+    rows, at = np.nonzero(gained > 0)
+    found.append((rows, RELATED_TO, gained[rows, at], after["related"][rows, at]))
+
+    is_new = (after["serials"][:, :, None] != before["serials"][:, None]).all(axis=2)
+    rows, at = (one[::-1] for one in np.nonzero(is_new & (after["senders"] != 0)))
+    found.append((rows, SENT_BY, 0, after["senders"][rows, at]))
+
+    rows, at = np.nonzero(after["tags"] != before["tags"])
+    return [*found, (rows, TAGGED, at, after["tags"][rows, at])]

@@ -1,6 +1,8 @@
-"""A consumer group in memory: models that exchange row deltas, in any interleaving."""
+"""A consumer group in memory: models that exchange messages and rows, in any interleaving."""
 
 from collections import deque
+from functools import partial
+from itertools import compress, count
 
 import numpy as np
 from confluent_kafka import murmur2
@@ -9,6 +11,8 @@ from edgewake.core.edge.replication.messages import SWEEPS
 from edgewake.core.edge.worker_model import WorkerEdgeModel
 from edgewake.core.protocol import Ownership
 from edgewake.core.records import RecordColumns
+from edgewake.schemas.erasures import Erasure, node_hash
+from edgewake.schemas.events import nodes_of
 from tests.core.edge.edge_streams import MERGE, edges_of, vectors_of
 from tests.core.invariants import DRIFT, MAX_VALUE, Topics, assert_published
 
@@ -21,7 +25,7 @@ class Group:
         self.shards, self.settings = sum(map(len, assignment)), settings
         self.topics, self.epoch, self.models = Topics(), 0, {}
         self.mailboxes = [deque() for _ in range(self.shards)]
-        self.unfollowed = {}
+        self.unfollowed, self._offsets = {}, count()
         self.assign(*assignment)
 
     def assign(self, *assignment):
@@ -33,8 +37,9 @@ class Group:
         for owned in assignment:
             self._load(owned, self.epoch)
 
-    def restart(self, owned):
-        self.commit(owned)
+    def restart(self, owned, full=True):
+        """A crash may come after a commit that is not `full`."""
+        self.commit(owned, full)
         self._load(owned, self.epoch)
 
     def _load(self, owned, epoch):
@@ -51,11 +56,21 @@ class Group:
     def apply(self, stream):
         ends = zip(stream.src, stream.dst, stream.op, strict=True)
         homes = [self.home(dst if op == MERGE else src or dst) for src, dst, op in ends]
+        events = [*map(self._placed, stream.events())]
         for owned, model in self.models.items():
-            model.apply(stream.take(np.isin(homes, owned)).events())
+            model.apply([*compress(events, np.isin(homes, owned))])
 
-    def commit(self, owned):
-        changes = self.topics.commit(self.models[owned])
+    def _placed(self, event):
+        """Add what a worker does as it reads an input of one partition."""
+        offset = next(self._offsets)
+        if event.op == "erase":
+            node = node_hash(*nodes_of(event)[0])
+            event.erasure = Erasure(node, "input", "id", {0: offset}, event.ts, 0)
+        event.place = "id", 0, offset
+        return event
+
+    def commit(self, owned, full=True):
+        changes = self.topics.commit(self.models[owned], full=full)
         assert {*changes.private.shards, *changes.shared.shards} <= set(owned)
         for each in changes.vectors:
             assert {self.home(name) for name in each.ids + each.gone} <= set(owned)
@@ -75,9 +90,9 @@ class Group:
                 self.models[owned].replica.receive(shard, self.mailboxes[shard].popleft())
 
     def follow(self, owned):
-        for shard, log in enumerate(self.unfollowed[owned]):
+        for log in self.unfollowed[owned]:
             if log:
-                self.models[owned].replica.follow(shard, *RecordColumns.of_rows(log))
+                self.models[owned].replica.follow(*RecordColumns.of_rows(log))
                 log.clear()
 
     def exchange(self):
@@ -94,7 +109,7 @@ class Group:
 
     def edges(self):
         models = self.models.values()
-        return {edge: count for model in models for edge, count in edges_of(model).items()}
+        return {edge: adds for model in models for edge, adds in edges_of(model).items()}
 
     def vectors(self):
         """Return each node's vector at its home."""
@@ -126,7 +141,8 @@ def disturb(group, stream, seed):
         for _ in range(5):
             owned = list(group.models)[random.integers(len(group.models))]
             acts = [group.commit, group.receive, group.follow, group.restart]
-            acts[random.choice(4, p=[0.35, 0.3, 0.3, 0.05])](owned)
+            acts += [partial(act, full=False) for act in (group.commit, group.restart)]
+            acts[random.choice(6, p=[0.1, 0.3, 0.3, 0.02, 0.25, 0.03])](owned)
         if random.random() < 0.1:
             group.assign(*ASSIGNMENTS[random.integers(len(ASSIGNMENTS))])
     group.settle()

@@ -2,9 +2,14 @@ import numpy as np
 import pytest
 
 from edgewake.core.edge.graph.nodes import DST
+from edgewake.core.edge.replication.messages import CAUSES, STEPS
 from edgewake.core.edge.scorers.default.declaration import HALF_LIVES
 from tests.core.edge.edge_streams import (
+    ADD,
+    DISLIKE,
     ERASE_DST,
+    ERASE_SRC,
+    REMOVE,
     club_auc,
     clubs,
     expected_edges,
@@ -78,7 +83,7 @@ def test_a_follower_keeps_its_unsent_change_and_sends_it_once():
 
 @pytest.mark.parametrize("known", [False, True])
 @pytest.mark.parametrize("moved", [False, True])
-def test_an_unread_row_delta_does_not_bring_back_an_erased_dst(known, moved):
+def test_an_unread_cause_does_not_bring_back_an_erased_dst(known, moved):
     group = Group(A, B, C)
     src, dst = group.id_in(1, "u"), group.id_in(0, "secret")
     if known:
@@ -119,7 +124,7 @@ def test_a_shard_that_is_behind_holds_back_expiry():
     assert set(group.topics.output) == {("src", ahead), ("src", also_ahead), ("dst", "other")}
 
 
-def test_row_deltas_are_split_to_fit_a_record():
+def test_messages_are_split_to_fit_a_record():
     group = Group(A, B)
     dst = [name for name in map(str, range(5000)) if group.home(name) == 0]
     group.apply(stream_of([group.id_in(1, "u")] * len(dst), dst))
@@ -139,3 +144,88 @@ def test_a_dst_s_counts_add_up_and_its_related_dst_reach_every_worker():
         item, successor = fields(model, DST, [first, then])
         assert item["counts"][HALF_LIVES - 1] == pytest.approx(2, rel=1e-4)
         assert successor["id_hash"] in item["related"]
+
+
+def test_no_worker_s_related_counts_are_lost_in_a_crash_or_to_another_s():
+    group, lone = Group(A, B, C), Group((0, 1, 2))
+    first, readers = group.id_in(2, "first"), [group.id_in(n % 3, f"u{n}-") for n in range(9)]
+    for each in (group, lone):
+        for n, src in enumerate(readers):
+            each.apply(stream_of([src, src], [first, f"then{n % 4}"], np.arange(2)))
+        for _ in range(2):
+            for owned in list(each.models):
+                each.receive(owned)
+                each.restart(owned, full=False)
+        each.settle()
+
+    def related(model):
+        [item] = fields(model, DST, [first])
+        return dict(zip(item["related"].tolist(), item["relatedness"].tolist(), strict=True))
+
+    expected = related(lone.models[0, 1, 2])
+    assert sorted(expected.values()) == [0, 2, 2, 2, 3]
+    assert [related(model) for model in group.models.values()] == [expected] * 3
+
+
+def test_steps_wait_for_a_full_commit_and_an_event_does_not():
+    group = Group(A, B)
+    group.apply(clubs(2000))
+    group.settle()
+    src, dst = group.id_in(1, "u"), group.id_in(0, "a")
+    group.apply(stream_of([src], [dst]))
+    group.models[B].train(1000)
+
+    def stored_src(changes):
+        return [key for key in changes.private.keys if key[:1] == b"s"]
+
+    first = group.commit(B, full=False)
+    assert stored_src(first) == [b"s" + src.encode()]
+    assert [mail[1] for _, mail in first.mail] == [CAUSES]
+    assert group.models[B].unsettled()
+    then = group.commit(B)
+    assert len(stored_src(then)) > 1
+    assert [mail[1] for _, mail in then.mail] == [STEPS]
+
+
+@pytest.mark.parametrize("limit", [{"node_ttl": 100}, {"max_nodes": 16}])
+@pytest.mark.parametrize("then", ["a commit", "the news", "a crash", "a rebalance"])
+@pytest.mark.parametrize(
+    ("ops", "later", "count"),
+    [
+        ([ADD], [], 1),
+        ([ADD, ADD], [ADD], 3),
+        ([DISLIKE], [ADD], 0),
+        ([ADD, ADD], [REMOVE], None),
+        ([ADD, ADD], [REMOVE, ADD], 1),
+        ([ADD], [ERASE_SRC], None),
+    ],
+)
+def test_events_on_a_dst_that_has_just_expired_at_home_start_a_new_one(
+    limit, then, ops, later, count
+):
+    group = Group(A, B, **limit)
+    src, dst = group.id_in(1, "u"), group.id_in(0, "old")
+    group.apply(stream_of([src], [dst]))
+    group.settle()
+    others = [group.id_in(0, f"v{n}-") for n in range(40)]
+    group.apply(stream_of(others, [group.id_in(0, "new")] * 40, ts=1000.0))
+    group.commit(A)
+    assert ("dst", dst) not in group.topics.output
+
+    def send(ops):
+        for op in ops:
+            group.apply(stream_of([src], ["" if op == ERASE_SRC else dst], 1001.0, op))
+
+    send(ops)
+    if then == "a commit":
+        group.commit(B)
+    elif then == "a crash":
+        group.restart(B, full=False)
+    elif then == "a rebalance":
+        group.assign(B, A)
+    group.follow(B)
+    group.receive(B)
+    send(later)
+    group.settle()
+    assert group.edges().get((src, dst)) == count
+    assert_consistent(group)

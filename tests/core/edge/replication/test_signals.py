@@ -3,6 +3,7 @@ import pytest
 
 from tests.core.edge.edge_streams import (
     ERASE_DST,
+    ERASE_SRC,
     MERGE,
     TAG,
     clubs,
@@ -100,3 +101,21 @@ def test_a_long_history_is_split_to_fit_a_record():
     group.apply(stream_of([user], [visitor], op=MERGE))
     group.settle()
     assert list(group.edges()) == [(user, dst) for dst in items]
+
+
+@pytest.mark.parametrize("erased_first", [False, True])
+@pytest.mark.parametrize("moved", [False, True])
+def test_an_erasure_takes_the_history_of_an_earlier_merge_and_no_later_one(erased_first, moved):
+    group = Group(A, B, C)
+    visitor, user = group.id_in(0, "visitor"), group.id_in(1, "u")
+    group.apply(stream_of([visitor, user], ["secret", "own"]))
+    group.settle()
+    events = [stream_of([user], [visitor], op=MERGE), stream_of([user], [""], op=ERASE_SRC)]
+    for event in events[:: -1 if erased_first else 1]:
+        group.apply(event)
+    group.apply(stream_of([user], ["later"]))
+    if moved:
+        group.assign((0, 1), C)
+    group.settle()
+    assert group.edges() == {(user, dst): 1 for dst in ["later", "secret"][: 1 + erased_first]}
+    assert not group.topics.mention(visitor)

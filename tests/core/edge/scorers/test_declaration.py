@@ -8,12 +8,14 @@ import pytest
 import zstandard
 
 from edgewake.core import EdgeModel
+from edgewake.core.edge.graph.causes import USED
 from edgewake.core.edge.graph.nodes import DST
 from edgewake.core.edge.records.loading import Loader
 from edgewake.core.edge.records.writing import whole_state
 from edgewake.core.edge.replication import messages
-from edgewake.core.edge.scorers.base import Part, Rows, add_up
+from edgewake.core.edge.scorers.base import Part, Rows
 from edgewake.core.edge.scorers.default import declaration
+from edgewake.core.edge.scorers.default.released import CHOSEN, find_causes
 from edgewake.core.edge.training.visitors import VisitorHistory
 from edgewake.core.native.byte_strings import encode
 from edgewake.core.records import RecordColumns
@@ -34,9 +36,9 @@ def with_more_fields(preset, version=declaration.VERSION + 1):
     today = preset.rows.layouts[declaration.VERSION]
     layouts = preset.rows.layouts | {today.version: today._replace(upgrades={"dst": count_visits})}
     src = [*today.src, ("added", "<f4", 3)]
-    dst = [*(part for _, part in preset.rows.parts), Part(add_up, [("visits", "<f4", ADDED)])]
+    dst = [*(part for _, part in preset.rows.parts), Part(None, [("visits", "<f4", ADDED)])]
     state = np.array([(*preset.rows.first_state[0], 7)], [*today.state, ("added", "<f8")])
-    return preset._replace(rows=Rows(version, src, dst, state, [*layouts.values()]))
+    return preset._replace(rows=Rows(version, src, dst, state, [*layouts.values()], find_causes))
 
 
 NEXT = with_more_fields(TODAY)
@@ -97,23 +99,29 @@ def test_old_and_new_rows_load_side_by_side(tmp_path):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_the_rows_in_a_release_s_messages_are_upgraded(version):
+def test_the_rows_in_a_release_s_messages_become_causes_and_steps(version):
     unpack = {b"model": bytes, b"zstd": zstandard.decompress}
     logs = FrozenState("group", version).topics["mailbox"]
     mail = [unpack[key](value) for log in logs for _, key, value, _ in log if key in unpack]
-    checked = set()
+    kinds, causes, chosen = set(), set(), 0
     for data in mail:
-        today, later = (messages.decode(preset.rows, data) for preset in (TODAY, NEXT))
-        if isinstance(today, VisitorHistory):
-            assert later == today._replace(row=today.row + bytes(12))
-            checked.add(messages.HISTORY)
-        elif today.kind == messages.DELTAS:
-            for side in ("start", "end"):
-                old, new = today.entries[side]["rows"], later.entries[side]["rows"]
-                assert np.array_equal(new[:, :-ADDED], old)
-                assert np.array_equal(new[:, -ADDED], old[:, 33])
-            checked.add(messages.DELTAS)
-    assert checked == ({messages.DELTAS} if version == 1 else {messages.DELTAS, messages.HISTORY})
+        both = (messages.decode(preset.rows, data) for preset in (TODAY, NEXT))
+        for today, later in zip(*both, strict=True):
+            if isinstance(today, VisitorHistory):
+                assert later == today._replace(row=today.row + bytes(12))
+                kinds.add(messages.HISTORY)
+                continue
+            assert np.array_equal(later.entries, today.entries)
+            kinds.add(today.kind)
+            if today.kind == messages.CAUSES:
+                causes.update(today.entries["kind"].tolist())
+                chosen += today.entries["amount"][today.entries["kind"] == CHOSEN].sum()
+            elif today.kind == messages.STEPS:
+                assert today.entries["steps"][:, 0].any()
+    assert kinds >= {messages.CAUSES, messages.STEPS}
+    assert (messages.HISTORY in kinds) == (version == 2)
+    assert USED in causes
+    assert 0 < chosen <= len(FrozenState("group", version).events())
 
 
 def test_a_released_layout_cannot_change_its_fields():
