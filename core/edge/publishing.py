@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from edgewake.core.edge import lists
-from edgewake.core.edge.graph.dirty import BACKGROUND, dirty_slots, mark_nodes
+from edgewake.core.edge.graph.dirty import dirty_slots, mark_nodes
 from edgewake.core.edge.graph.nodes import DST, FOREIGN, HOME, ROLES, SRC
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.sampling.sampler import ROW_HEAD, prefetch_node
@@ -104,7 +104,7 @@ class Publisher:
         g = self._g
         if g.dirty.scalars["publishes_seen"][0]:
             stale = g.dirty.stale[: g.dirty.scalars["stale"][0]]
-            src = np.unique(stale["slot"][stale["when"] == BACKGROUND])
+            src = np.unique(stale["slot"][stale["urgent"] == 0])
             self.owe(src[g.nodes.info["alive"][src]])
 
     def _twins_of_changed(self) -> Array:

@@ -59,6 +59,7 @@ class WorkerEdgeModel(EdgeModel):
         g.scorer.scalars["workers"] = shards / len(owned)
         self._lists = lists = lists and self._preset.lists
         g.dirty.scalars["tracking"], g.dirty.scalars["publishes_seen"] = True, lists or seen > 0
+        g.dirty.scalars["stores_steps"] = len(owned) == shards
         self._ownership = ownership
         self._loader = Loader(g, self._preset, min(owned))
         self._saver = Saver(g, min(owned), self._loader.obsolete)

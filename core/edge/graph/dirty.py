@@ -19,6 +19,7 @@ _SCALARS = np.dtype(
     [
         ("tracking", "?"),
         ("publishes_seen", "?"),  # a src's latest edges are published with it
+        ("stores_steps", "?"),  # on src that are not published for them. A group does not
         ("count", "i8"),
         ("stale", "i8"),
         ("longest_id", "i8"),
@@ -26,8 +27,7 @@ _SCALARS = np.dtype(
     align=True,
 )
 _ENTRY = np.dtype([("slot", "i4"), ("generation", "u4"), ("tick", "i8"), ("trained", "i8")])
-NEXT_COMMIT, FULL_COMMIT, BACKGROUND = range(3)  # when a stale chunk is taken
-_STALE = np.dtype([("slot", "i4"), ("chunk", "i4"), ("when", "i4")])
+_STALE = np.dtype([("slot", "i4"), ("chunk", "i4"), ("urgent", "i4")])
 
 
 @dataclass(eq=False)
@@ -106,19 +106,18 @@ def train(dirty: DirtyTracker, slot: int) -> Array:
 
 
 @inline_routine
-def mark_chunk(dirty: DirtyTracker, src: int, chunk: int, when: int) -> None:
-    """Note that a chunk of edges changed."""
+def mark_chunk(dirty: DirtyTracker, src: int, chunk: int, urgent: bool) -> None:
+    """Note that a chunk of edges changed. Unless it is urgent, its record may wait some commits."""
     used = dirty.scalars[0]
     if not used.tracking:
         return
     node = dirty.nodes.info[src]
-    if chunk == node.chunk and when != BACKGROUND:
-        mark_step(dirty, src)
-        node.urgent |= when == NEXT_COMMIT
+    if chunk == node.chunk and urgent:
+        mark(dirty, src)
         return
     entry = dirty.stale[used.stale]
     entry.slot, entry.chunk = src, OPEN_CHUNK if chunk == node.chunk else chunk
-    entry.when = when
+    entry.urgent = urgent
     used.stale += 1
     node.holds += 1
 
@@ -144,14 +143,14 @@ def reserve_stale(dirty: DirtyTracker, count: int) -> bool:
     return True
 
 
-def mark_edges(dirty: DirtyTracker, edges: Array, when: int = NEXT_COMMIT) -> None:
+def mark_edges(dirty: DirtyTracker, edges: Array, urgent: bool = True) -> None:
     """Note that the stored form of edges is out of date. Each has the fields `src` and `chunk`."""
     if not dirty.scalars["tracking"][0]:
         return
     reserve_stale(dirty, len(edges))
     start, src, nodes = dirty.scalars["stale"][0], edges["src"], dirty.nodes.info
     entries = dirty.stale[start : start + len(edges)]
-    entries["slot"], entries["when"] = src, when
+    entries["slot"], entries["urgent"] = src, urgent
     entries["chunk"] = np.where(edges["chunk"] == nodes["chunk"][src], OPEN_CHUNK, edges["chunk"])
     np.add.at(nodes["holds"], src, np.int32(1))
     dirty.scalars["stale"] += len(edges)
@@ -177,13 +176,3 @@ def unmark(dirty: DirtyTracker, slots: Array) -> None:
         for i in range(dirty.nodes.widths[last.role] if some_stay else 0):
             dirty.before[place, i] = dirty.before[used.count, i]
         nodes[slot].dirty, nodes[slot].urgent, nodes[slot].due = 0, False, False
-
-
-def take_stale(dirty: DirtyTracker, full: bool) -> Array:
-    """Return the stale chunks that a commit takes, and keep the others."""
-    stale = dirty.stale[: dirty.scalars["stale"][0]]
-    waits = (stale["when"] == FULL_COMMIT) & (not full)
-    taken: Array = stale[~waits]
-    kept = stale[waits]
-    dirty.stale[: len(kept)], dirty.scalars["stale"] = kept, len(kept)
-    return taken

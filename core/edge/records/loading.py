@@ -6,7 +6,7 @@ import numpy as np
 
 from edgewake.core.edge import memory
 from edgewake.core.edge.graph.clock import restore_budget
-from edgewake.core.edge.graph.dirty import BACKGROUND, mark_edges, mark_nodes
+from edgewake.core.edge.graph.dirty import mark_edges, mark_nodes
 from edgewake.core.edge.graph.edges import EDGE
 from edgewake.core.edge.graph.nodes import DST, FOREIGN, HOME, SRC, forget
 from edgewake.core.edge.memory import Graph
@@ -166,7 +166,7 @@ class Loader:
         self._edges.clear()
         self._resume_worker(int(max(edges["stamp"].max(initial=0), g.nodes.info["stamp"].max())))
         void = _void(g, edges, self.pending_erasures)
-        mark_edges(g.dirty, edges[void], BACKGROUND)
+        mark_edges(g.dirty, edges[void], urgent=False)
         kept = np.flatnonzero(~void)
         order = (
             edges["stamp"][kept] * len(g.clock.shards)

@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from edgewake.core.edge.graph.dirty import BACKGROUND, OPEN_CHUNK, dirty_slots, take_stale, unmark
+from edgewake.core.edge.graph.dirty import OPEN_CHUNK, dirty_slots, unmark
 from edgewake.core.edge.graph.nodes import FOREIGN, HOME, SRC, forget
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.records import formats as records
@@ -54,8 +54,8 @@ class Saver:
     def take_dirty(self, background: int, full: bool) -> int:
         """Queue what a commit takes, and some deferred chunks. Count the records queued."""
         g, nodes, self._full = self._g, self._g.nodes.info, full
-        dirty, stale = dirty_slots(g.dirty, full), take_stale(g.dirty, full)
-        is_urgent = stale["when"] != BACKGROUND
+        dirty, stale = dirty_slots(g.dirty, full), g.dirty.stale[: g.dirty.scalars["stale"][0]]
+        is_urgent = stale["urgent"] > 0
         if not is_urgent.all():
             self._deferred.append(stale[~is_urgent])
         urgent, deferred = stale[is_urgent], self._take_deferred(background)
@@ -66,10 +66,14 @@ class Saver:
         # A node that came and went between two checkpoints leaves nothing to delete.
         needed = nodes["alive"][slots] | nodes["stored"][slots] | nodes["unsaved"][slots]
         needed[len(dirty) + len(urgent) :] = True
+        if not g.dirty.scalars["stores_steps"][0]:
+            taken = nodes.take(dirty)
+            needed[: len(dirty)] &= taken["urgent"] | taken["due"] | (taken["order"] == HOME)
         queued = self.unsaved.add(slots[needed], chunks[needed])
         if g.dirty.scalars["publishes_seen"][0]:  # only a src's own record says that it is owed
             queued += self.unsaved.add(deferred["slot"], np.full(len(deferred), OPEN_CHUNK))
         unmark(g.dirty, dirty)
+        g.dirty.scalars["stale"] = 0
         release(g, slots[len(dirty) :])
         forget(g.ids, g.nodes, dirty)
         if queued:

@@ -9,15 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgewake.core.edge.graph.dirty import (
-    BACKGROUND,
-    FULL_COMMIT,
-    NEXT_COMMIT,
-    DirtyTracker,
-    mark,
-    mark_chunk,
-    mark_step,
-)
+from edgewake.core.edge.graph.dirty import DirtyTracker, mark, mark_chunk, mark_step
 from edgewake.core.edge.graph.edges import EdgeLog, edge_cell
 from edgewake.core.edge.graph.nodes import DST, FOREIGN, HOME, SRC, Nodes
 from edgewake.core.edge.sampling.segment_trees import (
@@ -73,7 +65,7 @@ def reweigh(s: Sampler, slot: int) -> None:
 def unlink(s: Sampler, edge: int, urgent: bool) -> None:
     """Remove an edge. The caller reweighs its ends."""
     e = s.edges.log[edge]
-    mark_chunk(s.dirty, e.src, e.chunk, NEXT_COMMIT if urgent else BACKGROUND)
+    mark_chunk(s.dirty, e.src, e.chunk, urgent)
     if e.chunk == s.nodes.info[e.src].chunk:
         s.nodes.info[e.src].open -= 1
     remove(s.inner, e.src, 2 * edge)
@@ -110,7 +102,7 @@ def link(s: Sampler, src: int, dst: int, weight: float, stamp: int, seen: float)
     if node.open == CHUNK_EDGES:
         node.chunk += 1
         node.open = 0
-        mark_chunk(s.dirty, src, node.chunk - 1, NEXT_COMMIT)
+        mark_chunk(s.dirty, src, node.chunk - 1, True)
     edge: int = used.logged
     e = s.edges.log[edge]
     e.src, e.dst, e.weight, e.count = src, dst, weight, count
@@ -167,7 +159,8 @@ def diffuse(s: Sampler, edge: int) -> None:
     share = int(weight * s.scalars[0].tau / 2)
     _spread(s, e.src, 2 * edge, share, share)
     _spread(s, e.dst, 2 * edge + 1, share, 0)
-    mark_chunk(s.dirty, e.src, e.chunk, FULL_COMMIT)
+    if s.dirty.scalars[0].stores_steps and e.chunk != s.nodes.info[e.src].chunk:
+        mark_chunk(s.dirty, e.src, e.chunk, True)
 
 
 @lean_kernel

@@ -6,7 +6,7 @@ All of it happens between two events, at points that depend on the events alone.
 import numpy as np
 
 from edgewake.core.edge.graph.clock import has_caught_up, stamp_event, vote_in_shard, voter_of
-from edgewake.core.edge.graph.dirty import NEXT_COMMIT, mark, mark_chunk, snapshot
+from edgewake.core.edge.graph.dirty import mark, mark_chunk, snapshot
 from edgewake.core.edge.graph.nodes import FOREIGN, HOME, SRC, find_twin
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.sampling.sampler import drop_edge
@@ -121,7 +121,7 @@ def _clamp_edges(g: Graph, first: int, stop: int) -> None:
             break
         if e.src >= 0 and e.seen > time:
             e.seen = time
-            mark_chunk(g.dirty, e.src, e.chunk, NEXT_COMMIT)
+            mark_chunk(g.dirty, e.src, e.chunk, True)
 
 
 @routine

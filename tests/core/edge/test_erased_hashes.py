@@ -85,7 +85,11 @@ def test_a_dst_that_returns_at_once_is_on_no_old_list_and_no_commit_carries_them
 def test_an_erased_src_is_no_longer_to_be_replied_to_and_the_dst_with_its_id_stays_listed():
     topics = Topics()
     model = topics.restore(listing())
-    pairs = [("dee", "eve"), ("dee", "eve"), ("eve", "dee")] * 9  # which teach it that replies matter
+    pairs = [
+        ("dee", "eve"),
+        ("dee", "eve"),
+        ("eve", "dee"),
+    ] * 9  # which teach it that replies matter
     pairs += [("fan", "ann"), ("ann", "bob"), ("bob", "cy")]
     model.apply([EdgeEvent(*pair, ts) for ts, pair in enumerate(pairs)])
     topics.settle(model)

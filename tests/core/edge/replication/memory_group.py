@@ -122,7 +122,10 @@ class Group:
 
 
 def assert_consistent(group):
-    """Check that a quiet group agrees on the dst, has published them, and restores as it is."""
+    """Check that a quiet group agrees on the dst, has published them, and restores as it is.
+
+    That is less the steps on a src that were too small to be published.
+    """
     vectors = group.vectors()
     assert_published(group.topics.output, vectors)
     at_home = {key: vector for key, vector in vectors.items() if key[0] == "dst"}
@@ -130,7 +133,15 @@ def assert_consistent(group):
         copies = {key: row for key, row in vectors_of(model).items() if key[0] == "dst"}
         np.testing.assert_equal(copies, at_home)
         group.restart(owned)
-        assert group.models[owned].digest() == model.digest()
+        restored = group.models[owned]
+        assert list(edges_of(restored).items()) == list(edges_of(model).items())
+        assert restored.ids("src") == model.ids("src")
+        group.restart(owned)
+        assert group.models[owned].digest() == restored.digest()
+    np.testing.assert_equal(
+        {key: vector for key, vector in group.vectors().items() if key[0] == "dst"}, at_home
+    )
+    assert_published(group.topics.output, group.vectors())
 
 
 def disturb(group, stream, seed):

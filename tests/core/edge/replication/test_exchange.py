@@ -183,7 +183,8 @@ def test_steps_wait_for_a_full_commit_and_an_event_does_not():
     assert [mail[1] for _, mail in first.mail] == [CAUSES]
     assert group.models[B].unsettled()
     then = group.commit(B)
-    assert len(stored_src(then)) > 1
+    published = [id for each in then.vectors if each.role == "src" for id in each.ids]
+    assert sorted(stored_src(then)) == sorted(b"s" + id.encode() for id in published) != []
     assert [mail[1] for _, mail in then.mail] == [STEPS]
 
 
