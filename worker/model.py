@@ -1,5 +1,6 @@
 """Makes the model that the settings describe, and compiles its kernels."""
 
+from itertools import permutations
 from typing import Any
 
 from edgewake.core.edge.worker_model import WorkerEdgeModel
@@ -44,13 +45,21 @@ def compile_kernels(settings: Settings) -> None:
     restored.finish_load()
 
     sender, home = (_empty(settings, Ownership(2, (shard,))) for shard in range(2))
-    if sender.replica and home.replica:
-        sender.apply(sender.replica.route([EdgeEvent("a", "d", 0.0)])[0])  # of shards 0 and 1
-        mail = sender.publish().mail
-        home.replica.follow(RecordColumns.concatenate(sender.save_records(ALL).shared))
-        sender.apply([erasing("src", "a")])
-        for shard, message in (*mail, *sender.publish().mail):
-            home.replica.receive(shard, message)
+    if sender.replica:
+        add = EdgeEvent("a", "d", 0.0)  # of shards 0 and 1
+        sender.apply([add, EdgeEvent("a", "b", 1.0)])
+        _exchange(sender, home)
+        home.apply([erasing("dst", "d")])
+        sender.apply([add, erasing("src", "a")])
+        _exchange(sender, home)
+
+
+def _exchange(*models: Model) -> None:
+    for model, other in permutations(models):
+        assert other.replica
+        for shard, message in model.publish().mail:
+            other.replica.receive(shard, message)
+        other.replica.follow(RecordColumns.concatenate(model.save_records(ALL).shared))
 
 
 def _empty(settings: Settings, ownership: Ownership) -> Model:

@@ -14,6 +14,7 @@ from benchmarks.speed import (
     large_history,
     many_shards,
     quality,
+    scaling,
     tuples,
 )
 from benchmarks.speed.latency import measure_delays
@@ -28,6 +29,7 @@ BROKER = {
     "log.retention.check.interval.ms": 300_000,
 }
 APART = {
+    "scaling": scaling.measure_scaling,
     "shards": many_shards.measure_shards,
     "upserts": quality.measure_publish_intervals,
     "quality": quality.measure_groups,

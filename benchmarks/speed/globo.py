@@ -13,7 +13,7 @@ from benchmarks.speed.latency import LiveEvents
 from benchmarks.speed.peak_rate import find_peak_rate
 from benchmarks.speed.restarts import measure_restart
 from benchmarks.speed.results import figure, heading
-from benchmarks.speed.steady_load import LIVE_RATE, measure_load
+from benchmarks.speed.steady_load import GROUP_RATE, LIVE_RATE, measure_load
 from benchmarks.speed.targets import Row
 from benchmarks.speed.timed_deployment import (
     COMMIT_SECONDS,
@@ -32,12 +32,10 @@ from benchmarks.speed.timed_deployment import (
 from benchmarks.speed.traffic import read_vectors
 
 MAIN_PARTS = ("backfill", "live", "group", "recovery", "peak")
-PARTS = (*MAIN_PARTS, "peers", "cost", "client-start", "serve")
+PARTS = (*MAIN_PARTS, "peers", "client-start", "serve")
 
 BACKLOG_INTERVAL = 10  # the most seconds for which a backfill coalesces
 IDLE_SECONDS = 8
-COST_RATES = (1_400, 4_200)
-COST_SECONDS = 8
 
 
 class Backfill(NamedTuple):
@@ -73,16 +71,12 @@ def measure(
             service_speed.measure_service(deployment, stream, live)
         if "live" in parts:
             rows |= _live(deployment, live, cycle)
-        if "group" in parts:  # like `live`, it starts and ends at a full checkpoint
-            heading(f"A group of four on that state, at {LIVE_RATE:,} events/s")
-            deployment.group(4)
-            rows[Row.GROUP_BYTES] = measure_load(deployment, live).bytes_an_event
+        if "group" in parts:
+            rows |= _group(deployment, live)
         if "recovery" in parts:
             deployment.group(1)
             rows[Row.RESTART] = measure_restart(deployment, live, cycle, disk=True)
             rows[Row.RESTART_NO_DISK] = measure_restart(deployment, live, cycle, disk=False)
-        if "cost" in parts:
-            _cost_in_groups(deployment, live)
         if "peak" in parts:  # last, as it adds millions of edges
             deployment.group(1)
             rows[Row.PEAK_RATE] = find_peak_rate(deployment, live)
@@ -154,9 +148,12 @@ def _idle_cpu(worker: Process, rig: Rig) -> float:
     return (worker.metrics()[CPU] - before[CPU]) / seconds
 
 
-def _cost_in_groups(deployment: Deployment, live: LiveEvents) -> None:
-    for size in (1, 2, 4):
+def _group(deployment: Deployment, live: LiveEvents) -> dict[Row, float]:
+    """Each load ends with a full checkpoint, so the next is a whole cycle."""
+    loads = []
+    for size in (1, 4):
+        heading(f"A group of {size} on that state, at {GROUP_RATE:,} events/s")
         deployment.group(size)
-        for rate in COST_RATES:
-            heading(f"A group of {size} on that state, at {rate:,} events/s")
-            measure_load(deployment, live, rate, COST_SECONDS)
+        loads.append(measure_load(deployment, live, GROUP_RATE))
+    lone, four = loads
+    return {Row.GROUP_GAIN: lone.cpu / four.cpu, Row.GROUP_BYTES: four.bytes_an_event}

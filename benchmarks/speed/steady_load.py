@@ -26,7 +26,7 @@ from benchmarks.speed.timed_deployment import (
     total,
 )
 
-LIVE_RATE = 1_400
+LIVE_RATE, GROUP_RATE = 1_400, 4_000
 WARM_UP_SECONDS = 3
 TIMED_SECONDS = 40
 COUNTED_SECONDS = 20
@@ -49,6 +49,7 @@ class _Stretch(NamedTuple):
     stopwatch: Stopwatch
     seconds: float
     spent: Counter[str]
+    most_cpu: float
 
 
 def measure_load(
@@ -75,7 +76,7 @@ def measure_load(
     sizes = [worker.metrics() for worker in deployment.workers]
     load = Load(
         p99=timed.stopwatch.percentile(99),
-        cpu=timed.spent[CPU] / timed.seconds / len(sizes),
+        cpu=timed.most_cpu / timed.seconds,
         peak_memory=max(size[PEAK_MEMORY] for size in sizes) / MIB,
         mean_commit=timed.spent[COMMIT_SECONDS] / timed.spent[COMMITS],
         longest_pause=timed.stopwatch.longest_pause,
@@ -107,11 +108,13 @@ def _run(
         stopwatch = measure_delays(deployment, events, rate, lambda _: done.done())
         if seconds is None and not done.done():
             figure("CUT SHORT, before a full checkpoint, after", time.monotonic() - began, "s")
-    return _Stretch(stopwatch, time.monotonic() - began, total(workers) - sum(before, Counter()))
+    spent = [worker.metrics() - old for worker, old in zip(workers, before, strict=True)]
+    most_cpu = max(one[CPU] for one in spent)
+    return _Stretch(stopwatch, time.monotonic() - began, sum(spent, Counter()), most_cpu)
 
 
 def _report_times(load: Load, timed: _Stretch) -> None:
-    stopwatch, seconds, spent = timed
+    stopwatch, seconds, spent, _ = timed
     figure("timed for", seconds, "s")
     figure("full checkpoints in that time", spent[FULL_CHECKPOINTS])
     figure("partial ones", spent[PARTIAL_CHECKPOINTS])
@@ -121,7 +124,8 @@ def _report_times(load: Load, timed: _Stretch) -> None:
     figure("mean commit", 1000 * load.mean_commit, "ms")
     figure("longest commit, at most (its histogram's bucket)", 1000 * _longest_commit(spent), "ms")
     figure("longest pause of the output", 1000 * load.longest_pause, "ms")
-    figure("CPU of a worker", load.cpu, "core")
+    figure("CPU of the busiest worker", load.cpu, "core")
+    figure("output, keys and values and headers", stopwatch.bytes_read / spent[EVENTS], "B/event")
 
 
 def _report_bytes(load: Load, spent: Counter[str], written: Counter[str], name: str) -> None:

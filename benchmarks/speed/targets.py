@@ -12,14 +12,15 @@ class Row(Enum):
 
     STATE_BYTES = ("state bytes an event, at 1,400/s", 1_000)
     CPU = ("CPU at 1,400/s, cores", None)
-    P99 = ("event to committed vector, p99 at 1,400/s, ms", 250)
+    P99 = ("event to committed vector, p99 at 1,400/s, ms", 200)
     PEAK_RATE = ("highest rate with p99 under 1 s, events/s", None)
     BACKFILL = ("backfill, start to exit, events/s", None)
     RESTART = ("restart after `kill -9`, s", 20)
     RESTART_NO_DISK = ("the same without the disk, s", 40)
     BACKFILL_MEMORY = ("peak memory in a backfill, MiB", None)
     LIVE_MEMORY = ("peak memory at 1,400/s, MiB", None)
-    GROUP_BYTES = ("a group of four: state and mailbox bytes an event", None)
+    GROUP_GAIN = ("a group of four at 4,000/s: one worker's CPU over the busiest member's", None)
+    GROUP_BYTES = ("its state and mailbox bytes an event", 1_500)
 
     def __init__(self, label: str, most: float | None) -> None:
         self.label, self.most = label, most

@@ -1,6 +1,7 @@
 """A deployment that lasts for one measurement, and its processes."""
 
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -88,6 +89,9 @@ class Process:
         self._process.terminate()
         return self.finish()
 
+    def send_signal(self, number: int) -> None:
+        self._process.send_signal(number)
+
     def kill(self) -> None:
         self._process.kill()
         self._process.wait()
@@ -170,6 +174,15 @@ class Deployment:
 
         wait_until(lambda: all(map(has_its_share, self.workers)))
         return self.workers
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Hold the workers still, for less than their session timeout."""
+        for worker in self.workers:
+            worker.send_signal(signal.SIGSTOP)
+        yield
+        for worker in self.workers:
+            worker.send_signal(signal.SIGCONT)
 
     def _topics(self) -> list[str]:
         return [name for name in self.admin.list_topics(timeout=30).topics if self.name in name]

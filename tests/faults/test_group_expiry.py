@@ -89,6 +89,31 @@ def test_what_expires_in_a_group_leaves_the_state_and_the_output(deploy):
     )
 
 
+@pytest.mark.parametrize("crash", [False, True])
+def test_an_add_is_kept_when_its_dst_has_just_expired_on_another_worker(deploy, crash):
+    deployment = deploy(partitions=2, node_ttl=DAY, kafka=NO_EVICTION)
+    a, b = deployment.start_group("ab")
+    [old] = islice((f"old{n}" for n in count() if at_home(f"old{n}", 0, 2)), 1)
+    [add] = [event | {"dst": old} for event in regulars(1, 0, 0, 1)]
+    deployment.send([add])
+    check_promises(deployment)
+    a.pause()  # so that one commit has all of these
+    deployment.send(later := regulars(0, 5, 5.1, 100))
+    deployment.set_trap("a", "begun")
+    a.wake()
+    deployment.wait_until_trapped("a", "begun")
+
+    deployment.send(raced := [add | {"ts": later[-1]["ts"]}] * 2)
+    deployment.wait_until(lambda: deployment.lag(deployment.topics.input) == len(later), "b")
+    if crash:
+        b.kill()
+    deployment.release("a", "begun")
+    if crash:
+        deployment.start("b")
+
+    assert edges_of(check_output(deployment)) == edges_after(later + raced)
+
+
 def test_one_device_that_is_ahead_expires_nobody_in_an_undirected_group(deploy):
     deployment = deploy(partitions=2, node_ttl=3600, undirected=True)
     deployment.start_group("ab")

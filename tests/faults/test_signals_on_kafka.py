@@ -6,7 +6,7 @@ from itertools import islice
 import pytest
 
 from edgewake.worker.client import Recommender
-from tests.support.click_stream import clicks, with_signals
+from tests.support.click_stream import FIRST_TIME, clicks, login_and_erasure, with_signals
 from tests.support.promises import check_promises, published_records, published_seen
 from tests.support.waiting import eventually
 
@@ -49,6 +49,17 @@ def test_a_group_serves_a_dislike_a_new_product_and_a_login(deploy):
         assert best not in dict(client.recommend("u1"))
         assert client.similar("x", 1)[0][0] == "y"
         assert (client.has("src", "ann"), client.has("src", "guest")) == (True, False)
+
+
+def test_in_a_group_an_erasure_right_after_a_merge_takes_the_visitors_history_too(deploy):
+    deployment = deploy(partitions=2)
+    deployment.start_group("ab")
+    logins = [login_and_erasure(number, FIRST_TIME) for number in range(60)]
+    deployment.send(event for events in logins[:40] for event in events)
+    deployment.send(event for add, merge, erase in logins[40:] for event in (add, erase, merge))
+
+    model = check_promises(deployment).model
+    assert set(model.ids("src")) == {f"leaver{number}" for number in range(40, 60)}
 
 
 def test_seen_lists_follow_the_setting_and_an_erasure_and_recommend_leaves_them_out(deploy):

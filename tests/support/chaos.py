@@ -15,7 +15,7 @@ from confluent_kafka.admin import NewPartitions
 from tests.support import damage
 from tests.support.broker import Broker
 from tests.support.broker_cluster import Cluster
-from tests.support.click_stream import clicks, with_signals
+from tests.support.click_stream import clicks, login_and_erasure, with_signals
 from tests.support.deployments import by_src
 from tests.support.faulty import FaultyDeployment, TrappedProcess
 from tests.support.traps import COMMIT_STAGES, RESTORE_STAGES
@@ -225,6 +225,7 @@ class Chaos:
             yield event
             if self._keyed and number % 200 == 199 and event.get("src", "").startswith("u"):
                 yield {"op": "erase", "src": event["src"]}
+                yield from login_and_erasure(number, event["ts"])
 
     def _start(self, name: str) -> None:
         self._running[name] = self.deployment.start(name, static=self._static)

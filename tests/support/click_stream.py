@@ -41,6 +41,17 @@ def with_signals(events: Iterator[dict], seed: int = 0) -> Iterator[dict]:
             yield {"op": "merge", "src": member, "visitor": visitor, "ts": ts}
 
 
+def login_and_erasure(number: int, ts: float) -> list[dict]:
+    """A visitor logs in and asks to be erased at once. All of it is keyed by the user."""
+    visitor, user = f"passer{number}", f"leaver{number}"
+    events = [
+        {"src": visitor, "dst": "a0"},
+        {"op": "merge", "src": user, "visitor": visitor},
+        {"op": "erase", "src": user},
+    ]
+    return [event | {"ts": ts, "key": user} for event in events]
+
+
 def edges_after(events: Iterable[dict], released: int = 0) -> dict[tuple[str, str], int]:
     """Apply directed events once each, in order, and return each edge's count.
 

@@ -30,7 +30,7 @@ _left_over: dict[str, dict[str, float]] = defaultdict(dict)
 
 
 def by_src(event: dict) -> str | None:
-    return event.get("visitor") or event.get("src")
+    return event.get("key") or event.get("visitor") or event.get("src")
 
 
 class Deployment:

@@ -83,9 +83,9 @@ class _Traps:
             self._reach(stage)
         return method(*arguments)
 
-    def _draft(self, method: Callable, commits: Commits, progress, records, purpose) -> None:
+    def _draft(self, method: Callable, commits: Commits, progress, records, *others) -> None:
         self._has_events = records.counts.events > 0
-        method(commits, progress, records, purpose)
+        method(commits, progress, records, *others)
 
     def _commit(
         self, method: Callable, producer: TransactionalProducer, batch, generation
