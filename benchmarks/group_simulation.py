@@ -17,10 +17,10 @@ from edgewake.worker.tools.evaluate.ranking import rank_model
 from edgewake.worker.tools.evaluate.timeline import Timeline
 
 STREAMS = ("globo", "wikipedia", "yoochoose", "collegemsg")
-SIZES = (2, 4, 8)
 EVENTS = 80_000
 QUERIES = 8_000
 COMMIT_EVERY, FULL_EVERY = 140, 1_400  # events, as at 1,400 a second
+CRASH_EVERY = 5_460  # events: about four seconds, and seldom at a full commit
 UNHASHED = np.r_[:32, 118:128]  # the columns of the exact score
 
 
@@ -30,14 +30,13 @@ class Simulation:
     A worker reads what the others committed just before it applies its next events.
     """
 
-    def __init__(self, workers: int, dst: list[str], full_every: int = FULL_EVERY) -> None:
-        self._workers = [
-            WorkerEdgeModel(Ownership(workers, (shard,), 1), drift=0.05, lists=True)
-            for shard in range(workers)
-        ]
-        for worker in self._workers:
-            worker.finish_load()
-        self.records, self._events, self._full_every = 0, 0, full_every
+    def __init__(
+        self, workers: int, dst: list[str], full_every: int = FULL_EVERY, crashes: bool = False
+    ) -> None:
+        self._size, self._full_every, self._crashes = workers, full_every, crashes
+        self._stored: dict[tuple[bool, int, bytes], bytes | None] = {}  # shared, shard and key
+        self._workers = [*map(self._restore, range(workers))]
+        self.records = self._events = 0
         self._places = {id: place for place, id in enumerate(dst)}
         self._dst = np.zeros((len(dst), len(UNHASHED)), np.float32)
         self._src: dict[str, tuple[np.ndarray, list[str], bytes]] = {}
@@ -62,15 +61,35 @@ class Simulation:
         np.add.at(scores, np.array([self._places[id] for id in shortlist], int), floats(weights))
         return scores[: len(ids)]
 
+    def _restore(self, shard: int) -> WorkerEdgeModel:
+        model = WorkerEdgeModel(Ownership(self._size, (shard,), 1), drift=0.05, lists=True)
+        rows = [
+            (home, key, value)
+            for (shared, home, key), value in self._stored.items()
+            if value and (shared or home == shard)
+        ]
+        model.load_records(RecordColumns.concatenate(RecordColumns.of_rows(rows)))
+        model.finish_load()
+        return model
+
     def _commit(self, full: bool) -> None:
-        commits = [(one.publish(full=full), one.save_records(ALL).shared) for one in self._workers]
-        for shard, (publication, shared) in enumerate(commits):
+        commits = [(one.publish(full=full), one.save_records(ALL)) for one in self._workers]
+        if self._crashes:
+            for _, saved in commits:
+                for shared, parts in ((False, saved.private), (True, saved.shared)):
+                    for home, key, value in zip(
+                        *RecordColumns.concatenate(parts).to_lists(), strict=True
+                    ):
+                        self._stored[shared, home, key] = value
+            if self._events % CRASH_EVERY == 0:
+                self._workers = [*map(self._restore, range(self._size))]
+        for shard, (publication, saved) in enumerate(commits):
             for vectors in publication.vectors:
                 self._read(vectors)
             for to, message in publication.mail:
                 self._workers[to].replica.receive(to, message)
             for other in self._workers[:shard] + self._workers[shard + 1 :]:
-                other.replica.follow(RecordColumns.concatenate(shared))
+                other.replica.follow(RecordColumns.concatenate(saved.shared))
 
     def _read(self, vectors: Vectors) -> None:
         role, ids, rows, _, _, fields, _ = vectors
@@ -88,10 +107,8 @@ def measure(data: Path) -> Iterator[list[str]]:
         timeline = Timeline(events, queries=QUERIES)
         dst = timeline.dst_nodes.ids
         one, eager = Simulation(1, dst), Simulation(1, dst, COMMIT_EVERY)
-        mrr, *others = (
-            rank_model(each, timeline).mrr
-            for each in (one, eager, *(Simulation(size, dst) for size in SIZES))
-        )
+        groups = Simulation(2, dst), Simulation(4, dst), Simulation(4, dst, crashes=True)
+        mrr, *others = (rank_model(each, timeline).mrr for each in (one, eager, *groups))
         records = " / ".join(f"{each.records / len(events):.2f}" for each in (one, eager))
         yield [name, f"{mrr:.3f}", records, *(f"{other / mrr:.3f}" for other in others)]
 
@@ -99,7 +116,7 @@ def measure(data: Path) -> Iterator[list[str]]:
 @click.command(help=__doc__)
 @streams.data_option
 def main(data: Path) -> None:
-    ratios = ["if every commit is full", *(f"{size} workers" for size in SIZES)]
+    ratios = ["if every commit is full", "two workers", "four", "four that keep crashing"]
     print_table(["", "MRR of one worker", "records an event / if so", *ratios], measure(data))
     print("\n" + streams.credit(*STREAMS))
 

@@ -9,8 +9,8 @@ from edgewake.schemas.events import EdgeEvent, Event
 
 FORWARDED_EVENTS_KEY = b"events"
 ERASURES_KEY = b"erase"  # events from `edgewake erase`, which have yet to be routed
-ROW_DELTAS_KEY = b"zstd"  # a message that the model encodes itself, compressed
-PLAIN_ROW_DELTAS_KEY = b"model"  # as format 1 sent it
+MODEL_KEY = b"zstd"  # a message that the model encodes itself, compressed
+PLAIN_MODEL_KEY = b"model"  # as format 1 sent it
 
 # Starts every value since format 3. No earlier value starts so, and a reader of an earlier format
 # fails on it: a message may reach that reader before the manifest that names the format.
@@ -32,9 +32,9 @@ def decode_forwarded(value: bytes) -> list[EdgeEvent]:
     return _events.decode(value.removeprefix(MARK))
 
 
-def encode_row_deltas(message: bytes) -> bytes:
+def encode_message(message: bytes) -> bytes:
     return MARK + zstandard.compress(message, 1)
 
 
-def decode_row_deltas(key: bytes | None, value: bytes) -> bytes:
-    return value if key == PLAIN_ROW_DELTAS_KEY else zstandard.decompress(value.removeprefix(MARK))
+def decode_message(key: bytes | None, value: bytes) -> bytes:
+    return value if key == PLAIN_MODEL_KEY else zstandard.decompress(value.removeprefix(MARK))

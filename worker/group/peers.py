@@ -54,7 +54,7 @@ class Mailboxes:
             elif key == mailbox.ERASURES_KEY:
                 apply(self.forward(mailbox.decode_forwarded(value)))
             elif self.replica:
-                self.replica.receive(shard, mailbox.decode_row_deltas(key, value))
+                self.replica.receive(shard, mailbox.decode_message(key, value))
             self.positions[shard] = offset + 1
 
     def forward(self, events: list[Any]) -> list[Any]:
@@ -64,11 +64,11 @@ class Mailboxes:
             self._forwarded[shard] += batch
         return here
 
-    def collect(self, row_deltas: Sequence[tuple[int, bytes]]) -> Records:
-        """Return the records for this commit: the model's row deltas, and the forwarded events."""
+    def collect(self, mail: Sequence[tuple[int, bytes]]) -> Records:
+        """Return the records for this commit: the model's mail, and the forwarded events."""
         records = Records([], [], [])
-        for shard, value in row_deltas:
-            records.add(shard, mailbox.ROW_DELTAS_KEY, mailbox.encode_row_deltas(value))
+        for shard, value in mail:
+            records.add(shard, mailbox.MODEL_KEY, mailbox.encode_message(value))
         for shard, events in self._forwarded.items():
             for value in mailbox.encode_forwarded(events):
                 records.add(shard, mailbox.FORWARDED_EVENTS_KEY, value)
