@@ -1,6 +1,6 @@
 """The edge model as a worker runs it: for some shards, with what changed since the last commit."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import compress, islice
 from typing import Any
 
@@ -85,9 +85,13 @@ class WorkerEdgeModel(EdgeModel):
         return self._loader.has_upgraded
 
     def apply(self, events: Sequence[EdgeEvent], before_kernel: BeforeKernel = None) -> int:
-        if erased := [node for event in events if event.erasure for node in nodes_of(event)]:
-            self._record_erasures(events, erased)
-        return super().apply(events, before_kernel)
+        if not any(event.erasure for event in events):
+            return super().apply(events, before_kernel)
+        steps = 0
+        for run in _merges_apart(events):
+            self._record_erasures(run)
+            steps += super().apply(run, before_kernel)
+        return steps
 
     def erase_hashed(self, nodes: Collection[bytes]) -> set[bytes]:
         found: dict[bytes, EdgeEvent] = {}
@@ -230,8 +234,9 @@ class WorkerEdgeModel(EdgeModel):
     def _hand_over(self, history: VisitorHistory) -> None:
         self.replica.hand_over(history)
 
-    def _record_erasures(self, events: Sequence[EdgeEvent], erased: list[tuple[str, str]]) -> None:
+    def _record_erasures(self, events: Sequence[EdgeEvent]) -> None:
         """Date each no sooner than its node's last event, whose clock may have been ahead."""
+        erased = [node for event in events if event.erasure for node in nodes_of(event)]
         last_ts = {node: self._last_ts(*node) for node in erased}
         for event in events:
             for node in last_ts.keys() & nodes_of(event):
@@ -253,3 +258,14 @@ class WorkerEdgeModel(EdgeModel):
         self._graph.evicted[:] = 0
         relistings, self._relistings = self._relistings, 0
         return relistings + self._saver.take_dirty(background, full)
+
+
+def _merges_apart(events: Sequence[EdgeEvent]) -> Iterator[Sequence[EdgeEvent]]:
+    """Cut a batch, so that no merge sees the record of an erasure that comes after it."""
+    start, merged = 0, False
+    for at, event in enumerate(events):
+        if merged and event.erasure:
+            yield events[start:at]
+            start, merged = at, False
+        merged |= event.op == "merge"
+    yield events[start:]

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
@@ -100,11 +99,12 @@ class EdgeReplica(Copies):
         """Give a visitor's history to its user: at once, or with the next commit."""
         g = self._g
         [slot] = slots = memory.admit_role(g, SRC, ByteStrings.of_bytes([history.user]))
-        if (home := int(g.nodes.info["shard"][slot])) in self._owned:
-            (self._take_history if self._foreign else partial(absorb, g))(history)
+        if (home := int(g.nodes.info["shard"][slot])) not in self._owned:
+            self._queue((home, part) for part in messages.encode_history(self._rows, history))
+        elif history.place:  # even on a lone worker, as it may have waited in a mailbox
+            self._take_history(history)
         else:
-            parts = messages.encode_history(self._rows, history)
-            self._queue((home, part) for part in parts)
+            absorb(g, history)
         forget(g.ids, g.nodes, slots)
 
     def _queue(self, mail: Outgoing) -> None:

@@ -6,6 +6,8 @@ from edgewake.core.edge.graph.clock import BUDGET_EVENTS
 from edgewake.core.edge.worker_model import SLICE, WorkerEdgeModel
 from edgewake.core.protocol import ALL, Ownership
 from edgewake.core.records import RecordColumns
+from edgewake.schemas.erasures import Erasure, node_hash
+from edgewake.schemas.events import EdgeEvent, erasing
 from tests.core.edge.edge_streams import (
     ERASE_DST,
     ERASE_SRC,
@@ -218,3 +220,24 @@ def test_held_vectors_are_published_once_at_the_end_also_after_restarts():
     assert sorted(ids) == sorted(vectors_of(model))
     topics.settle(model)
     np.testing.assert_equal(topics.output, vectors_of(model))
+
+
+def merge_and_erasure():
+    erasure = Erasure(node_hash("src", "u"), "input", "id", {0: 8}, 0.0, 0)
+    return EdgeEvent("u", "v", 0, op="merge", place=("id", 0, 7)), erasing("src", "u", 0, erasure)
+
+
+def test_a_merge_that_waited_in_a_mailbox_while_its_user_was_erased_leaves_nothing():
+    model, (merge, erasure) = Topics().restore(lone()), merge_and_erasure()
+    model.apply([EdgeEvent("v", "a", 0), erasure])
+    model.apply([merge])
+    assert (model.ids("src"), edges_of(model)) == ([], {})
+
+
+def test_a_merge_and_its_users_erasure_give_one_model_in_one_batch_or_in_two():
+    together, apart = (Topics().restore(lone()) for _ in range(2))
+    events = [EdgeEvent("v", "a", 0), *merge_and_erasure(), EdgeEvent("w", "a", 1)]
+    together.apply(events)
+    for event in events:
+        apart.apply([event])
+    assert together.digest() == apart.digest()
