@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+import zstandard
 
 from edgewake.core.records import Block, RecordColumns, pack_blocks
+from edgewake.schemas.unpacking import Allowance, UnpacksTooFar
 
 FORMAT = 3  # that of the records in it
 MARK, HEADER = "edgewake-snapshot", "header.json"  # the first member and the last
@@ -159,9 +161,15 @@ class SnapshotFile:
         return date(*self._archive.getinfo(HEADER).date_time[:3])
 
     def _blocks(self, folder: str, count: int) -> Iterator[RecordColumns]:
+        allowance = Allowance(os.fstat(self._file.fileno()).st_size)
         for number in range(count):
             with self._refusing(f"block {number} is damaged"):
-                records = Block.read(0, memoryview(self._read(f"{folder}/{number}"))).records()
+                payload = memoryview(self._read(f"{folder}/{number}"))
+                block = Block.read(0, payload)
+                allowance.spend(len(payload) + zstandard.frame_content_size(block.body))
+                records = block.records()
+                if records.values.sizes.sum() != len(records.values.data):
+                    raise ValueError("its records do not have the sizes that it states")
             yield records
 
     def fingerprint(self) -> str:
@@ -183,5 +191,7 @@ class SnapshotFile:
             yield
         except MemoryError:
             raise
+        except UnpacksTooFar as error:
+            raise BadSnapshot(f"cannot read the snapshot {self.path}: {error}") from None
         except Exception as error:  # zipfile, zstd and msgspec each have errors of their own
             raise BadSnapshot(f"cannot read the snapshot {self.path}: {cause} ({error})") from None

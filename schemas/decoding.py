@@ -1,6 +1,7 @@
 """Turns the bytes of a record into an event, or into a verdict on why it is none."""
 
 import csv
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -10,6 +11,7 @@ import msgspec
 from edgewake.schemas.errors import BadRecord, EdgewakeError
 from edgewake.schemas.events import MAX_ID_BYTES, Decoded, EdgeEvent
 from edgewake.schemas.mapping import Mapper
+from edgewake.schemas.plain import from_connect, without_nan
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.values import DAY, FIRST_FINE_TIME, LAST_TIME, MAX_WEIGHT, PER_SECOND
 
@@ -17,11 +19,12 @@ Decoder = Callable[[bytes | None, float], Decoded | None]
 
 MAX_RECORD_BYTES = 512 * 1024
 MAX_DEPTH = 256
+FORMULA_TEXT = r'^="([^"]*)"$'  # how exports keep a spreadsheet from taking an id for a number
 
 # A record of at most this size can be neither too deep nor hold too long an id.
 _SHORT = {"json": min(2 * MAX_DEPTH, MAX_ID_BYTES), "msgpack": min(MAX_DEPTH, MAX_ID_BYTES)}
 CODECS: dict[str, Any] = {"json": msgspec.json, "msgpack": msgspec.msgpack}
-_TOO_DEEP = f"the value is nested over {MAX_DEPTH} levels deep"
+TOO_DEEP = f"the value is nested over {MAX_DEPTH} levels deep"
 
 _Id = Annotated[str, msgspec.Meta(min_length=1)] | int
 _Weight = Annotated[float, msgspec.Meta(gt=0, le=MAX_WEIGHT)]
@@ -36,7 +39,7 @@ def make_decoder(settings: Settings) -> Decoder:
     if settings.input_format not in CODECS:
         raise EdgewakeError(f"{settings.input_format} can be decoded only from a topic")
     mapper = Mapper(settings)
-    parse, to_decoded = make_parser(settings.input_format), mapper.compile()
+    parse, to_decoded = make_parser(settings.input_format, mapper), mapper.compile()
 
     def decode(value: bytes | None, stamp: float) -> Decoded | None:
         return None if value is None else to_decoded(parse(value), stamp)
@@ -46,8 +49,11 @@ def make_decoder(settings: Settings) -> Decoder:
     return decode
 
 
-def make_parser(input_format: str) -> Callable[[bytes], object]:
-    """Make the function that parses one value within the limits, or raises BadRecord."""
+def make_parser(input_format: str, mapper: Mapper | None = None) -> Callable[[bytes], object]:
+    """Make the function that parses one value within the limits, or raises BadRecord.
+
+    If `mapper` reads the envelope of Kafka Connect, its typed values are decoded.
+    """
     loads = CODECS[input_format].Decoder().decode
     short, is_json = _SHORT[input_format], input_format == "json"
 
@@ -57,13 +63,17 @@ def make_parser(input_format: str) -> Callable[[bytes], object]:
         try:
             record = loads(value)
         except RecursionError:
-            raise BadRecord(_TOO_DEEP, "input_format") from None
+            raise BadRecord(TOO_DEEP, "input_format") from None
         except (ValueError, TypeError, OverflowError, msgspec.DecodeError) as error:
+            if is_json and (respelled := without_nan(value)) != value:
+                return parse(respelled)
             raise BadRecord(f"the value is not {input_format}: {error}", "input_format") from None
         if long and not (is_json and value.count(b"{") + value.count(b"[") <= MAX_DEPTH):
             check_depth(record)
         return record
 
+    if is_json and mapper and mapper.reads("payload"):
+        return lambda value: from_connect(parse(value))
     return parse
 
 
@@ -81,7 +91,7 @@ def check_depth(record: object) -> None:
         if not nested:
             return
         level = [item for n in nested for item in (n.values() if isinstance(n, dict) else n)]
-    raise BadRecord(_TOO_DEEP, "input_format")
+    raise BadRecord(TOO_DEEP, "input_format")
 
 
 def _with_shortcut(general: Decoder, mapper: Mapper, input_format: str) -> Decoder:
@@ -154,6 +164,8 @@ def make_cell_parser(settings: Settings, mapper: Mapper) -> Callable[[bytes], ob
             raise BadRecord(reason, "input_format") from None
         if not quoted and "\n" in line:
             raise BadRecord("the value has more than one line", "input_format")
+        if '="' in line:
+            cells = [re.sub(FORMULA_TEXT, r"\1", cell) for cell in cells]
         return {str(n): text for n, cell in enumerate(cells, start=1) if (text := cell.strip())}
 
     return parse

@@ -2,6 +2,9 @@
 
 jmespath's interpreter takes about a microsecond for each node. Paths and comparisons become
 closures here, which give the same results; every other node is left to the interpreter.
+
+Unlike in JMESPath, a path or a function goes on into a text that holds JSON, as warehouses export
+nested values.
 """
 
 import json
@@ -16,9 +19,10 @@ from typing import Any, NamedTuple
 import jmespath
 from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions
-from jmespath.visitor import TreeInterpreter
+from jmespath.visitor import Options, TreeInterpreter
 
 from edgewake.schemas.errors import BadRecord, EdgewakeError
+from edgewake.schemas.plain import opened, plain
 
 Node = dict[str, Any]
 Find = Callable[[Any], Any]
@@ -31,8 +35,36 @@ LOGIC = ("and_expression", "or_expression", "not_expression")
 _NAME = re.compile(r"\w[\w -]*")
 _PROJECTIONS = ("projection", "value_projection", "filter_projection")
 _METADATA = {"key": "key()", "decoded_key": "decoded_key()", "header": "header('NAME')"}
+_TAKE_CONTAINERS = ("contains", "length", "keys", "values", "sum", "avg", "min", "max", "join")
 
-_interpreter = TreeInterpreter()
+
+class _Functions(Functions):  # type: ignore[misc]
+    def call_function(self, name: str, arguments: list[Any]) -> Any:
+        if name in _TAKE_CONTAINERS:
+            at = 1 if name == "join" else 0
+            arguments[at] = opened(arguments[at])
+        elif name == "to_string":
+            arguments[0] = plain(arguments[0])
+        return super().call_function(name, arguments)
+
+
+class _Interpreter(TreeInterpreter):  # type: ignore[misc]
+    def visit_field(self, node: Node, value: Any) -> Any:
+        if type(value) is dict or isinstance(value := opened(value), dict):
+            return value.get(node["value"])
+        return None
+
+    def _on_container(self, node: Node, value: Any) -> Any:
+        if children := _children(node):
+            value = self.visit(children[0], value)
+            node = node | {"children": [{"type": "identity"}, *children[1:]]}
+        return getattr(super(), f"visit_{node['type']}")(node, opened(value))
+
+    visit_index = visit_slice = visit_flatten = _on_container
+    visit_projection = visit_value_projection = visit_filter_projection = _on_container
+
+
+_interpreter = _Interpreter(Options(custom_functions=_Functions()))
 
 
 class FieldPath(tuple[str, ...]):
@@ -40,25 +72,44 @@ class FieldPath(tuple[str, ...]):
 
     @cached_property
     def find(self) -> Find:
+        def through_text(value: Any) -> Any:
+            for name in self:
+                if not isinstance(value := opened(value), dict):
+                    return None
+                value = value.get(name)
+            return value
+
         if len(self) == 1:
             [name] = self
-            return lambda value: value.get(name) if isinstance(value, dict) else None
+            return lambda value: value.get(name) if isinstance(value, dict) else through_text(value)
 
         *outer, parent, name = self
 
         def find(value: Any) -> Any:
             try:
                 if outer:
-                    value = reduce(operator.getitem, outer, value)
+                    return reduce(operator.getitem, outer, value)[parent][name]
                 return value[parent][name]
-            except (KeyError, TypeError):
+            except KeyError:
                 return None
+            except TypeError:
+                return through_text(value)
 
         return find
 
+    def changed(self, record: Any, change: Callable[[Any], Any]) -> Any:
+        """Return a copy with `change` applied here, in each item of any list on the way."""
+        if not self:
+            return change(record)
+        if isinstance(inner := opened(record), list):
+            return [self.changed(item, change) for item in inner]
+        if not isinstance(inner, dict):
+            return record
+        return inner | {self[0]: FieldPath(self[1:]).changed(inner.get(self[0]), change)}
+
     def __str__(self) -> str:
-        plain = re.compile(r"[A-Za-z_]\w*", re.ASCII).fullmatch
-        return ".".join(one if plain(one) else json.dumps(one, ensure_ascii=False) for one in self)
+        bare = re.compile(r"[A-Za-z_]\w*", re.ASCII).fullmatch
+        return ".".join(one if bare(one) else json.dumps(one, ensure_ascii=False) for one in self)
 
 
 class Comparison(NamedTuple):

@@ -17,6 +17,7 @@ from edgewake.schemas.events import (
     erasing,
 )
 from edgewake.schemas.expressions import Expression, is_true, path_of
+from edgewake.schemas.plain import opened
 from edgewake.schemas.settings import InputSettings, Settings
 from edgewake.schemas.values import (
     DAY,
@@ -58,6 +59,8 @@ class Mapper:
         weight = "weight" if settings.weight_field is None else settings.weight_field
         self.weight = _optional(weight, "weight_field")
         self.weights = settings.weights
+        whole = {name.removesuffix(".0"): weight for name, weight in self.weights.items()}
+        self._weight_of = whole | self.weights  # as the type 5.0 may come as 5
         self.op = _optional(settings.op_field, "op_field")
         self.ops = OPS | settings.ops
         self.tags = Expression(settings.tags_field or "tags", "tags_field")
@@ -89,6 +92,12 @@ class Mapper:
     def chosen(self) -> list[Expression]:
         """List the expressions that some record should satisfy: all but the optional defaults."""
         return [where for where in self.expressions() if where not in self._defaults]
+
+    def id_fields(self) -> set[str]:
+        return {field for where in (*self.ids.values(), self.visitor) for field in where.fields()}
+
+    def reads(self, field: str) -> bool:
+        return any(field in where.fields() for where in self.expressions())
 
     def is_flat(self) -> bool:
         """Say whether each value is a top-level field of its own, taken as it is."""
@@ -124,7 +133,7 @@ class Mapper:
             return
         if self._list_path and not isinstance(record, dict):
             raise not_an_object(record)
-        listed = self.explode.find(record)
+        listed = opened(self.explode.find(record))
         if listed is None:
             return
         if not isinstance(listed, list):
@@ -136,7 +145,7 @@ class Mapper:
             return
         copy = holder = dict(cast(Record, record))
         for name in self._list_path[:-1]:
-            holder[name] = dict(holder[name])
+            holder[name] = dict(opened(holder[name]))
             holder = holder[name]
         for item in listed:
             holder[self._list_path[-1]] = item
@@ -302,7 +311,7 @@ class Mapper:
         return 1.0 if value is None else self._weigh(value)
 
     def _weigh(self, value: object) -> float:
-        return self.weights.get(table_key(value), 1.0) if self.weights else to_weight(value)
+        return self._weight_of.get(table_key(value), 1.0) if self.weights else to_weight(value)
 
 
 def flat_settings(settings: Settings) -> Settings:

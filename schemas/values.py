@@ -3,14 +3,13 @@
 import math
 import re
 import reprlib
-from datetime import UTC, date, datetime
-from decimal import Decimal
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TypeGuard
-from uuid import UUID
 
 from edgewake.schemas.errors import BadRecord
 from edgewake.schemas.events import MAX_ID_BYTES, MAX_TAGS, MAX_TAGS_BYTES, MAX_TITLE, TAG_SEPARATOR
+from edgewake.schemas.plain import opened, plain
 from edgewake.schemas.settings import TimeUnit
 
 DAY = 86_400.0
@@ -25,6 +24,7 @@ DATE_FORMATS = (
     *(f"%Y{mark}%m{mark}%d" for mark in "/."),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"),
 )
+NO_NUMBER = ("", "-", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n")
 
 _YES_OR_NO = {"true": True, "yes": True, "false": False, "no": False}
 _PARTS = re.compile(r"(.*?)(?:,? (\d?\d)(:\d\d\S*?)(?: ?([AP])M)?)?", re.IGNORECASE | re.DOTALL)
@@ -41,10 +41,10 @@ def quote(value: object) -> str:
 
 
 def to_id(value: object, role: str, setting: str) -> str:
-    """Return the id that a string or an integer stands for."""
+    """Return the id that a string or a whole number stands for."""
     if type(value) is str:
         text = value
-    elif type(value) is int or isinstance(value, UUID) or _is_whole_decimal(value):
+    elif type(value) is int or type(value := plain(value)) in (int, str):
         text = str(value)
     elif value is None:
         raise BadRecord(f"no {role} id", setting)
@@ -61,7 +61,7 @@ def to_tags(value: object) -> tuple[str, ...]:
     """Return the distinct tags in a text, an integer, or a list of those and of such lists."""
     tags: dict[str, None] = {}
     for outer in value if isinstance(value, list) else [value]:
-        for one in outer if isinstance(outer, list) else [outer]:
+        for one in listed if isinstance(listed := opened(outer), list) else [outer]:
             if type(one) in (str, int):
                 tags |= dict.fromkeys(filter(None, map(str.strip, str(one).split(TAG_SEPARATOR))))
             elif one is not None:
@@ -92,14 +92,19 @@ def to_available(value: object) -> bool | None:
 
 
 def to_weight(value: object) -> float:
-    """Return a positive, finite weight."""
+    """Return a positive, finite weight. One that is missing is 1."""
     weight = _to_number(value)
-    if weight is None:
-        raise BadRecord(f"the weight is not a number: {quote(value)}", "weight_field")
-    if not 0 < weight <= MAX_WEIGHT:
-        reason = f"the weight is not above 0 and at most {MAX_WEIGHT:g}: {quote(value)}"
-        raise BadRecord(reason, "weight_field")
-    return weight
+    if weight is not None and 0 < weight <= MAX_WEIGHT:
+        return weight
+    if is_missing(value):
+        return 1.0
+    fault = "a number" if weight is None else f"above 0 and at most {MAX_WEIGHT:g}"
+    raise BadRecord(f"the weight is not {fault}: {quote(value)}", "weight_field")
+
+
+def is_missing(number: object) -> bool:
+    """Say whether it is how some tool writes that it has no number."""
+    return number.strip().lower() in NO_NUMBER if type(number) is str else plain(number) is None
 
 
 def to_seconds(value: object, unit: TimeUnit, stamp: float) -> float:
@@ -128,29 +133,23 @@ def is_number_as_text(value: object) -> TypeGuard[str]:
     return isinstance(value, str) and ":" not in value and bool(_NUMBER.fullmatch(value))
 
 
-def _is_whole_decimal(value: object) -> bool:
-    return isinstance(value, Decimal) and value.as_tuple().exponent == 0
-
-
 def _to_number(value: object) -> float | None:
     if type(value) is float:
         return value
     if type(value) is int:
         return float(value) if value.bit_length() < 1000 else math.inf
-    if is_number_as_text(value) or isinstance(value, Decimal):
+    if is_number_as_text(value):
         return float(value)
     return None
 
 
 def _parse_date(value: object) -> float:
-    """Read ISO 8601, or a date that the format itself carries. One with no zone is in UTC."""
+    """Read ISO 8601, or msgpack's own time. One with no zone is in UTC."""
     try:
         if isinstance(value, str):
             value = datetime.fromisoformat(value.upper().removesuffix(" UTC"))
         if isinstance(value, datetime):
             return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
-        if isinstance(value, date):
-            return datetime(value.year, value.month, value.day, tzinfo=UTC).timestamp()
     except ValueError:
         pass
     reason = f"the time is neither a plain number nor ISO 8601 (2024-12-31T23:59): {quote(value)}"

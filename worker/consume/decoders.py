@@ -1,7 +1,6 @@
 """Turns a Kafka message into its events, whatever the input's format."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -14,7 +13,6 @@ from edgewake.schemas.mapping import Mapper, flat_settings
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.values import quote
 from edgewake.worker.consume.dead_letters import Headers, headers_of
-from edgewake.worker.consume.doubts import RecordSample
 
 Decode = Callable[[Message, float], Decoded | None]
 Outcome = Decoded | BadRecord | None
@@ -31,13 +29,12 @@ class MessageDecoder:
 
     With a Schema Registry it may also block for seconds, and raise RegistryUnavailable.
     `decode` does the same for a caller that has the message's timestamp in seconds.
-    `sample` sees the first records that the mapping applies to. `premapped` counts those that
-    bypass it. Making one raises EdgewakeError for a wrong setting.
+    `premapped` counts the records that bypass the mapping. Making one raises EdgewakeError for a
+    wrong setting.
     """
 
     def __init__(self, settings: Settings) -> None:
         mapper, unmapped = Mapper(settings), flat_settings(settings)
-        self.sample = RecordSample(mapper)
         self.premapped = 0
         self._to_decoded = mapper.compile()
         self._parse = _open_parser(settings, mapper, "value")
@@ -46,14 +43,13 @@ class MessageDecoder:
             for where in mapper.expressions()
             for name, call in where.metadata.items()
         }
-        self._is_plain = settings.input_format in CODECS
-        self._decode: Decode = self._decode_any
-        if self._is_plain:
+        self.decode: Decode = self._decode_any
+        if settings.input_format in CODECS:
             self._flat = flat = make_decoder(unmapped)
             self._mapped = None if self._metadata else make_decoder(settings)
-            self._decode = self._decode_plain
+            self.decode = self._decode_plain
             if dict(unmapped) == dict(settings):
-                self._decode = lambda message, stamp: flat(message.value(), stamp)
+                self.decode = lambda message, stamp: flat(message.value(), stamp)
 
     def __call__(self, message: Message) -> Decoded | None:
         return self.decode(message, message.timestamp()[1] / 1000)
@@ -65,18 +61,6 @@ class MessageDecoder:
         except BadRecord as verdict:
             return verdict
 
-    @property
-    def decode(self) -> Decode:
-        return self._sample_and_decode if self.sample.open else self._decode
-
-    def _sample_and_decode(self, message: Message, stamp: float) -> Decoded | None:
-        premapped = self._is_plain and FLAT_HEADER in headers_of(message)
-        if self.sample.open and message.value() is not None and not premapped:
-            with suppress(BadRecord):
-                self.sample.see(self._record(message), stamp)
-            self.sample.note(len(message))
-        return self._decode(message, stamp)
-
     def _decode_plain(self, message: Message, stamp: float) -> Decoded | None:
         if FLAT_HEADER in headers_of(message):
             self.premapped += 1
@@ -86,9 +70,9 @@ class MessageDecoder:
         return self._decode_any(message, stamp)
 
     def _decode_any(self, message: Message, stamp: float) -> Decoded | None:
-        return None if message.value() is None else self._to_decoded(self._record(message), stamp)
+        return None if message.value() is None else self._to_decoded(self.record(message), stamp)
 
-    def _record(self, message: Message) -> object:
+    def record(self, message: Message) -> object:
         """Parse the value, and add what the settings read of the key and the headers."""
         headers = headers_of(message)
         record = self._parse(message.value() or b"", headers)
@@ -103,7 +87,7 @@ class MessageDecoder:
 def _open_parser(settings: Settings, mapper: Mapper, part: str) -> Parse:
     form = settings.input_format
     if form not in _REGISTERED:
-        parse = make_parser(form) if form in CODECS else make_cell_parser(settings, mapper)
+        parse = make_parser(form, mapper) if form in CODECS else make_cell_parser(settings, mapper)
         return lambda data, _: parse(data)
     try:
         import_module(f"confluent_kafka.schema_registry.{form.replace('-', '_')}")

@@ -52,9 +52,8 @@ SHORT_IDS = 128  # characters, of src and dst together
 BACKLOG = 1_000  # new unread records at which a live partition holds the others back
 REGISTRY_RETRY = 1.0
 REVIEW_EVERY = 1.0
-SAMPLE_SECONDS, LEAST_SAMPLE = 10.0, 100  # a slow topic's sample ends once it has both
-LONGEST_SAMPLE = 600.0  # seconds, as it holds records, whose ids may since have been erased
 SEE_CHECK = "`edgewake check` shows the records"
+
 
 # librdkafka unpacks a whole fetch at once, and zstd can shrink records 5,000 times. A larger
 # batch still comes, alone.
@@ -106,7 +105,6 @@ class Feed:
         self._fetching: dict[int, PartitionBuffer] = {}
         self._retry_at = self._gather_until = self._review_at = -math.inf
         self._erasures_waiting: set[int] = set()  # the `id` of each buffered event that has one
-        self._sample_began = clock.monotonic()
         self._leaders = Leaders(make_lazy_admin(settings), self._topic, leaderless)
         self._stuck = StuckPartitions(self._topic, clock)
         self._consumer = make_consumer(settings, NO_PRODUCING, SMALL_FETCHES | FEW_FETCHES)
@@ -195,7 +193,6 @@ class Feed:
         return sum(buffer.waiting + buffer.readable for buffer in self._buffers.values()) > BATCH
 
     def close(self) -> None:
-        self._warn_of_sample()
         metrics.STUCK_PARTITIONS.set(0)
         self._consumer.close()
 
@@ -320,12 +317,6 @@ class Feed:
     def _review(self) -> None:
         """Look for stuck partitions. Raises KafkaException, for a restore, to open a new one."""
         self._review_at = self._clock.monotonic() + REVIEW_EVERY
-        sample, now = self._decoder.sample, self._clock.monotonic()
-        if not sample.records:
-            self._sample_began = now
-        longest = SAMPLE_SECONDS if sample.records >= LEAST_SAMPLE else LONGEST_SAMPLE
-        if not sample.open or now >= self._sample_began + longest:
-            self._warn_of_sample()
         self._leaders.refresh()
         if returned := sorted(self._unopened.keys() - self._leaders.missing):
             cause = f"partitions {returned} of {self._topic} have a leader again"
@@ -333,12 +324,6 @@ class Feed:
         for number in self._buffers:
             self._refresh_end(number)
         self._stuck.review(self._fetching | self._unopened, self._leaders.missing)
-
-    def _warn_of_sample(self) -> None:
-        sample = self._decoder.sample
-        for cause in filter(None, (doubt.cause for doubt in sample.close())):
-            event = "the settings may not fit the input"
-            log.warning(event, cause=cause, sample=sample.records, hint=SEE_CHECK)
 
     def _steer_fetching(self) -> None:
         """Note which buffers have more to come, and fetch for those that are not full."""

@@ -4,7 +4,6 @@ Each format needs an extra of its own, so it imports its library when it meets a
 """
 
 import io
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,7 +13,7 @@ from confluent_kafka.schema_registry.error import SchemaRegistryError
 from confluent_kafka.schema_registry.serde import SchemaId
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from edgewake.schemas.decoding import check_depth, check_size, make_parser
+from edgewake.schemas.decoding import TOO_DEEP, check_depth, check_size, make_parser
 from edgewake.schemas.errors import BadRecord, EdgewakeError, RegistryUnavailable
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.values import quote
@@ -23,12 +22,11 @@ TIMEOUT = 3.0
 NOT_FOUND, SCHEMA_NOT_FOUND = 404, 40403
 LAST_ID = 2**31 - 1  # an id is a signed int, and a registry takes a larger one for a wrong path
 PREFIX = 5  # bytes: a zero, and the id
-BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}  # the default asks the registry for a subject
+BUILT_IN = ("confluent/", "google/protobuf/", "google/type/")  # files that need no registry
 # fastavro recurses in C with no limit, so a long value of a recursive type could end the process.
 MAX_RECURSIVE_BYTES = 4096
 
-# Takes the whole key or value, the part of it after the schema's id, and the record's headers.
-Read = Callable[[bytes, io.BytesIO, Any], object]
+Read = Callable[[io.BytesIO], object]  # takes what follows the schema's id
 
 
 class Registry(SchemaRegistryClient):
@@ -122,15 +120,16 @@ class RegisteredParser:
         try:
             in_header = headers and self._header in dict(headers)
             if not in_header and (read := self._by_prefix.get(data[:PREFIX])):
-                return read(data, io.BytesIO(data[PREFIX:]), headers)
+                return read(io.BytesIO(data[PREFIX:]))
             schema_id = SchemaId(self.schema_type)
-            body = dual_schema_id_deserializer(data, self._context(headers), schema_id)
+            context = SerializationContext(self._topic, self._field, headers)
+            body = dual_schema_id_deserializer(data, context, schema_id)
             key = (schema_id.id, schema_id.guid, *(schema_id.message_indexes or ()))
             if key not in self._readers:
                 self._readers[key] = self._open(self._schema(schema_id), schema_id)
             if body.tell() == PREFIX:
                 self._by_prefix[data[:PREFIX]] = self._readers[key]
-            return self._readers[key](data, body, headers)
+            return self._readers[key](body)
         except (BadRecord, RegistryUnavailable):
             raise
         except Exception as error:  # damaged bytes surface as nearly any of Python's errors
@@ -141,12 +140,13 @@ class RegisteredParser:
     def _open(self, schema: Any, schema_id: SchemaId) -> Read:
         raise NotImplementedError
 
-    def _through(self, deserializer: Callable[[bytes, SerializationContext], object]) -> Read:
-        """Make a reader of one of confluent-kafka's deserialisers."""
-        return lambda data, _, headers: deserializer(data, self._context(headers))
-
-    def _context(self, headers: Any) -> SerializationContext:
-        return SerializationContext(self._topic, self._field, headers)
+    def _referred(self, schema: Any, found: dict[str, str]) -> dict[str, str]:
+        """Add the schemas that it refers to, by name, each after those that it needs."""
+        for one in schema.references or ():
+            if one.name not in found and not one.name.startswith(BUILT_IN):
+                other = self._registry.get_version(one.subject, one.version, True, self.schema_form)
+                self._referred(other.schema, found)[one.name] = other.schema.schema_str
+        return found
 
     def _schema(self, schema_id: SchemaId) -> Any:
         if schema_id.id is None:
@@ -157,6 +157,11 @@ class RegisteredParser:
         if (found := schema.schema_type or "AVRO") != self.schema_type:
             reason = f"the {self._part}'s schema is {found}, not {self.name}"
             raise BadRecord(reason, "input_format")
+        rules = schema.rule_set
+        for rule in (*(rules.domain_rules or ()), *(rules.encoding_rules or ())) if rules else ():
+            if "READ" in str(rule.mode) and not rule.disabled:
+                reason = f"the {self._part}'s schema has a rule for readers: {quote(rule.type)}"
+                raise BadRecord(reason, "input_format")
         return schema
 
 
@@ -164,78 +169,33 @@ class AvroParser(RegisteredParser):
     name, schema_type = "Avro", "AVRO"
 
     def _open(self, schema: Any, schema_id: SchemaId) -> Read:
-        read = self._open_unguarded(schema)
-        if not self._is_recursive(schema):
-            return read
+        from edgewake.worker.consume.avro_values import defines_recursion, make_reader
 
-        def read_recursive(data: bytes, body: io.BytesIO, headers: Any) -> object:
-            if len(data) > MAX_RECURSIVE_BYTES:
+        schemas = [*self._referred(schema, {}).values(), schema.schema_str]
+        read = make_reader(schemas)
+
+        def read_recursive(body: io.BytesIO) -> object:
+            if len(body.getvalue()) - body.tell() > MAX_RECURSIVE_BYTES:
                 reason = f"schema is recursive, and it is over {MAX_RECURSIVE_BYTES} bytes"
                 raise BadRecord(f"the {self._part}'s {reason}", "topic")
-            check_depth(record := read(data, body, headers))
+            try:
+                check_depth(record := read(body))
+            except RecursionError:
+                raise BadRecord(TOO_DEEP, "input_format") from None
             return record
 
-        return read_recursive
-
-    def _open_unguarded(self, schema: Any) -> Read:
-        """confluent-kafka's deserialiser walks the schema anew for each record; rules need that."""
-        from confluent_kafka.schema_registry.avro import AvroDeserializer
-        from fastavro import schemaless_reader
-
-        deserializer = AvroDeserializer(self._registry, conf=BY_TOPIC)
-        if schema.rule_set:
-            return self._through(deserializer)
-        parsed = deserializer._get_parsed_schema(schema)  # with its references resolved
-        return lambda _data, body, _headers: schemaless_reader(body, parsed, None)
-
-    def _is_recursive(self, schema: Any) -> bool:
-        others = (
-            self._registry.get_version(r.subject, r.version, True) for r in schema.references or ()
-        )
-        return _defines_recursion(schema.schema_str) or any(
-            self._is_recursive(other.schema) for other in others
-        )
-
-
-def _defines_recursion(schema: str) -> bool:
-    """Say whether a record's name, namespace aside, is used as a type within that record."""
-
-    def search(kind: object, within: frozenset[str]) -> bool:
-        if isinstance(kind, list):
-            return any(search(branch, within) for branch in kind)
-        if not isinstance(kind, dict):
-            return str(kind).rpartition(".")[2] in within
-        if "fields" in kind:
-            within |= {kind["name"].rpartition(".")[2]}
-        return search(
-            [kind[key] for key in ("type", "fields", "items", "values") if key in kind], within
-        )
-
-    return search(json.loads(schema), frozenset())
+        return read_recursive if any(map(defines_recursion, schemas)) else read
 
 
 class ProtobufParser(RegisteredParser):
-    """Gives a message in Protobuf's JSON form. Its library refuses nesting past 100 levels."""
-
     name, schema_type, schema_form = "Protobuf", "PROTOBUF", "serialized"
 
     def _open(self, schema: Any, schema_id: SchemaId) -> Read:
-        from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
-        from google.protobuf.empty_pb2 import Empty
-        from google.protobuf.json_format import MessageToDict
-        from google.protobuf.message_factory import GetMessageClass
+        from edgewake.worker.consume.protobuf_values import json_form, message_class
 
-        # A deserialiser needs the message's class, and only a deserialiser can work that out.
-        finder = ProtobufDeserializer(Empty, BY_TOPIC, self._registry)
-        file, pool = finder._get_parsed_schema(schema)
-        found = pool.FindFileByName(file.name)
-        kind = GetMessageClass(finder._get_message_desc(pool, found, schema_id.message_indexes))
-        read = self._through(ProtobufDeserializer(kind, BY_TOPIC, self._registry))
-        return lambda *record: MessageToDict(
-            read(*record),
-            always_print_fields_with_no_presence=True,
-            preserving_proto_field_name=True,
-        )
+        files = self._referred(schema, {}) | {"default": schema.schema_str}
+        kind = message_class(files, schema_id.message_indexes or [0])
+        return lambda body: json_form(kind.FromString(body.read()))
 
 
 class JsonSchemaParser(RegisteredParser):
@@ -244,10 +204,8 @@ class JsonSchemaParser(RegisteredParser):
     name, schema_type = "JSON", "JSON"
 
     def _open(self, schema: Any, schema_id: SchemaId) -> Read:
-        from confluent_kafka.schema_registry.json_schema import JSONDeserializer
-
-        options = {"conf": BY_TOPIC | {"validate": False}, "json_decode": make_parser("json")}
-        return self._through(JSONDeserializer(None, None, self._registry, **options))
+        parse = make_parser("json")
+        return lambda body: parse(body.read())
 
 
 PARSERS = {"avro": AvroParser, "json-schema": JsonSchemaParser, "protobuf": ProtobufParser}

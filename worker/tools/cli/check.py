@@ -2,26 +2,33 @@
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
 import msgspec
+from confluent_kafka import Message
 
 from edgewake.schemas.errors import BadRecord, EdgewakeError
-from edgewake.schemas.events import EdgeEvent, Exploded, events_of, own_fields
+from edgewake.schemas.events import EdgeEvent, Event, Exploded, events_of, own_fields
+from edgewake.schemas.mapping import Mapper
 from edgewake.schemas.settings import DeploymentSettings, InputSettings, ModelSettings, Settings
-from edgewake.worker.consume.decoders import MessageDecoder, Outcome
-from edgewake.worker.consume.doubts import Doubt
+from edgewake.worker.consume.dead_letters import headers_of
+from edgewake.worker.consume.decoders import FLAT_HEADER, MessageDecoder, Outcome
 from edgewake.worker.kafka.clients import make_admin
 from edgewake.worker.kafka.offsets import OffsetReader, Span, read_records
 from edgewake.worker.kafka.topics import describe_input
 from edgewake.worker.tools.cli.options import EVENT_FILES, FILES_HELP, with_settings
+from edgewake.worker.tools.doubts import Doubt, Doubts, items_of, unread_times
+from edgewake.worker.tools.files.event_tables import to_table
+from edgewake.worker.tools.files.history import FileHistory, Sorter, describe_order
+from edgewake.worker.tools.files.paths import name_of
 from edgewake.worker.tools.files.scan import Scan
-from edgewake.worker.tools.files.source import Source, name_of
+from edgewake.worker.tools.files.source import Source
 from edgewake.worker.tools.terminal import printable
 
 TOPIC_SAMPLE = 1000
@@ -128,25 +135,50 @@ def check_files(paths: Sequence[Path], settings: Settings, sample: int | None) -
         file = "" if source.name == only else f"{source.name}, "
         findings.add(f"{file}{source.unit} {number}", record, outcome)
 
-    scan.check(judge, sample)
-    findings.doubts = scan.doubts()
+    with TemporaryDirectory(prefix="edgewake-") as folder:
+        history = FileHistory(Path(folder) / "events.parquet", settings)
+        history.write(scan, scan.tables(judge, sample))
+        findings.doubts = scan.doubts()
+        if history.has_ties:
+            with Sorter(Path(folder), history.total, history.size) as sorter:
+                if shuffled := sorter.add_files(history):
+                    findings.doubts.append(Doubt(describe_order(shuffled, history.timed)))
     return findings
 
 
 def check_topic(settings: Settings, sample: int) -> Findings:
     """Judge about `sample` records from the partitions' ends, outside any consumer group."""
-    decode, findings, topic = MessageDecoder(settings), Findings(), settings.topic
+    topic = settings.topic
+    MessageDecoder(settings)  # a wrong setting is named before any broker is asked
     found = describe_input(make_admin(settings), topic, "set `topic`, or give a file")
     with closing(OffsetReader(settings, "read_committed")) as reader:
         spans = reader.spans((topic, partition.id) for partition in found.partitions)
     # Two offsets at least, as a transaction's marker may take the last one.
     each = max(sample // max(sum(start < end for start, end in spans.values()), 1), 2)
     latest = {key: Span(max(start, end - each), end) for key, (start, end) in spans.items()}
-    for message in read_records(settings, latest):
+    return check_messages(read_records(settings, latest), settings)
+
+
+def check_messages(messages: Iterable[Message], settings: Settings) -> Findings:
+    decode, mapper, findings = MessageDecoder(settings), Mapper(settings), Findings()
+    doubts, timed = Doubts(mapper), mapper.needs_ts or not mapper.ts
+    events: list[Event] = []
+    for message in messages:
         place = f"partition {message.partition()}, offset {message.offset()}"
-        findings.add(place, message.value(), decode.outcome(message))
-    # A sample proves nothing for certain.
-    findings.doubts = [doubt._replace(certain=False) for doubt in decode.sample.close()]
+        findings.add(place, message.value(), outcome := decode.outcome(message))
+        if message.value() is not None and FLAT_HEADER not in headers_of(message):
+            with suppress(BadRecord):
+                doubts.see(record := decode.record(message))
+                timed |= any(item.get("ts") is not None for item in items_of(record, mapper))
+            events += events_of(outcome) if outcome and not isinstance(outcome, BadRecord) else ()
+    if events:
+        doubts.see_events(to_table(events), timed)
+    texts = [doubt.text for doubt in doubts.all()]
+    if mapper.filter and doubts.sample and not events:
+        texts.append("`filter` keeps no record that gives an event")
+    if not timed and (text := unread_times(doubts.sample, mapper)):
+        texts.append(text)
+    findings.doubts = list(map(Doubt, texts))  # a sample proves nothing for certain
     return findings
 
 

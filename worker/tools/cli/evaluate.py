@@ -19,7 +19,7 @@ from edgewake.worker.tools.evaluate.tensor_fit import evaluate_tensor
 from edgewake.worker.tools.evaluate.text import print_fit, print_tables
 from edgewake.worker.tools.evaluate.timeline import QUERIES
 from edgewake.worker.tools.files.history import read_history
-from edgewake.worker.tools.files.source import find_files
+from edgewake.worker.tools.files.paths import find_files
 
 
 @click.command(epilog=FILES_HELP)
@@ -79,7 +79,7 @@ def evaluate(
         raise EdgewakeError("--unseen, --min-weight and --baseline are for the edge model only")
     render = _prepare_report(settings, file, baselines, report) if report else None
     with read_history(file, settings) as history:
-        events, timed = history.first(limit), history.timed
+        events = history.first(limit)
     figures: Any
     if settings.model == "tensor":
         figures = evaluate_tensor(settings, events)
@@ -89,7 +89,9 @@ def evaluate(
         )
         terminal = Console(stderr=True)
         with Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as bars:
-            figures = evaluate_edges(settings, cast(list[EdgeEvent], events), timed, options, bars)
+            figures = evaluate_edges(
+                settings, cast(list[EdgeEvent], events), history, options, bars
+            )
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(figures)))
     else:

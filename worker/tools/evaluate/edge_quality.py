@@ -36,8 +36,9 @@ from edgewake.worker.tools.evaluate.ranking import (
     without_signals,
 )
 from edgewake.worker.tools.evaluate.text import write_notes
-from edgewake.worker.tools.evaluate.timeline import Timeline, shuffle_coarse_times
+from edgewake.worker.tools.evaluate.timeline import Timeline
 from edgewake.worker.tools.evaluate.user_baseline import UserBaseline
+from edgewake.worker.tools.files.history import FileHistory, describe_order
 
 if TYPE_CHECKING:
     from edgewake.worker.tools.evaluate.als import NightlyAls
@@ -61,12 +62,12 @@ class Options(NamedTuple):
 def evaluate_edges(
     settings: Settings,
     events: Sequence[EdgeEvent],
-    timed: bool,
+    history: FileHistory,
     options: Options,
     progress: Progress,
 ) -> Evaluation:
-    """Run every method over the events, which are in time order."""
-    events, shuffled = shuffle_coarse_times(events)
+    """Run every method over the events, which are the first of a sorted `history`."""
+    timed = history.timed
     timeline = Timeline(
         events, settings.undirected, options.queries, options.unseen_only, options.min_weight
     )
@@ -106,7 +107,7 @@ def evaluate_edges(
         steps=model.steps,
         gap_steps=model.gap_steps,
         unseen_only=options.unseen_only,
-        shuffled_events=shuffled,
+        shuffled_events=history.shuffled,
         min_weight=options.min_weight,
     )
     models = {"model": rank_model(model, timeline, advance=track("model"))}
@@ -140,7 +141,9 @@ def evaluate_edges(
     if "dislike" in signals:
         new_model = partial(_make_model, settings)
         evaluation.dislikes = compare_dislikes(events, new_model, options.queries)
-    evaluation.notes = write_notes(evaluation, options.als)
+    order = [describe_order(history.shuffled, timed)] if history.shuffled else []
+    doubts = [f"Warning: {text}" for text in history.warnings]
+    evaluation.notes = [*order, *write_notes(evaluation, options.als), *doubts]
     return evaluation
 
 

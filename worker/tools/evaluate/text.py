@@ -10,7 +10,6 @@ from rich.text import Text
 
 from edgewake.schemas.values import quote
 from edgewake.worker.tools.evaluate.figures import AlsSummary, Evaluation, FileSummary, Setup, Split
-from edgewake.worker.tools.evaluate.timeline import COARSE_SRC
 
 NO_ALS = (
     "ALS was not compared. To add it, install edgewake with its extra `als`, "
@@ -144,14 +143,9 @@ def _grid(title: str, header: list[str], figures: dict[str, list[float]]) -> Gri
 
 
 def write_notes(evaluation: Evaluation, als_wanted: bool) -> list[str]:
-    """Return a paragraph for each baseline that needs one, for signals, and for shuffled events."""
+    """Return a paragraph for each baseline that needs one, and for signals."""
     notes = []
     queries = evaluation.overall.queries
-    if shuffled := evaluation.protocol.shuffled_events:
-        notes.append(
-            f"The times are coarse: {shuffled:,} events have a timestamp that over {COARSE_SRC} "
-            "src share, and were taken in a random order within it. Give finer times if you can."
-        )
     if evaluation.signals:
         counts = ", ".join(f"{count:,} {op}" for op, count in evaluation.signals.items())
         notes.append(f"Signals among the events: {counts}. See no-signals for what they earn.")

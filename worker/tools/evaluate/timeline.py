@@ -1,6 +1,5 @@
 """A file's events with their nodes numbered, and the queries that every method must answer."""
 
-import itertools
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
@@ -13,7 +12,6 @@ from edgewake.schemas.events import EdgeEvent
 QUERIES = 3_000
 RECENT = 1_000  # events whose dst count as recently active
 RARE_REPEATS = 0.05  # below this share of repeated edges, a src's earlier dst are not ranked
-COARSE_SRC = 20  # more src than this in one timestamp, and it is a period, such as a date
 
 Numbers = NDArray[np.intp]
 
@@ -163,22 +161,3 @@ class Timeline:
                 age = len(self._by_dst.before(dst, asked_at)) + 1
                 queries.append(Query(at, asked_at, src, dst, known, repeated, age))
         return sorted(queries, key=attrgetter("asked_at"))
-
-
-def shuffle_coarse_times(events: Sequence[EdgeEvent]) -> tuple[list[EdgeEvent], int]:
-    """Put the edges of each timestamp that many src share in a fixed random order, and count them.
-
-    In a file of dates that is sorted by dst, the line above would give each answer away. No edge
-    moves past an event of another op.
-    """
-    rng = np.random.default_rng(0)
-    ordered: list[EdgeEvent] = []
-    shuffled = 0
-    for (_, op), group in itertools.groupby(events, attrgetter("ts", "op")):
-        run = list(group)
-        if op == "add" and len({event.src for event in run}) > COARSE_SRC:
-            run.sort(key=attrgetter("src", "dst", "weight"))
-            run = [run[index] for index in rng.permutation(len(run))]
-            shuffled += len(run)
-        ordered += run
-    return ordered, shuffled

@@ -4,68 +4,89 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from edgewake.schemas.decoding import check_size, make_parser
 from edgewake.schemas.errors import BadRecord
 from edgewake.schemas.expressions import simplify
 from edgewake.schemas.mapping import Mapper
+from edgewake.schemas.plain import from_connect
 from edgewake.schemas.settings import Settings
-from edgewake.schemas.values import DATE_FORMATS, looks_like_date, quote, read_date, split_date
-from edgewake.worker.consume.doubts import (
+from edgewake.schemas.values import quote
+from edgewake.worker.tools.doubts import (
     SAMPLE_RECORDS,
     Record,
     items_of,
     unread_times,
     value_expressions,
 )
+from edgewake.worker.tools.files.cells import with_iso_dates, with_plain_numbers
 from edgewake.worker.tools.files.columns import (
     asked_names,
     beside_others,
     choose_columns,
     mapper_for,
 )
-from edgewake.worker.tools.files.delimited import DATE_OR_SECONDS, Cleaner, find_dialect, read_cells
-from edgewake.worker.tools.files.source import (
-    BLOCK_BYTES,
-    FileProblem,
-    RowBatch,
-    Source,
-    Unpacked,
-    name_of,
-    refusing_damage,
-    rows_at_a_time,
-    unpack,
-)
+from edgewake.worker.tools.files.delimited import find_dialect, read_cells
+from edgewake.worker.tools.files.parquet import Parquet
+from edgewake.worker.tools.files.paths import name_of, partition_values
+from edgewake.worker.tools.files.source import FileProblem, RowBatch, Source, Unpacked, keep, unpack
 
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
-COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?"
+OTHER_FORMATS = {  # by their first bytes
+    rb"Obj\x01": "an Avro file; convert it to Parquet, or to JSON Lines with `fastavro FILE`",
+    rb"ORC[\x00-\x1f]": "an ORC file; convert it to Parquet",
+    rb"ARROW1|FEA1|\xff{4}": "an Arrow or Feather file; convert it to Parquet",
+    rb"\xd0\xcf\x11\xe0": "a workbook; save its sheet as CSV",
+    rb"SQLite format 3|.{8}DUCK\x40": "a database; export the table as CSV or Parquet",
+    rb"\x80[\x02-\x05]|\x93NUMPY": "a pickle or NumPy file; save the table as CSV or Parquet",
+    rb"PK\x03\x04|.{257}ustar|7z\xbc|Rar!\x1a": "an archive; unpack it, and give its folder",
+    rb"\x04\x22\x4d\x18|\xff\x06\0\0sNaPpY|\x1f\x8b": "compressed twice, or with LZ4 or Snappy; "
+    "unpack it",
+}
 
-_NOT_LINES = re.compile(r"\s*(\[|\{([^\n]*[\[{,])?[ \t]*\n)")
+_NOT_LINES = re.compile(r"\s*(\[|\{([^\r\n]*[\[{,])?[ \t]*[\r\n])")
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*["}]')
 _parse = make_parser("json")
 
 
-@contextmanager
-def open_source(path: Path, settings: Settings, alone: bool = True) -> Iterator[Source]:
-    """Find a file's columns. Reading it, too, raises EdgewakeError with the cause and the line.
+def read_source(file: Unpacked, settings: Settings, alone: bool = True) -> Source:
+    """Find a file's columns. Reading it, too, raises FileProblem.
 
     Unless it is `alone`, it may be a catalogue, or the history beside one.
     """
+    start, suffixes = next(file.data(), b""), set(Path(file.shown.name.lower()).suffixes[-2:])
+    for mark, what in OTHER_FORMATS.items():
+        if re.match(mark, start, re.DOTALL):
+            raise FileProblem(f"it is {what}")
+    constants = partition_values(file.shown)
+    if start.startswith(b"PAR1") or ".parquet" in suffixes:
+        parquet = Parquet(file)
+        ids = mapper_for(settings, parquet.schema.names).id_fields()
+        read = partial(parquet.read, ids=ids)
+        source = _open_table(parquet.schema.names, None, read, settings, constants, alone)
+        source = source._replace(unit="row")
+    elif _JSON.match(head := next(file.text(), "")) or suffixes & JSON_SUFFIXES:
+        source = _open_json(file, head, settings, constants)
+    elif ".txt" in suffixes and settings.text:
+        source = _open_documents(file, settings)
+    else:
+        dialect = find_dialect(file, asked_names(settings))
+        cells = {name: one if one is None else str(one) for name, one in constants.items()}
+        split = partial(read_cells, file, dialect)
+        source = _open_table(dialect.names, dialect.line or None, split, settings, cells, alone)
+        source = with_plain_numbers(source, dialect.delimiter)
+    return with_iso_dates(source)._replace(name=name_of(file.shown))
+
+
+@contextmanager
+def open_source(path: Path, settings: Settings) -> Iterator[Source]:
+    """Do so for one file. Raises EdgewakeError with the cause and the line."""
     with unpack(path, settings.encoding) as file:
-        if file.starts_with(b"PAR1") or ".parquet" in file.suffixes:
-            source = _open_parquet(file, settings, alone)
-        elif _JSON.match(head := next(file.text(), "")) or file.suffixes & JSON_SUFFIXES:
-            source = _open_json(file, head, settings)
-        elif ".txt" in file.suffixes and settings.text:
-            source = _open_documents(file, settings)
-        else:
-            source = _open_delimited(file, settings, alone)
-        yield _with_iso_dates(source)._replace(name=name_of(path))
+        yield read_source(file, settings)
 
 
 def _open_documents(file: Unpacked, settings: Settings) -> Source:
@@ -87,14 +108,14 @@ def _open_documents(file: Unpacked, settings: Settings) -> Source:
     return Source(mapper, batches, timed=False)
 
 
-def _open_json(file: Unpacked, head: str, settings: Settings) -> Source:
+def _open_json(file: Unpacked, head: str, settings: Settings, constants: Record) -> Source:
     """Read JSON Lines, or an array of objects, with the parser and the limits of a topic's values.
 
     Inferring a type for each column, as table readers do, would round 64-bit ids.
     """
-    constants, parsed, unit = file.constants, partial(_json_lines, file), "line"
+    parsed, unit = partial(_json_lines, file), "line"
     if _NOT_LINES.match(head):
-        plain = file.keep(text.encode() for text in file.text())
+        plain = keep((text.encode() for text in file.text()), file.scratch)
         form = "array" if head.lstrip().startswith("[") else "unstructured"
         parsed, unit = partial(_json_objects, plain, form), "record"
 
@@ -113,49 +134,6 @@ def _open_json(file: Unpacked, head: str, settings: Settings) -> Source:
             return source._replace(timed=True)
         _refuse_unread_times(sample, mapper, constants)
     return source
-
-
-def _open_delimited(file: Unpacked, settings: Settings, alone: bool) -> Source:
-    dialect = find_dialect(file, asked_names(settings))
-    cells = {name: one if one is None else str(one) for name, one in file.constants.items()}
-    read = partial(read_cells, file, dialect)
-    source = _open_table(dialect.names, dialect.line or None, read, settings, cells, alone)
-    return source._replace(batches=Cleaner(source, dialect.delimiter).batches)
-
-
-def _open_parquet(file: Unpacked, settings: Settings, alone: bool) -> Source:
-    with refusing_damage():
-        parquet = pq.ParquetFile(
-            file.seekable(),
-            buffer_size=BLOCK_BYTES,
-            pre_buffer=False,
-            coerce_int96_timestamp_unit="us",
-        )
-    header, groups = parquet.schema_arrow.names, range(parquet.num_row_groups)
-    size = sum(parquet.metadata.row_group(group).total_byte_size for group in groups)
-    count = rows_at_a_time(parquet.metadata.num_rows, size)
-
-    def read(columns: dict[str, int]) -> Iterator[RowBatch]:
-        first, names = 1, sorted({header[i] for i in columns.values()})
-        with refusing_damage():
-            for stored in parquet.iter_batches(count, columns=names, use_threads=False):
-                table = pa.table({field: stored[header[i]] for field, i in columns.items()})
-                plain = pa.schema([one.with_type(_plain_type(one.type)) for one in table.schema])
-                yield RowBatch(range(first, first + len(table)), table.cast(plain, safe=False))
-                first += len(table)
-
-    return _open_table(header, None, read, settings, file.constants, alone)._replace(unit="row")
-
-
-def _plain_type(kind: pa.DataType) -> pa.DataType:
-    """Unpack categories, and cut times to the microseconds that Python's datetime holds."""
-    if pa.types.is_dictionary(kind):
-        return _plain_type(kind.value_type)
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_plain_type(field.type)) for field in kind])
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        return pa.large_list(_plain_type(kind.value_type))
-    return pa.timestamp("us") if pa.types.is_timestamp(kind) else kind
 
 
 def _open_table(
@@ -236,56 +214,8 @@ def _json_objects(path: Path, form: str) -> Iterator[RowBatch]:
 def _parsed(texts: Iterable[str | None]) -> Iterator[object]:
     for text in texts:
         try:
-            yield _parse(value := (text or "null").encode())
+            yield from_connect(_parse(value := (text or "null").encode()))
         except BadRecord as verdict:
             at = re.search(r"\(byte (\d+)\)$", verdict.reason)
             there = f" at {quote(value[int(at[1]) :][:20].decode(errors='replace'))}" if at else ""
             yield BadRecord(verdict.reason + there, verdict.setting)
-
-
-def _with_iso_dates(source: Source) -> Source:
-    """Rewrite a column of dates such as `31/12/2024 23:59` as ISO 8601, if it has one reading.
-
-    Leave alone a file whose first time is no such date. Raises FileProblem.
-    """
-    name = source.mapper.ts.name if source.timed and source.mapper.ts else None
-
-    def cells() -> Iterator[tuple[int, str]]:
-        rows = ((n, row) for n, row in source.rows() if isinstance(row, dict))
-        return ((n, str(row[name])) for n, row in rows if row.get(name) is not None)
-
-    if not (name and (first := next(cells(), None))):
-        return source
-    if all(re.fullmatch(COMPACT_DATE, cell) for _, cell in chain([first], cells())):
-        raise FileProblem(f"{quote(first[1])} {DATE_OR_SECONDS}", first[0])
-    if not looks_like_date(first[1]):
-        return source
-    form = _find_format(cells())
-
-    def respelled(record: object) -> object:
-        if not isinstance(record, dict) or not (cell := record.get(name)):
-            return record
-        day, time = split_date(str(cell))
-        return record | {name: f"{read_date(day, form)}{time}"}
-
-    def batches() -> Iterator[RowBatch]:
-        for batch in source.batches():
-            yield RowBatch(batch.numbers, (respelled(record) for _, record in batch.rows()))
-
-    return source._replace(batches=batches)
-
-
-def _find_format(cells: Iterable[tuple[int, str]]) -> str:
-    formats = list(DATE_FORMATS)
-    days: dict[str, int] = {}
-    for line, cell in cells:
-        if (day := split_date(cell)[0]) not in days:
-            formats = [form for form in formats if read_date(day, form)]
-            if not formats:
-                raise FileProblem(f"the date {quote(day)} does not fit those above it", line)
-            days[day] = line
-    for day, line in days.items():
-        if read_date(day, formats[0]) != read_date(day, formats[-1]):
-            reason = "may have the day or the month first; write dates as 2024-12-31"
-            raise FileProblem(f"the date {quote(day)} {reason}", line)
-    return formats[0]

@@ -33,8 +33,8 @@ from edgewake.worker.consume.event_filter import IN_FILE, UNTIMED
 from edgewake.worker.kafka.clients import shutdown
 from edgewake.worker.kafka.offsets import OffsetReader, Span, read_records
 from edgewake.worker.kafka.topics import Layout
+from edgewake.worker.tools.files.event_tables import to_table
 from edgewake.worker.tools.files.history import FileHistory, Sorter, double
-from edgewake.worker.tools.files.scan import to_table
 from edgewake.worker.tools.files.source import BATCH_BYTES
 from edgewake.worker.tools.terminal import show_progress
 
@@ -213,7 +213,7 @@ class Handover:
         """Block while it reads the topic and sorts. `stored` is an interrupted replay's plan."""
         files, cut = self._files, self._asked.until
         if stored and not stored.topic_hash:  # format 2 planned the files alone, as they came
-            alone = JoinedHistory(replace(files, catalogues=()).sorted())
+            alone = JoinedHistory(replace(files, catalogues=(), has_ties=False).sorted())
             return Backfill(stored, alone, erasures=self._exported)
         spans = self._pinned_spans(reader, layout, stored)
         copy = self._copy(spans)
@@ -324,7 +324,7 @@ class Handover:
         """Make the table `matches` and the view `unmatched`. Return the count of the first."""
         sorter.add_table("topic", copy.file)
         [[first_ts]] = sorter.query("SELECT min(ts) FROM topic")
-        ids = [f'"{name}"' for name, *_ in sorter.query("DESCRIBE topic") if name.isdecimal()]
+        ids = sorter.ids("topic")
         # Weights are left out, as files may round them. An `add` may come with or without tags.
         identity = f"{', '.join(ids)}, op, if(op = 'tag', tags, ''), round(ts * 1e6)"
         sorter.query(f"""

@@ -15,14 +15,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import structlog
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import Event
 from edgewake.schemas.settings import Settings
 from edgewake.worker.consume.event_filter import IN_FILE, UNTIMED
-from edgewake.worker.tools.files.scan import Catalogue, Scan, to_events
+from edgewake.worker.tools.files.event_tables import to_events
+from edgewake.worker.tools.files.scan import Catalogue, Scan
 from edgewake.worker.tools.files.source import rows_at_a_time
+from edgewake.worker.tools.files.ties import SMALL_TIE, order_ties
 from edgewake.worker.tools.terminal import show_progress
+
+log = structlog.get_logger()
 
 BATCH_EVENTS = 10_000
 SORT_BYTES = 400_000_000  # DuckDB spills the rest to the disk
@@ -65,18 +70,35 @@ class Sorter:
     def add_table(self, name: str, file: Path) -> None:
         self._db.read_parquet(glob.escape(str(file)), hive_partitioning=False).create_view(name)
 
-    def add_files(self, file: Path, catalogues: Sequence[Catalogue], timed: bool) -> None:
-        """Make the view `files`. A catalogue with no times counts as the latest word on its dst."""
-        self.add_table("stored", file)
+    def add_files(self, history: "FileHistory") -> int:
+        """Make the view `files`, and count the events in it that were shuffled.
+
+        A catalogue with no times counts as the latest word on its dst.
+        """
+        self.add_table("stored", history.file)
+        catalogues, timed = history.catalogues, history.timed
         dateless = _among(one.positions for one in catalogues if one.timed != timed)
         untimed = dateless if timed else "true"
         [[last_ts]] = self.query(f"SELECT max(ts) FROM stored WHERE NOT {dateless}")
         self.query(f"""
-            CREATE VIEW files AS SELECT * REPLACE (if({dateless}, {double(last_ts)}, ts) AS ts),
+            CREATE VIEW dated AS SELECT * REPLACE (if({dateless}, {double(last_ts)}, ts) AS ts),
                 {IN_FILE} AS source, {IN_FILE} AS partition,
                 if({untimed}, {UNTIMED}, 0)::BIGINT AS "offset",
                 {_among(one.positions for one in catalogues)} AS catalogue
             FROM stored""")
+        if not history.has_ties:
+            self.query("CREATE VIEW files AS FROM dated")
+            return 0
+        shuffled = order_ties(self.query, "dated", self.ids("stored"), timed, history.settings.seed)
+        self.query(f"""
+            CREATE VIEW files AS SELECT d.* REPLACE (
+                coalesce({history.total} + turn, d.position) AS position, coalesce(step, ts) AS ts)
+            FROM dated d LEFT JOIN turns USING (position)""")
+        return shuffled
+
+    def ids(self, view: str) -> list[str]:
+        """Name the columns of ids, in quotes."""
+        return [f'"{name}"' for name, *_ in self.query(f"DESCRIBE {view}") if name.isdecimal()]
 
     def sort(self, view: str, repeat_catalogue: bool = False) -> Path:
         """Write a view in time order, but for each dst's first tags if a catalogue has them.
@@ -111,7 +133,8 @@ class FileHistory:
 
     `fingerprint` is a hash of the events in the order of the files. It changes with their content
     and with the mapping, and not with their names, format or compression. `file` has their table,
-    with `size` bytes, and then further columns from `position` on.
+    with `size` bytes, and then further columns from `position` on. `shuffled` counts the events
+    that the sort has given a seeded order, and `warnings` say what looks wrong in them.
     """
 
     file: Path
@@ -122,12 +145,17 @@ class FileHistory:
     first_ts: float = math.inf
     last_ts: float = 0.0
     in_order: bool = True
+    has_ties: bool = False  # of more than SMALL_TIE events; or it may have, if it is not in order
+    shuffled: int = 0
+    warnings: Sequence[str] = ()
     fingerprint: str = ""
     catalogues: Sequence[Catalogue] = ()
 
-    def write(self, tables: Iterator[pa.Table]) -> None:
-        """Fill the file with one table or more, and sum them up."""
-        head = next(tables)
+    def write(self, scan: Scan, tables: Iterator[pa.Table]) -> None:
+        """Fill the file with the tables of a scan, if there are any, and sum them up."""
+        if (head := next(tables, None)) is None:
+            return
+        latest = np.empty(0)
         schema = head.schema.append(pa.field("position", pa.int64()))
         # Apart for each column's values and their sizes, so that the cut into tables is no matter.
         hashes = [(hashlib.sha256(), hashlib.sha256()) for _ in head.columns]
@@ -136,6 +164,8 @@ class FileHistory:
                 ts, positions = table["ts"].to_numpy(), np.arange(len(table)) + self.total
                 writer.write_table(table.append_column("position", [positions]))
                 self.in_order &= bool((np.diff(ts, prepend=self.last_ts) >= 0).all())
+                latest = np.append(latest[-SMALL_TIE:], ts)
+                self.has_ties |= bool((latest[SMALL_TIE:] == latest[:-SMALL_TIE]).any())
                 self.first_ts = min(self.first_ts, float(ts.min()))
                 self.last_ts = max(self.last_ts, float(ts.max()))
                 self.total, self.size = self.total + len(table), self.size + table.nbytes
@@ -148,6 +178,9 @@ class FileHistory:
                         values.update(column.to_numpy().tobytes())
         digests = b"".join(one.digest() for pair in hashes for one in pair)
         self.fingerprint = hashlib.sha256(digests).hexdigest()
+        self.timed, self.catalogues = scan.timed, scan.catalogues
+        self.has_ties |= not (self.timed and self.in_order)
+        self.warnings = [doubt.text for doubt in scan.doubts()]
 
     def tables(self, skip: int = 0, size: int = BATCH_EVENTS) -> Iterator[pa.RecordBatch]:
         """Yield the rows after the first `skip`, at most `size` at a time."""
@@ -167,15 +200,19 @@ class FileHistory:
         """Return the first `count` events, or all."""
         return list(islice(chain.from_iterable(self.batches()), count))
 
-    def sorter(self) -> Sorter:
+    @contextmanager
+    def sorter(self) -> Iterator[Sorter]:
         """Open a database whose view `files` has these events."""
-        sorter = Sorter(self.file.parent, self.total, self.size)
-        sorter.add_files(self.file, self.catalogues, self.timed)
-        return sorter
+        with Sorter(self.file.parent, self.total, self.size) as sorter:
+            self.shuffled = sorter.add_files(self)
+            if self.shuffled or not self.timed:
+                log.info(describe_order(self.shuffled, self.timed))
+            yield sorter
 
     def sorted_from(self, sorter: Sorter, view: str, repeat_catalogue: bool = False) -> Self:
         """Return the history that `Sorter.sort` makes of a view."""
-        done = replace(self, file=sorter.sort(view, repeat_catalogue), in_order=True, catalogues=())
+        file = sorter.sort(view, repeat_catalogue)
+        done = replace(self, file=file, in_order=True, has_ties=False, catalogues=())
         sorter.add_table("sorted", done.file)
         sql = "SELECT count(*), min(ts), max(ts) FROM sorted"
         [[done.total, done.first_ts, done.last_ts]] = sorter.query(sql)
@@ -183,7 +220,7 @@ class FileHistory:
 
     def sorted(self) -> Self:
         """Put the events in time order, with any catalogue first."""
-        if self.in_order and not self.catalogues:
+        if self.in_order and not (self.catalogues or self.has_ties):
             return self
         with self.sorter() as sorter:
             done = self.sorted_from(sorter, "files")
@@ -197,16 +234,26 @@ def read_history(
 ) -> Iterator[FileHistory]:
     """Read, check and sort files, folders and patterns. Raises EdgewakeError at the first bad row.
 
-    Equal times keep the order of the files and their rows. It blocks until all is read. Until it
-    is left, it keeps a copy of the events in a temporary folder.
+    It blocks until all is read. Until it is left, it keeps a copy of the events in a temporary
+    folder.
     """
     with TemporaryDirectory(prefix="edgewake-") as folder:
         scan = Scan(paths, settings)
         history = FileHistory(Path(folder) / "events.parquet", settings)
         with show_progress("reading files") as report:
-            history.write(scan.events(report))
-        history.timed, history.catalogues = scan.timed, scan.catalogues
+            history.write(scan, scan.events(report))
         yield history.sorted() if sort else history
+
+
+def describe_order(shuffled: int, timed: bool) -> str:
+    if not shuffled:
+        return "The events have no times, so the order of their rows counts."
+    cause = (
+        f"The times are coarse: {shuffled:,} events share theirs with {SMALL_TIE} others or more"
+        if timed
+        else f"The {shuffled:,} events have no times and are sorted by an id"
+    )
+    return f"{cause}, so they are taken in a seeded random order. Give finer times if you can."
 
 
 def double(number: float) -> str:

@@ -1,45 +1,28 @@
-"""One pass over files, which maps their rows to events.
+"""One pass over files, which maps their rows to tables of events."""
 
-The events come as Arrow tables: their ids or text in the columns 0, 1 and so on, and then COLUMNS.
-"""
-
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import structlog
-from msgspec.structs import astuple
-from numpy.typing import NDArray
 
 from edgewake.schemas.errors import BadRecord, EdgewakeError
-from edgewake.schemas.events import (
-    MAX_ID_BYTES,
-    TAG_SEPARATOR,
-    EdgeEvent,
-    Event,
-    TextEvent,
-    TupleEvent,
-    events_of,
-)
-from edgewake.schemas.mapping import Mapper
+from edgewake.schemas.events import Event, events_of
 from edgewake.schemas.settings import Settings
-from edgewake.schemas.values import FIRST_FINE_TIME, LAST_TIME, MAX_WEIGHT, PER_SECOND, to_tags
 from edgewake.worker.consume.decoders import Outcome
-from edgewake.worker.consume.doubts import NO_ID, Doubt, Doubts
-from edgewake.worker.tools.files.formats import open_source
-from edgewake.worker.tools.files.source import RowBatch, Source, find_files, name_of
+from edgewake.worker.tools.doubts import Doubt, Doubts
+from edgewake.worker.tools.files.event_tables import bulk_events, to_table
+from edgewake.worker.tools.files.formats import read_source
+from edgewake.worker.tools.files.paths import find_files, name_of
+from edgewake.worker.tools.files.source import RowBatch, Source, naming, unpack_all
 
 log = structlog.get_logger()
 
-COLUMNS = {"ts": pa.float64(), "weight": pa.float64(), "op": pa.string(), "tags": pa.string()}
-
 Judge = Callable[[Source, int, object, Outcome], object]
+Report = Callable[[int, int], object]
 
 
 class Catalogue(NamedTuple):
@@ -57,86 +40,77 @@ class Scan:
 
     def __init__(self, paths: Sequence[Path], settings: Settings) -> None:
         self._files, self._settings = find_files(paths), settings
-        self._name, self._rows = ", ".join(map(name_of, paths[:3])) + "..." * (len(paths) > 3), 0
+        self._name = ", ".join(map(name_of, paths[:3])) + "..." * (len(paths) > 3)
         self.timed = False
         self.catalogues: list[Catalogue] = []
-        self._kept = self._tags = 0
+        self._rows = self._filtered = self._kept = self._tags = 0
+        self._first: Source | None = None  # that is no catalogue
         self._doubts: Doubts | None = None
 
     def doubts(self) -> list[Doubt]:
         return self._doubts.all() if self._doubts else []
 
-    def events(self, report: Callable[[int, int], object]) -> Iterator[pa.Table]:
+    def events(self, report: Report) -> Iterator[pa.Table]:
         """Yield one table or more. Stop at a bad row, or at the end if rows were misread."""
-        filtered = 0
-
-        def judge(source: Source, number: int, _record: object, outcome: Outcome) -> None:
-            nonlocal filtered
-            filtered += outcome is None
-            if isinstance(outcome, BadRecord):
-                no_remedy = outcome.setting in ("input_format", "topic")
-                remedy = "" if no_remedy else f" (see the setting `{outcome.setting}`)"
-                place = f"{source.name}, {source.unit} {number}"
-                raise EdgewakeError(f"{place}: {outcome.reason}{remedy}")
-
-        for source, batch in self._batches(report):
-            if table := self._map_in_bulk(source, batch) or self._map(source, batch.rows(), judge):
-                yield table
+        yield from self.tables(report=report)
         for doubt in sorted(self.doubts(), key=lambda one: one.certain):
             if doubt.certain:
                 raise EdgewakeError(f"{self._name}: {doubt.text}")
             log.warning(doubt.text)
         if not self._kept:
-            cause = (
-                f": the settings `filter` and `weights` skip all {filtered:,} rows"
-                if filtered
-                else ""
-            )
-            raise EdgewakeError(f"{self._name} holds no events{cause}")
-        if filtered:
-            log.info("filtered", rows=filtered, kept=self._kept)
-        if not self.timed:
-            log.info("the events have no times, so their order counts")
+            cause = f": the settings `filter` and `weights` skip all {self._filtered:,} rows"
+            raise EdgewakeError(f"{self._name} holds no events{cause if self._filtered else ''}")
+        if self._filtered:
+            log.info("filtered", rows=self._filtered, kept=self._kept)
 
-    def check(self, judge: Judge, limit: int | None) -> None:
-        """Show `judge` the first `limit` rows, or all."""
-        for source, batch in self._batches(lambda done, total: None):
-            self._map(source, islice(batch.rows(), limit and limit - self._rows), judge)
-            if self._rows == limit:
-                return
-
-    def _batches(self, report: Callable[[int, int], object]) -> Iterator[tuple[Source, RowBatch]]:
-        first: Source | None = None  # that is no catalogue
+    def tables(
+        self, judge: Judge | None = None, limit: int | None = None, report: Report = lambda *_: None
+    ) -> Iterator[pa.Table]:
+        """Map the first `limit` rows, or all. A `judge` is shown each, and none is refused."""
         for done, path in enumerate(self._files):
-            rows, kept, tags = self._rows, self._kept, self._tags
-            with open_source(path, self._settings, alone=len(self._files) == 1) as source:
-                for batch in source.batches():
-                    report(done, len(self._files))
-                    self._doubts = self._doubts or Doubts(source.mapper)
-                    self.timed = (first or source).timed
-                    yield source, batch
-            if self._kept - kept == self._tags - tags > 0:
-                self.catalogues.append(Catalogue(range(kept, self._kept), source.timed))
-            elif self._rows > rows:
-                first = first or source
-                if source.timed != first.timed:
-                    timed, untimed = (source, first) if source.timed else (first, source)
-                    raise EdgewakeError(f"{timed.name} has times, and {untimed.name} has none")
+            with unpack_all(path, self._settings.encoding) as files:
+                for file in files:
+                    with naming(file.shown):
+                        alone = len(self._files) == len(files) == 1
+                        source = read_source(file, self._settings, alone)
+                        for table in self._read(source, judge, limit):
+                            report(done, len(self._files))
+                            yield table
+                    if self._rows == limit:
+                        return
         report(len(self._files), len(self._files))
 
-    def _map_in_bulk(self, source: Source, batch: RowBatch) -> pa.Table | None:
-        assert self._doubts
-        table = bulk_events(batch.content, source, self._rows)
-        if table is not None:
-            self._rows, self._kept = self._rows + len(table), self._kept + len(table)
-            self._doubts.see(next(batch.rows())[1])
-            self._doubts.see_ids(_odd_ids(table))
+    def _read(self, source: Source, judge: Judge | None, limit: int | None) -> Iterator[pa.Table]:
+        rows, kept, tags = self._rows, self._kept, self._tags
+        self._doubts = doubts = self._doubts or Doubts(source.mapper)
+        for batch in source.batches():
+            self.timed = (self._first or source).timed
+            some = islice(batch.rows(), limit and limit - self._rows)
+            table = None if judge else self._map_in_bulk(source, batch, doubts)
+            if table := table or self._map(source, some, judge or _refuse_bad, doubts):
+                doubts.see_events(table, source.timed)
+                self._kept += len(table)
+                self._tags += pc.sum(pc.equal(table["op"], "tag")).as_py()
+                yield table
+            if self._rows == limit:
+                break
+        if self._kept - kept == self._tags - tags > 0:
+            self.catalogues.append(Catalogue(range(kept, self._kept), source.timed))
+        elif self._rows > rows:
+            self._first = first = self._first or source
+            if source.timed != first.timed:
+                timed, untimed = (source, first) if source.timed else (first, source)
+                raise EdgewakeError(f"{timed.name} has times, and {untimed.name} has none")
+
+    def _map_in_bulk(self, source: Source, batch: RowBatch, doubts: Doubts) -> pa.Table | None:
+        if table := bulk_events(batch.content, source, self._rows):
+            self._rows += len(table)
+            doubts.see(next(batch.rows())[1])
         return table
 
     def _map(
-        self, source: Source, rows: Iterable[tuple[int, object]], judge: Judge
+        self, source: Source, rows: Iterable[tuple[int, object]], judge: Judge, doubts: Doubts
     ) -> pa.Table | None:
-        assert self._doubts
         events: list[Event] = []
         to_decoded = source.mapper.compile()
         for number, record in rows:
@@ -144,140 +118,19 @@ class Scan:
             if isinstance(record, BadRecord):
                 record, outcome = None, record
             else:
-                self._doubts.see(record)
-                stamp = -1.0 if source.timed else float(self._rows)
+                doubts.see(record)
                 try:
-                    if outcome := to_decoded(record, stamp):
+                    if outcome := to_decoded(record, -1.0 if source.timed else float(self._rows)):
                         events += events_of(outcome)
                 except BadRecord as verdict:
                     outcome = verdict
-            self._rows += 1
+            self._rows, self._filtered = self._rows + 1, self._filtered + (outcome is None)
             judge(source, number, record, outcome)
-        if not events:
-            return None
-        self._doubts.see_ids(_odd_ids(table := to_table(events)))
-        self._kept += len(table)
-        self._tags += pc.sum(pc.equal(table["op"], "tag")).as_py()
-        return table
+        return to_table(events) if events else None
 
 
-def _odd_ids(events: pa.Table) -> Iterator[list[str]]:
-    """Pick, from each column of ids, those that may mean missing."""
-    for column in events.columns[: -len(COLUMNS)]:
-        yield column.filter(pc.is_in(pc.ascii_lower(column), pa.array(NO_ID))).to_pylist()
-
-
-class _Irregular(Exception):
-    """Some row needs the mapper, for its event or for a verdict."""
-
-
-def bulk_events(table: Any, source: Source, first: int) -> pa.Table | None:
-    """A shortcut: return what mapping each row would, or None if casting columns will not do.
-
-    Without times, the events count up from `first`.
-    """
-    mapper = source.mapper
-    try:
-        _require(count := isinstance(table, pa.Table) and len(table))
-        _require(mapper.is_flat() and not mapper.text)
-        _require(not (mapper.op and mapper.op.name in table.column_names))
-        timed = source.timed and mapper.ts
-        ts = _times(table[timed.name], mapper) if timed else np.arange(count, dtype=float) + first
-        weights = _numbers(table[mapper.weight.name]) if mapper.weight else np.ones(count)
-        _require(weights.min() > 0 and weights.max() <= MAX_WEIGHT)
-        ids = [_ids(table[where.name]) for where in mapper.ids.values()]
-    except (_Irregular, pa.ArrowInvalid):
-        return None
-    return _event_table(ids, ts, weights)
-
-
-def _require(condition: object) -> None:
-    if not condition:
-        raise _Irregular
-
-
-def _is_text(column: pa.ChunkedArray) -> bool:
-    return column.type in (pa.string(), pa.large_string())
-
-
-def _ids(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    _require(not column.null_count and (_is_text(column) or pa.types.is_integer(column.type)))
-    ids = column.cast(pa.string())
-    sizes = pc.binary_length(ids).to_numpy()
-    _require(sizes.min() > 0 and sizes.max() <= MAX_ID_BYTES)
-    return ids
-
-
-def _numbers(column: pa.ChunkedArray) -> NDArray[np.float64]:
-    numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-    _require(not column.null_count and (numeric or _is_text(column)))
-    return np.asarray(column.cast(pa.float64(), safe=False))
-
-
-def _times(column: pa.ChunkedArray, mapper: Mapper) -> NDArray[np.float64]:
-    if _is_text(column) and pc.all(pc.match_substring_regex(column[:1], r"^\d{4}-")).as_py():
-        zoned = pc.any(pc.match_substring_regex(column[:1], r":.*[Z+-]")).as_py()
-        column = column.cast(pa.timestamp("us", "UTC" if zoned else None))
-    if pa.types.is_timestamp(column.type):
-        seconds, first = _numbers(column.cast(pa.int64())) / PER_SECOND["us"], 0.0
-    else:
-        seconds = _numbers(column) / PER_SECOND[mapper.ts_unit]
-        first = 0.0 if mapper.ts_unit == "s" else FIRST_FINE_TIME
-    _require(seconds.min() >= first and seconds.max() <= LAST_TIME)
-    return seconds
-
-
-def _event_table(
-    ids: Sequence[Any], ts: Any, weights: Any, ops: Any = None, tags: Any = None
-) -> pa.Table:
-    """By default, the events add edges and have no tags."""
-    schema = pa.schema({str(n): pa.string() for n in range(len(ids))} | COLUMNS)
-    ops, tags = ops or pa.repeat("add", len(ts)), tags or pa.repeat("", len(ts))
-    return pa.table([*ids, ts, weights, ops, tags], schema=schema)
-
-
-def to_table(events: Sequence[Any]) -> pa.Table:
-    """Take one event or more, all of one kind."""
-    ts, weights = [one.ts for one in events], [one.weight for one in events]
-    if isinstance(events[0], EdgeEvent):
-        ids = [[event.src for event in events], [event.dst for event in events]]
-        tags = list(map(_tags_cell, events))
-        return _event_table(ids, ts, weights, [event.op for event in events], tags)
-    parts = (one.ids if isinstance(one, TupleEvent) else (one.text,) for one in events)
-    return _event_table(list(map(list, zip(*parts, strict=True))), ts, weights)
-
-
-def _tags_cell(event: EdgeEvent) -> str:
-    """No tag is empty, so a cell that starts with the separator can hold more than tags."""
-    if event.title is None and event.available is None:
-        return TAG_SEPARATOR.join(event.tags or ())
-    return TAG_SEPARATOR + json.dumps([event.tags, event.title, event.available])
-
-
-def _read_tags_cell(cell: str) -> tuple[Any, ...]:
-    """Return an event's fields from `tags` on."""
-    if not cell.startswith(TAG_SEPARATOR):
-        return (to_tags(cell),)
-    tags, title, available = json.loads(cell[1:])
-    return tags if tags is None else tuple(tags), None, title, available
-
-
-def to_events(table: pa.RecordBatch, settings: Settings) -> list[Event]:
-    ids = [_shared(column) for column in table.columns[: -len(COLUMNS)]]
-    ts, weights = (table[name].to_numpy().tolist() for name in ("ts", "weight"))
-    if settings.model == "edge":
-        events = list(map(EdgeEvent, ids[0], ids[1], ts, weights, _shared(table["op"])))
-        cells, read = table["tags"], cache(_read_tags_cell)
-        filled = pc.indices_nonzero(pc.binary_length(cells))
-        for at, cell in zip(filled.to_pylist(), cells.take(filled).to_pylist(), strict=True):
-            events[at] = EdgeEvent(*astuple(events[at])[:5], *read(cell))
-        return list(events)
-    if settings.text:
-        return list(map(TextEvent, ids[0], ts, weights))
-    return list(map(TupleEvent, zip(*ids, strict=True), ts, weights))
-
-
-def _shared(column: pa.Array) -> list[Any]:
-    """Return the strings, with one object for all that are equal."""
-    coded = column.dictionary_encode()
-    return list(coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices].tolist())
+def _refuse_bad(source: Source, number: int, _record: object, outcome: Outcome) -> None:
+    if isinstance(outcome, BadRecord):
+        no_remedy = outcome.setting in ("input_format", "topic")
+        remedy = "" if no_remedy else f" (see the setting `{outcome.setting}`)"
+        raise EdgewakeError(f"{source.name}, {source.unit} {number}: {outcome.reason}{remedy}")

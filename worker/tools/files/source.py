@@ -1,17 +1,16 @@
-"""Finds files, and reads their bytes, lines and rows, whatever their compression and encoding."""
+"""Reads a file's bytes, lines and rows, whatever its compression and encoding."""
 
-import glob
 import io
-import re
+import os
 import sys
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import IO, Any, NamedTuple
-from urllib.parse import unquote
 
 import pyarrow as pa
 import webencodings
@@ -19,12 +18,15 @@ from xopen import xopen
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.mapping import Mapper
+from edgewake.schemas.plain import plain
+from edgewake.schemas.unpacking import Allowance, UnpacksTooFar
+from edgewake.worker.tools.files.paths import STDIN, find_files, name_of
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 8 << 20
 BLOCK_BYTES = 1 << 20
 MAX_LINE_CHARACTERS = 16 << 20
-STDIN = Path("-")
+WORKBOOK_PARTS = ("xl/", "content.xml", "Index/Document.iwa")  # of Excel, LibreOffice and Numbers
 
 
 def rows_at_a_time(rows: int, size: int) -> int:
@@ -47,14 +49,16 @@ class RowBatch(NamedTuple):
     content: Any
 
     def rows(self) -> Iterator[tuple[int, object]]:
-        records = self.content
-        if isinstance(records, pa.Table):
-            parts = records.to_batches(1_000)
+        records = table = self.content
+        if isinstance(table, pa.Table):
+            parts = table.to_batches(1_000)
             records = (one for part in parts for one in part.to_pylist(maps_as_pydicts="lossy"))
+            if not set(table.schema.types) <= {pa.string(), pa.int64(), pa.int32()}:
+                records = map(plain, records)
         try:
             yield from zip(self.numbers, records, strict=True)
         except (ValueError, OverflowError) as error:
-            raise EdgewakeError(f"a file holds a value that cannot be read: {error}") from None
+            raise FileProblem(f"it holds a value that cannot be read: {error}") from None
 
 
 class Source(NamedTuple):
@@ -70,123 +74,52 @@ class Source(NamedTuple):
         return (row for batch in self.batches() for row in batch.rows())
 
 
-def find_files(paths: Iterable[Path]) -> list[Path]:
-    """List each file once, in the order given and then by name. Raises EdgewakeError."""
-    found: dict[Path, Path] = {}
-    for path in map(Path, paths):
-        if path.is_dir():
-            files = _data_files(path.iterdir())
-        elif path == STDIN or path.exists():
-            files = [path]
-        else:
-            files = _data_files(map(Path, glob.glob(str(path), recursive=True)))
-        if not files:
-            raise EdgewakeError(f"{path}: there is no such file, or no file of data there")
-        for file in files:
-            found.setdefault(file.resolve(), file)
-    return [file for file in found.values() if file.name != "_SUCCESS" or len(found) == 1]
-
-
-def name_of(path: Path) -> str:
-    return "standard input" if path == STDIN else str(path)
-
-
-def _partition_values(file: Path) -> dict[str, Any]:
-    """Return the columns that Spark and Hive move into folders' names, such as `type=click`."""
-    pairs = (part.split("=", 1) for part in file.absolute().parent.parts if "=" in part)
-    return {unquote(name): _typed(unquote(value)) for name, value in pairs}
-
-
-def _data_files(paths: Iterable[Path]) -> list[Path]:
-    """Go down folders. Leave out what is hidden or empty, and bookkeeping such as `_SUCCESS`."""
-    files = []
-    for path in sorted(paths, key=_by_number):
-        if path.name == "_delta_log":
-            raise EdgewakeError(f"{path.parent} is a Delta table, with deleted rows; export it")
-        if path.name.startswith(("_", ".")):
-            continue
-        if path.is_dir():
-            files += _data_files(path.iterdir())
-        elif path.stat().st_size:
-            files.append(path)
-    return files
-
-
-def _by_number(path: Path) -> list[str | int]:
-    """Put part-2 before part-10."""
-    return [int(one) if i % 2 else one for i, one in enumerate(re.split(r"(\d+)", str(path)))]
-
-
-def _typed(value: str) -> str | int | None:
-    if re.fullmatch(r"0|[1-9][0-9]{0,17}", value):
-        return int(value)
-    return None if value == "__HIVE_DEFAULT_PARTITION__" else value
-
-
+@dataclass
 class Unpacked:
-    """A file that can be read many times. A pipe is copied to the disk, until `stack` closes.
+    """A file at `path` that can be read many times. The user knows it as `shown`."""
 
-    `constants` are the columns that its folders' names give it.
-    """
-
-    def __init__(self, path: Path, encoding: str, stack: ExitStack) -> None:
-        self._encoding, self._stack = encoding, stack
-        self.path, self.constants, name = path, _partition_values(path), path.name
-        if path == STDIN or not path.is_file():
-            pipe = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
-            self.path = self.keep(_blocks(pipe))
-        if self.starts_with(b"PK\x03\x04"):
-            with refusing_damage(), zipfile.ZipFile(self.path) as archive:
-                names = [one for one in archive.namelist() if not re.match("__MACOSX|.*/$", one)]
-                if len(names) != 1:
-                    raise FileProblem("it is a workbook, or holds many files; export or unzip it")
-                self.path, name = self.keep(_blocks(archive.open(names[0]))), names[0]
-        self.suffixes = set(Path(name.lower()).suffixes[-2:])
-
-    def keep(self, blocks: Iterable[bytes]) -> Path:
-        """Write a temporary file."""
-        file = self._stack.enter_context(NamedTemporaryFile(prefix="edgewake-"))  # noqa: SIM115
-        file.writelines(blocks)
-        file.flush()
-        return Path(file.name)
-
-    def starts_with(self, mark: bytes) -> bool:
-        with refusing_damage(), xopen(self.path, "rb", threads=0) as stream:
-            return bool(stream.read(len(mark)) == mark)
-
-    def seekable(self) -> Path:
-        """Return the path of the bytes without their compression."""
-        with self.path.open("rb") as raw:
-            return self.path if self.starts_with(raw.read(4)) else self.keep(self.data())
+    path: Path
+    shown: Path
+    encoding: str
+    allowance: Allowance
+    scratch: Path
+    _counted: int = 0
 
     def data(self) -> Iterator[bytes]:
-        with refusing_damage(), xopen(self.path, "rb", threads=0) as stream:
-            yield from _blocks(stream)
+        size, self._counted = 0, self._counted or self.path.stat().st_size
+        # A file that has no name is judged by its content.
+        with (
+            refusing_damage(),
+            open(os.open(self.path, os.O_RDONLY), "rb") as raw,
+            xopen(raw, "rb", threads=0) as stream,
+        ):
+            for block in _blocks(stream):
+                if (size := size + len(block)) > self._counted:
+                    self.allowance.spend(size - self._counted)
+                    self._counted = size
+                yield block
+
+    def lines(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield the lines in blocks, each with the number of its first."""
+        endings, first, rest = io.IncrementalNewlineDecoder(None, translate=True), 1, ""
+        for text in self.text():
+            *lines, rest = (rest + endings.decode(text)).split("\n")
+            if len(rest) > MAX_LINE_CHARACTERS:
+                raise FileProblem(f"the line is over {MAX_LINE_CHARACTERS >> 20} MiB", first)
+            yield first, lines
+            first += len(lines)
+        yield first, [rest] if rest else []
 
     def text(self) -> Iterator[str]:
-        """Yield the text in blocks, with every line ending in a line feed alone."""
-        endings, line = io.IncrementalNewlineDecoder(None, translate=True), 1
+        line = 1
         try:
-            for block in webencodings.iter_decode(self.data(), self._encoding, "strict")[0]:
-                yield (text := endings.decode(block))
+            for text in webencodings.iter_decode(self.data(), self.encoding, "strict")[0]:
+                yield text
                 line += text.count("\n")
         except UnicodeDecodeError as error:
             remedy = "save it as UTF-8, or give its `encoding`, such as windows-1252"
             line += error.object.count(b"\n", 0, error.start)
-            raise FileProblem(f"the text is not {self._encoding.upper()}; {remedy}", line) from None
-
-    def lines(self) -> Iterator[tuple[int, list[str]]]:
-        """Yield the lines in blocks, each with the number of its first."""
-        first, rest = 1, ""
-        for text in self.text():
-            *lines, rest = (rest + text).split("\n")
-            if len(rest) > MAX_LINE_CHARACTERS:
-                raise FileProblem(f"the line is over {MAX_LINE_CHARACTERS >> 20} MiB", first)
-            if lines:
-                yield first, lines
-                first += len(lines)
-        if rest:
-            yield first, [rest]
+            raise FileProblem(f"the text is not {self.encoding.upper()}; {remedy}", line) from None
 
     def filled(self, comments: tuple[str, ...] = ()) -> Iterator[RowBatch]:
         """Yield the lines that are not blank, and begin with none of `comments`."""
@@ -197,24 +130,68 @@ class Unpacked:
 
 
 @contextmanager
+def unpack_all(path: Path, encoding: str) -> Iterator[list[Unpacked]]:
+    """Open a file, or a zip as the folder that it holds. A pipe is copied to the disk."""
+    with TemporaryDirectory(prefix="edgewake-") as folder:
+        stored, scratch = path, Path(folder)
+        if path == STDIN or not path.is_file():
+            with sys.stdin.buffer if path == STDIN else path.open("rb") as pipe:
+                stored = keep(_blocks(pipe), scratch)
+        allowance, files = Allowance(stored.stat().st_size), {stored: path}
+        if starts_with(stored, b"PK\x03\x04"):
+            with naming(path), refusing_damage(), zipfile.ZipFile(stored) as archive:
+                if any(name.startswith(WORKBOOK_PARTS) for name in archive.namelist()):
+                    raise FileProblem("it is a workbook; save its sheet as CSV")
+                allowance.spend(sum(member.file_size for member in archive.infolist()))
+                archive.extractall(root := scratch / "zip")
+            try:
+                files = {one: path / one.relative_to(root) for one in find_files([root])}
+            except EdgewakeError as error:
+                raise EdgewakeError(str(error).replace(str(root), name_of(path))) from None
+        yield [Unpacked(*names, encoding, allowance, scratch) for names in files.items()]
+
+
+@contextmanager
 def unpack(path: Path, encoding: str) -> Iterator[Unpacked]:
-    """Open a file. Until it is left, a FileProblem becomes an EdgewakeError that says where."""
+    """Open one file, and be `naming` it."""
+    with unpack_all(path, encoding) as files, naming(path):
+        if len(files) > 1:
+            raise FileProblem("it holds many files; give one of them")
+        yield files[0]
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Turn a FileProblem into an EdgewakeError that says where."""
     try:
-        with ExitStack() as stack:
-            yield Unpacked(path, encoding, stack)
+        yield
     except FileProblem as problem:
         where = f", line {problem.line}" if problem.line else ""
         raise EdgewakeError(f"{name_of(path)}{where}: {problem}") from None
+    except UnpacksTooFar as error:
+        remedy = "if that is right, store it with less compression"
+        raise EdgewakeError(f"{name_of(path)}: {error}; {remedy}") from None
 
 
 @contextmanager
 def refusing_damage() -> Iterator[None]:
     try:
         yield
-    except (FileProblem, PermissionError):
+    except (FileProblem, UnpacksTooFar, PermissionError):
         raise
     except Exception as error:  # each format's library has errors of its own
         raise FileProblem(f"it is damaged, or not what its name says: {error}") from None
+
+
+def keep(blocks: Iterable[bytes], folder: Path) -> Path:
+    with NamedTemporaryFile(dir=folder, delete=False) as file:
+        file.writelines(blocks)
+    return Path(file.name)
+
+
+def starts_with(path: Path, mark: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(mark)) == mark
 
 
 def _blocks(stream: IO[bytes]) -> Iterator[bytes]:

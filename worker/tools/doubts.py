@@ -8,12 +8,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from edgewake.schemas.errors import BadRecord
-from edgewake.schemas.events import EdgeEvent, TupleEvent
-from edgewake.schemas.expressions import Comparison, Expression, FieldPath, simplify
+from edgewake.schemas.expressions import Comparison, Expression, FieldPath, is_true, simplify
 from edgewake.schemas.mapping import Mapper, table_key
 from edgewake.schemas.values import (
     PER_SECOND,
+    is_missing,
     is_number_as_text,
     looks_like_date,
     quote,
@@ -22,17 +26,17 @@ from edgewake.schemas.values import (
 
 NO_ID = (
     *("na", "n/a", "<na>", "nan", "null", "(null)", "\\n", "nil", "none", "(none)", "undefined"),
-    *("(not set)", "unknown", "anonymous", "[object object]", "-", "-1", "?"),
+    *("(not set)", "unknown", "anonymous", "guest", "[object object]", "-", "-1", "?"),
     "00000000-0000-0000-0000-000000000000",
 )
 SIGNS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 LISTED = 10
 SAMPLE_RECORDS = 100
-MOST_RECORDS = 10_000
-MOST_BYTES = 16 << 20
-
-KEEPS_NOTHING = "`filter` keeps no record that gives an event"
-UNREAD_TIME = "no record has a time in `ts`, but another field looks like one; see `ts_field`"
+COMMON_IDS = 200  # that are counted for each role
+EMPTY_SHARE = 0.1
+DUPLICATE_SECONDS, DUPLICATE_SHARE, DUPLICATE_SAMPLE = 1.0, 0.2, 200_000
+BASE64 = re.compile(r"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?")
+LOCAL_DATE = re.compile(r"\d{4}[/.]|\d\d?[-/. ]|[A-Z][a-z]+ \d")
 
 EARLIEST = 631_152_000  # 1990. A smaller number is more likely an id or a count
 # Only its name can give away a time that counts from zero.
@@ -42,14 +46,9 @@ Record = dict[str, Any]
 
 
 class Doubt(NamedTuple):
-    """It is `certain` if the data shows that events come out wrong.
-
-    `text` may quote the records' values and field names. `cause` quotes only the settings, for a
-    worker's log; it is empty if the doubt is too slight for that.
-    """
+    """It is `certain` if the data shows that events come out wrong."""
 
     text: str
-    cause: str
     certain: bool = False
 
 
@@ -61,7 +60,6 @@ class _Wanted(NamedTuple):
     find: Callable[[Record], Any]
     unmatched: list[Any]
     seen: list[Any]
-    excluded: bool = False  # as by `!=`, so they need not occur
     named: Collection[str] = ()  # all of them, if the setting should name every value
 
 
@@ -78,7 +76,15 @@ class Doubts:
         self._conditions = mapper.filter.conditions() if mapper.filter else []
         self._wanted = list(self._named_values())
         self._misread: dict[object, Doubt] = {}
-        self._no_ids: Counter[tuple[str, str]] = Counter()
+        self._tested = {
+            path: value
+            for where, (_, sides) in self._compared
+            for path, value in (sides, sides[::-1])
+            if where is mapper.filter and isinstance(path, FieldPath) and isinstance(value, str)
+        }.items()
+        self._undecided: Counter[FieldPath] = Counter()
+        self._common: dict[str, Counter[str]] = {role: Counter() for role in mapper.ids}
+        self._items = self._adds = self._sampled = self._duplicates = 0
 
     def see(self, record: object) -> None:
         for item in items_of(record, self._mapper):
@@ -87,8 +93,11 @@ class Doubts:
     def _see_item(self, record: Record) -> None:
         if len(self.sample) < SAMPLE_RECORDS:
             self.sample.append(record)
-        for path in [one for one in self._unseen if one.find(record) is not None]:
-            del self._unseen[path]
+        self._items += 1
+        for path, where in list(self._unseen.items()):
+            value = path.find(record)
+            if not (is_missing(value) if where is self._mapper.weight else value is None):
+                del self._unseen[path]
         for wanted in self._wanted:
             if (wanted.unmatched or wanted.named) and (value := wanted.find(record)) is not None:
                 if value in wanted.unmatched:
@@ -103,24 +112,69 @@ class Doubts:
             if (value := path.find(record)) in ("false", "False", "FALSE"):
                 remedy = f"compare it, as in {path} == '{value}'"
                 text = f"in `filter`, the text '{value}' counts as true; {remedy}"
-                cause = f"in `filter`, {path} is text, so it counts as true whatever it spells"
-                self._misread[path] = Doubt(text, cause, certain=True)
+                self._misread[path] = Doubt(text, certain=True)
+        for path, value in self._tested:
+            if path.find(record) in (None, ""):
+                filled = path.changed(record, lambda _, value=value: value)  # type: ignore[misc]
+                self._undecided[path] += self._keeps(record) != self._keeps(filled)
 
-    def see_ids(self, columns: Iterable[list[str]]) -> None:
-        """Take events' ids, as a list for each role."""
-        for role, ids in zip(self._mapper.ids, columns, strict=False):
-            self._no_ids.update((role, id) for id in ids if id.lower() in NO_ID)
+    def _keeps(self, record: Record) -> bool:
+        with suppress(BadRecord):
+            return bool(self._mapper.filter and is_true(self._mapper.filter.find(record)))
+        return False
+
+    def see_events(self, events: pa.Table, timed: bool) -> None:
+        """Take a table of the events that the records gave."""
+        if not self._mapper.ids:
+            return
+        adds = events.filter(pc.equal(events["op"], "add"))
+        for counts, column in zip(self._common.values(), adds.columns, strict=False):
+            ids, numbers = pc.value_counts(column).flatten()
+            odd = np.flatnonzero(pc.is_in(pc.ascii_lower(ids), pa.array(NO_ID)))
+            kept = np.union1d(odd, np.argsort(numbers.to_numpy())[-COMMON_IDS:])
+            counts.update(
+                dict(zip(ids.take(kept).to_pylist(), numbers.take(kept).to_pylist(), strict=True))
+            )
+            for id, _ in counts.most_common()[2 * COMMON_IDS :]:
+                if id.lower() not in NO_ID:
+                    del counts[id]
+        if timed and self._mapper.is_edge and self._adds < DUPLICATE_SAMPLE and len(adds) > 1:
+            pairs = adds.sort_by([(name, "ascending") for name in ("0", "1", "ts")])
+            same = pc.and_(*(pc.equal(pairs[name][1:], pairs[name][:-1]) for name in "01"))
+            soon = np.diff(pairs["ts"].to_numpy()) <= DUPLICATE_SECONDS
+            self._duplicates += int((np.asarray(same) & soon).sum())
+            self._sampled += len(adds)
+        self._adds += len(adds)
 
     def all(self) -> list[Doubt]:
         doubts = list(self._misread.values())
         doubts += [self._absent(*one) for one in self._unseen.items() if self.sample]
-        for setting, field, _, unmatched, seen, excluded, named in self._wanted:
+        texts = [*self._unmatched(), *self._empty_fields(), *self._odd_ids(), *self._encoded_ids()]
+        if self._duplicates >= max(DUPLICATE_SHARE * self._sampled, LISTED):
+            texts.append(
+                f"{self._duplicates / self._sampled:.0%} of the events repeat one of the same src "
+                "and dst within a second; if those are duplicates, take them out, as they are "
+                "learned as returns and flatter every method of `evaluate`"
+            )
+        return [*doubts, *map(Doubt, texts)]
+
+    def _unmatched(self) -> Iterator[str]:
+        for setting, field, _, unmatched, seen, named in self._wanted:
             if unmatched and seen:
                 text = f"no record has {_listed(unmatched)} in {field}, as `{setting}` expects"
-                doubts.append(Doubt(f"{text}; they have {_listed(seen)}", "" if excluded else text))
+                yield f"{text}; they have {_listed(seen)}"
             elif named and seen:
-                doubts.append(Doubt(f"`{setting}` lacks {_listed(seen)}, which so weigh 1", ""))
-        return [*doubts, self._missing_ids()] if self._no_ids else doubts
+                yield f"`{setting}` lacks {_listed(seen)}, which so weigh 1"
+
+    def _empty_fields(self) -> Iterator[str]:
+        for path, count in self._undecided.items():
+            if count >= EMPTY_SHARE * self._items and path not in self._unseen:
+                how = "mostly" if 2 * count > self._items else "often"
+                yield (
+                    f"{path} is {how} empty, which decides `filter` for {count:,} of "
+                    f"{self._items:,} records; if only an order's first line has the value, fill "
+                    "it down first"
+                )
 
     def _named_values(self) -> Iterator[_Wanted]:
         if (weight := self._mapper.weight) and self._mapper.weights:
@@ -136,7 +190,7 @@ class Doubts:
         for where, (test, sides) in self._compared:
             for path, value in (sides, sides[::-1]) if test not in SIGNS else ():
                 if isinstance(path, FieldPath) and isinstance(value, str | int | float) and value:
-                    yield _Wanted(where.setting, str(path), path.find, [value], [], test == "ne")
+                    yield _Wanted(where.setting, str(path), path.find, [value], [])
 
     def _absent(self, path: FieldPath, where: Expression) -> Doubt:
         """Look in the sample for what the setting was meant to say."""
@@ -146,27 +200,59 @@ class Doubts:
         compared = any(path in comparison.sides for _, comparison in self._compared)
         if compared and any(name == value for _, value in values):
             text += f"; text takes single quotes, as in {quote(name)}"
-            return Doubt(text, text, certain=True)
+            return Doubt(text, certain=True)
         ops = self._mapper.ops if where is self._mapper.op else {}
         likely = [field for field, value in values if isinstance(value, str) and value in ops]
         fields = _listed(dict.fromkeys(likely or (field for field, _ in values)))
         is_the_weight = where is self._mapper.weight and where.name is not None
-        return Doubt(f"{text}; they have {fields}", text, certain=bool(likely) or is_the_weight)
+        return Doubt(f"{text}; they have {fields}", certain=bool(likely) or is_the_weight)
 
-    def _missing_ids(self) -> Doubt:
+    def _odd_ids(self) -> Iterator[str]:
+        """Name the ids that may stand for nobody, with the settings that skip or replace them."""
         found, tests = [], [f"({self._mapper.filter.text})"] if self._mapper.filter else []
+        replacing = ""
         for role, where in self._mapper.ids.items():
-            if ids := [id for (of, id), _ in self._no_ids.most_common() if of == role][:LISTED]:
-                found += [f"{role} {quote(id)} ({self._no_ids[role, id]:,})" for id in ids]
-                field = FieldPath([where.name]) if where.name else where.text
-                texts = ", ".join(f"'{id}'" for id in ids)
-                tests.append(f"!contains([{texts}], to_string({field}))")
-        settings = sorted({self._mapper.ids[role].setting for role, _ in self._no_ids})
-        return Doubt(
-            f"these ids may mean missing, and are learned as nodes: {', '.join(found)}; "
-            f"to skip their events, set `filter` to {' && '.join(tests)}",
-            f"some ids from `{'` and `'.join(settings)}` may mean missing, and are learned",
-        )
+            counts = self._common[role]
+            odd = [id for id, _ in counts.most_common() if id.lower() in NO_ID][:LISTED]
+            if ids := list(dict.fromkeys([*_outsized(counts, self._adds, role), *odd])):
+                found += [f"{role} {quote(id)} ({counts[id]:,})" for id in ids]
+                field = FieldPath([where.name]) if where.name else f"({where.text})"
+                text = (
+                    f"join(':', map(&to_string(@), {field}))"
+                    if where.composite
+                    else f"to_string({field})"
+                )
+                texts = ", ".join("'" + id.replace("'", "\\'") + "'" for id in ids)
+                tests.append(test := f"!contains([{texts}], {text})")
+                replacing = replacing or f"set `{where.setting}` to {test} && {field} || OTHER"
+        if found:
+            yield (
+                "these ids may mean a guest or a missing value, and each is learned as one node: "
+                f"{', '.join(found)}, of {self._adds:,} events; to take the id from another field, "
+                f"{replacing}; to skip their events, set `filter` to {' && '.join(tests)}"
+            )
+
+    def _encoded_ids(self) -> Iterator[str]:
+        rows = (one.get("payload", one) for one in self.sample)
+        is_debezium = any(isinstance(row, dict) and "after" in row for row in rows)
+        for role, ids in self._common.items():
+            padded = [id for id in ids if id.endswith("=")]
+            if padded and all(map(BASE64.fullmatch, ids)) and (is_debezium or len(padded[0]) <= 12):
+                yield (
+                    f"{role} ids such as {quote(padded[0])} look like base64, as Kafka Connect "
+                    "writes a decimal; set Debezium's `decimal.handling.mode` to string, or send "
+                    "the records with their schema"
+                )
+
+
+def _outsized(counts: Counter[str], total: int, role: str) -> list[str]:
+    """List the ids that are far more common than the fifth. A dst may just be a best seller."""
+    ranked = counts.most_common(5)
+    found = []
+    for id, count in ranked if len(ranked) > 2 else ():
+        share, times = (0.01, 5) if role == "src" or id == "0" else (0.2, 10)
+        found += [id] * (count >= max(share * total, times * ranked[-1][1], LISTED))
+    return found
 
 
 def items_of(record: object, mapper: Mapper) -> Iterator[Record]:
@@ -193,6 +279,9 @@ def _misordered(where: Expression, comparison: Comparison, record: Record) -> Do
     """Explain the comparison, if this record's text sorts otherwise than its numbers do."""
     sides, test = comparison.sides, getattr(operator, comparison.test)
     values = [side.find(record) if isinstance(side, FieldPath) else side for side in sides]
+    if all(isinstance(one, str) for one in values) and _is_local_date(*values):
+        text = f"`{where.setting}` compares dates as text, as in {_listed(values)}"
+        return Doubt(f"{text}; write the file's dates as 2024-12-31", certain=True)
     if not all(map(is_number_as_text, values)):
         return None
     if test(*values) == test(*map(float, values)):
@@ -204,55 +293,17 @@ def _misordered(where: Expression, comparison: Comparison, record: Record) -> Do
     sign = SIGNS[comparison.test]
     fault, remedy = f"`{where.setting}` compares numbers as text", f"write {left} {sign} {right}"
     example = f"{quote(values[0])} {sign} {quote(values[1])} is {str(test(*values)).lower()}"
-    return Doubt(f"{fault}, so {example}; {remedy}", f"{fault}; {remedy}", certain=True)
+    return Doubt(f"{fault}, so {example}; {remedy}", certain=True)
+
+
+def _is_local_date(*texts: str) -> bool:
+    """Say whether a date such as 31/12/2024 is compared with one that it does not sort like."""
+    local = [one for one in texts if LOCAL_DATE.match(one) and looks_like_date(one[:50])]
+    return bool(local) and not all(re.match(r"\d{4}[/.]", one) for one in texts)
 
 
 def _listed(values: Iterable[object]) -> str:
     return ", ".join(map(quote, list(values)[:LISTED]))
-
-
-class RecordSample:
-    """Takes parsed records until it is no longer `open`, and holds some until `close`."""
-
-    def __init__(self, mapper: Mapper) -> None:
-        self.open = True
-        self.records = 0
-        self._mapper = mapper
-        self._doubts: Doubts | None = Doubts(mapper)
-        self._bytes = self._items = self._events = 0
-        self._timed = mapper.needs_ts or not mapper.ts
-
-    def note(self, size: int) -> None:
-        """Count a record of `size` bytes, whether or not it parses."""
-        self.records += 1
-        self._bytes += size
-        self.open = max(self.records, self._items) < MOST_RECORDS and self._bytes < MOST_BYTES
-
-    def see(self, record: object, stamp: float) -> None:
-        assert self._doubts, "only an open sample sees records"
-        self._doubts.see(record)
-        with suppress(BadRecord):
-            for item in self._mapper.items(record):
-                self._items += 1
-                self._timed |= isinstance(item, dict) and item.get("ts") is not None
-                event = self._mapper.to_event(item, stamp)
-                self._events += event is not None
-                if isinstance(event, EdgeEvent):
-                    self._doubts.see_ids([[event.src], [event.dst]])
-                elif isinstance(event, TupleEvent):
-                    self._doubts.see_ids([[one] for one in event.ids])
-
-    def close(self) -> list[Doubt]:
-        """Return the findings, and forget them and the records."""
-        if not self._doubts:
-            return []
-        doubts, records = self._doubts.all(), self._doubts.sample
-        self.open, self._doubts = False, None
-        if self._mapper.filter and records and not self._events:
-            doubts.append(Doubt(KEEPS_NOTHING, KEEPS_NOTHING))
-        if not self._timed and (text := unread_times(records, self._mapper)):
-            doubts.append(Doubt(text, UNREAD_TIME))
-        return doubts
 
 
 def value_expressions(mapper: Mapper) -> list[Expression]:
