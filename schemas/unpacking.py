@@ -2,7 +2,7 @@
 
 from edgewake.schemas.errors import EdgewakeError
 
-FREE_BYTES = 32 << 20
+FREE_BYTES = 16 << 20
 MAX_RATIO = 500
 
 

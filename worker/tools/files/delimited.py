@@ -145,7 +145,8 @@ def read_cells(file: Unpacked, dialect: Dialect, chosen: dict[str, int]) -> Iter
             if not line.strip(' \t\xa0",;|') or (line[0] in "#%" and dialect.is_comment(line)):
                 continue
             if may_quote and '"' in line:
-                cells = _quoted(line, following, (one for _, (one, _) in lines), dialect, number)
+                rest = (one for _, (one, _) in islice(lines, csv.field_size_limit()))
+                cells = _quoted(line, following, rest, dialect, number)
                 size += sum(map(len, cells))
             else:
                 cells = line.split(mark)

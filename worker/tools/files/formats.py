@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -199,7 +200,8 @@ def _json_lines(file: Unpacked) -> Iterator[RowBatch]:
 def _json_objects(path: Path, form: str) -> Iterator[RowBatch]:
     import duckdb  # slow to import, and few files need it
 
-    with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as database:
+    config: dict[str, Any] = {"threads": 1, "memory_limit": "400MB", "temp_directory": ""}
+    with duckdb.connect(config=config | {"autoinstall_known_extensions": False}) as database:
         try:
             database.execute("FROM read_json_objects(?, format = ?)", [str(path), form])
             first = 1

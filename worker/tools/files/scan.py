@@ -105,7 +105,7 @@ class Scan:
     def _map_in_bulk(self, source: Source, batch: RowBatch, doubts: Doubts) -> pa.Table | None:
         if table := bulk_events(batch.content, source, self._rows):
             self._rows += len(table)
-            doubts.see(next(batch.rows())[1])
+            doubts.see(next(RowBatch([0], batch.content[:1]).rows())[1])
         return table
 
     def _map(

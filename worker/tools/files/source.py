@@ -4,6 +4,7 @@ import io
 import os
 import sys
 import zipfile
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -148,7 +149,12 @@ def unpack_all(path: Path, encoding: str) -> Iterator[list[Unpacked]]:
                 files = {one: path / one.relative_to(root) for one in find_files([root])}
             except EdgewakeError as error:
                 raise EdgewakeError(str(error).replace(str(root), name_of(path))) from None
-        yield [Unpacked(*names, encoding, allowance, scratch) for names in files.items()]
+        unpacked = [Unpacked(*names, encoding, allowance, scratch) for names in files.items()]
+        # A small file is measured first, as rows take far longer to read than bytes.
+        for file in unpacked if stored.stat().st_size <= BLOCK_BYTES else ():
+            with naming(file.shown):
+                deque(file.data(), maxlen=0)
+        yield unpacked
 
 
 @contextmanager
