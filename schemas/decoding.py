@@ -72,7 +72,7 @@ def make_parser(input_format: str, mapper: Mapper | None = None) -> Callable[[by
             check_depth(record)
         return record
 
-    if is_json and mapper and mapper.reads("payload"):
+    if is_json and mapper and any("payload" in where.text for where in mapper.expressions()):
         return lambda value: from_connect(parse(value))
     return parse
 

@@ -141,7 +141,8 @@ class Expression:
             cause = str(error).splitlines()[0].rstrip(":")
             raise EdgewakeError(f"setting `{setting}`: cannot use {text!r}: {cause}") from None
         self.name: str | None = self.tree["value"] if self.tree["type"] == "field" else None
-        self.composite: bool = self.tree["type"] == "multi_select_list"
+        last = self.tree["children"][-1] if self.tree["type"] in CHAINS else self.tree
+        self.composite: bool = last["type"] == "multi_select_list"
 
     def fields(self) -> list[str]:
         """Name the top-level fields that the expression reads."""

@@ -96,9 +96,6 @@ class Mapper:
     def id_fields(self) -> set[str]:
         return {field for where in (*self.ids.values(), self.visitor) for field in where.fields()}
 
-    def reads(self, field: str) -> bool:
-        return any(field in where.fields() for where in self.expressions())
-
     def is_flat(self) -> bool:
         """Say whether each value is a top-level field of its own, taken as it is."""
         names = [None if where.metadata else where.name for where in self.expressions()]

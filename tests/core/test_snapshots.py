@@ -3,11 +3,13 @@ import pickle
 import random
 import stat
 import zipfile
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from edgewake.core import EdgeModel, TensorModel, snapshots
+from edgewake.core.records import RecordColumns
 from tests.core.edge.edge_streams import clubs, edges_of, mixed, vectors_of
 from tests.core.tensor.tensor_streams import MODES, dense, draw, factors_of, planted
 
@@ -133,3 +135,15 @@ def test_the_folder_is_synced_once_the_file_is_in_place(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", note)
     EdgeModel().save(tmp_path / "model")
     assert synced == [((tmp_path / "model").stat().st_ino, False), (tmp_path.stat().st_ino, True)]
+
+
+@pytest.mark.parametrize("blocks", [1, 20])
+def test_a_tiny_file_that_unpacks_hugely_is_refused(tmp_path, blocks):
+    part = RecordColumns.of([0], [b"key"], [bytes((20 << 20) // blocks)])
+    snapshot = snapshots.Snapshot(snapshots.Header("edge", {}, 0), [part] * blocks)
+    snapshots.write_snapshot(tmp_path / "model", snapshot)
+    with (
+        closing(snapshots.SnapshotFile(tmp_path / "model")) as file,
+        pytest.raises(snapshots.BadSnapshot, match="over 16 MiB and over 500 times its size"),
+    ):
+        list(file.records())

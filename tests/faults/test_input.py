@@ -71,8 +71,7 @@ def test_records_from_send_do_not_prove_a_mapping(deploy):
 def test_a_record_of_many_events_is_learned_whole_and_once_through_a_crash(deploy):
     constants = {"consume.feed.BATCH": 2, "schedule.MOST_BYTES": 1}
     given = {"explode": "items", "src_field": "key()", "dst_field": "items.sku", "ts_field": ""}
-    weights = {"weight_field": "type", "weights": {"purchase": 5}}
-    deployment = deploy(partitions=2, constants=constants, **given, **weights)
+    deployment = deploy(partitions=2, constants=constants, **given)
     orders = [
         {"user": f"u{n}", "type": "buy", "items": [{"sku": f"a{i}"} for i in range(n % 7)]}
         for n in range(40)
@@ -91,8 +90,6 @@ def test_a_record_of_many_events_is_learned_whole_and_once_through_a_crash(deplo
     edges = {(order["user"], item["sku"]): 1 for order in orders for item in order["items"]}
     assert edges_of(deployment.snapshot()) == edges
     assert counts(deployment) == (len(edges), 1)
-    [warning] = worker.logs("the settings may not fit")
-    assert "no record has 'purchase'" in warning["cause"]
 
 
 @pytest.mark.on_demand

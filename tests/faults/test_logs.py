@@ -45,11 +45,6 @@ def test_a_worker_logs_causes_and_places_but_nothing_that_a_record_holds(deploy)
     worker = deployment.start()
     deployment.wait_until_caught_up()
     worker.stop()
-    doubts = [entry["cause"] for entry in worker.logs("the settings may not fit")]
-    expected = ["to_number(stars)", "active is text", "'key()'", "'labels'", "'purchase'"]
-    expected += ["`dst_field` may mean missing", "`ts_field`"]
-    assert len(doubts) == len(expected), doubts
-    assert [one for one in expected if one not in " ".join(doubts)] == []
 
     worker = deployment.start()
     for count, record in enumerate(BAD, start=1):

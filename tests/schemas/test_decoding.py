@@ -37,6 +37,9 @@ def verdict(record, **given):
         (EDGE | {"ts": None, "weight": None, "op": None}, EdgeEvent("u", "a", NOW)),
         (EDGE | {"ts": "1970-01-02T01:00:00.5+01:00"}, EdgeEvent("u", "a", 86_400.5)),
         (EDGE | {"ts": "1970-01-02 00:00"}, EdgeEvent("u", "a", 86_400)),
+        ({"src": 42.0, "dst": "NaN", "x": float("nan")}, EdgeEvent("42", "NaN", NOW)),
+        (EDGE | {"weight": float("nan"), "x": -float("inf")}, EdgeEvent("u", "a", NOW)),
+        (EDGE | {"weight": "n/a"}, EdgeEvent("u", "a", NOW)),
         (EDGE | {"op": "remove"}, EdgeEvent("u", "a", NOW, 1, "remove")),
         ({"dst": 0, "op": "erase"}, EdgeEvent("", "0", NOW, 1, "erase")),
         ({"src": "é" * 256, "dst": "a"}, EdgeEvent("é" * 256, "a", NOW)),
@@ -57,7 +60,9 @@ def test_a_flat_record_gives_its_event(record, event, input_format):
         ({"dst": "a"}, "src_field", "no src id"),
         (EDGE | {"dst": ""}, "dst_field", "empty"),
         (EDGE | {"src": True}, "src_field", "not a string or an integer"),
-        (EDGE | {"src": 1.0}, "src_field", "not a string or an integer"),
+        (EDGE | {"src": 1.5}, "src_field", "not a string or an integer"),
+        (EDGE | {"src": 2.0**53}, "src_field", "not a string or an integer"),
+        (EDGE | {"weight": float("inf")}, "weight_field", "not a number"),
         (EDGE | {"src": ["a", "b"]}, "src_field", "not a string or an integer"),
         (EDGE | {"src": "é" * 257}, "src_field", "over 512 bytes"),
         (EDGE | {"src": 10**600}, "src_field", "over 512 bytes"),
@@ -79,10 +84,10 @@ def test_a_bad_record_gets_its_cause_and_the_setting_to_look_at(record, setting,
     assert cause in bad.reason
 
 
-@pytest.mark.parametrize("field", ["ts", "weight"])
-@pytest.mark.parametrize("number", [float("nan"), float("inf")])
+@pytest.mark.parametrize(("field", "number"), [("ts", "nan"), ("ts", "inf"), ("weight", "inf")])
 def test_msgpack_cannot_bring_in_a_non_finite_number(field, number):
-    assert verdict(EDGE | {field: number}, input_format="msgpack").setting == f"{field}_field"
+    bad = verdict(EDGE | {field: float(number)}, input_format="msgpack")
+    assert bad.setting == f"{field}_field"
 
 
 @pytest.mark.parametrize("input_format", ENCODERS)

@@ -6,6 +6,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from edgewake.schemas.errors import BadRecord
-from edgewake.schemas.expressions import Comparison, Expression, FieldPath, is_true, simplify
+from edgewake.schemas.expressions import Comparison, Expression, FieldPath, simplify
 from edgewake.schemas.mapping import Mapper, table_key
 from edgewake.schemas.values import (
     PER_SECOND,
@@ -63,6 +64,28 @@ class _Wanted(NamedTuple):
     named: Collection[str] = ()  # all of them, if the setting should name every value
 
 
+@dataclass
+class _FilledDown:
+    """Counts the records that lack a value, and those that the one above them would change."""
+
+    where: Expression
+    path: FieldPath
+    above: object = None
+    empty: int = 0
+    decided: int = 0
+
+    def see(self, record: Record) -> None:
+        if (value := self.path.find(record)) not in (None, ""):
+            self.above = value
+            return
+        self.empty += 1
+        if self.above is not None:
+            with suppress(BadRecord):
+                filled = self.path.changed(record, lambda _: self.above)
+                results = [self.where.find(one) or None for one in (record, filled)]
+                self.decided += results[0] != results[1]
+
+
 class Doubts:
     """Watches records and the events made of them, in bounded memory."""
 
@@ -76,13 +99,7 @@ class Doubts:
         self._conditions = mapper.filter.conditions() if mapper.filter else []
         self._wanted = list(self._named_values())
         self._misread: dict[object, Doubt] = {}
-        self._tested = {
-            path: value
-            for where, (_, sides) in self._compared
-            for path, value in (sides, sides[::-1])
-            if where is mapper.filter and isinstance(path, FieldPath) and isinstance(value, str)
-        }.items()
-        self._undecided: Counter[FieldPath] = Counter()
+        self._filled_down = [_FilledDown(*one) for one in self._deciding_paths()]
         self._common: dict[str, Counter[str]] = {role: Counter() for role in mapper.ids}
         self._items = self._adds = self._sampled = self._duplicates = 0
 
@@ -113,15 +130,21 @@ class Doubts:
                 remedy = f"compare it, as in {path} == '{value}'"
                 text = f"in `filter`, the text '{value}' counts as true; {remedy}"
                 self._misread[path] = Doubt(text, certain=True)
-        for path, value in self._tested:
-            if path.find(record) in (None, ""):
-                filled = path.changed(record, lambda _, value=value: value)  # type: ignore[misc]
-                self._undecided[path] += self._keeps(record) != self._keeps(filled)
+        for one in self._filled_down:
+            one.see(record)
 
-    def _keeps(self, record: Record) -> bool:
-        with suppress(BadRecord):
-            return bool(self._mapper.filter and is_true(self._mapper.filter.find(record)))
-        return False
+    def _deciding_paths(self) -> Iterator[tuple[Expression, FieldPath]]:
+        """Yield what the filter and `weights` read, unless it is tested for being empty."""
+        asked = [
+            s
+            for _, one in self._compared
+            for s in one.sides
+            if None in one.sides or "" in one.sides
+        ]
+        for where in (self._mapper.filter, self._mapper.weight if self._mapper.weights else None):
+            for path in dict.fromkeys(where.paths()) if where else ():
+                if where and path not in (*asked, *self._conditions):
+                    yield where, path
 
     def see_events(self, events: pa.Table, timed: bool) -> None:
         """Take a table of the events that the records gave."""
@@ -167,13 +190,13 @@ class Doubts:
                 yield f"`{setting}` lacks {_listed(seen)}, which so weigh 1"
 
     def _empty_fields(self) -> Iterator[str]:
-        for path, count in self._undecided.items():
-            if count >= EMPTY_SHARE * self._items and path not in self._unseen:
-                how = "mostly" if 2 * count > self._items else "often"
+        for one in self._filled_down:
+            if one.decided >= EMPTY_SHARE * self._items > 0:
                 yield (
-                    f"{path} is {how} empty, which decides `filter` for {count:,} of "
-                    f"{self._items:,} records; if only an order's first line has the value, fill "
-                    "it down first"
+                    f"{one.path} is {'mostly' if 2 * one.empty > self._items else 'often'} empty, "
+                    f"in {one.empty:,} of {self._items:,} records, which changes what "
+                    f"`{one.where.setting}` makes of them; if only an order's first line has the "
+                    "value, fill it down first"
                 )
 
     def _named_values(self) -> Iterator[_Wanted]:

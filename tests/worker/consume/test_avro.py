@@ -96,7 +96,7 @@ def test_an_encrypted_field_is_never_read_as_if_it_were_plain():
     rule = {"name": "pii", "kind": "TRANSFORM", "mode": "WRITEREAD", "type": "ENCRYPT"}
     with (
         Registry(SCHEMA, ruleSet={"domainRules": [rule]}) as registry,
-        pytest.raises(BadRecord, match="not Avro"),
+        pytest.raises(BadRecord, match="a rule for readers"),
     ):
         reader(registry)(registry.encode(CLICK))
 
@@ -142,3 +142,40 @@ def test_avro_needs_a_registry_whose_url_holds_no_password():
     with pytest.raises(ValueError, match="registry_auth") as caught:
         Settings(registry_url="http://reader:s3cret@127.0.0.1")
     assert "s3cret" not in str(caught.value)
+
+
+def logical(kind, name, **others):
+    return {"type": kind, "logicalType": name, **others}
+
+
+@pytest.mark.parametrize("rules", [{}, {"ruleSet": {"domainRules": [CHECK_ON_WRITE]}}])
+@pytest.mark.parametrize(
+    ("field", "data"),
+    [
+        ({"type": "string", "default": None}, b"\0"),
+        ({"type": ["null", "long"], "default": "null"}, b"\0"),
+        ({"type": {"type": "enum", "name": "E", "symbols": ["A"], "default": "B"}}, b"\0"),
+        ({"type": logical("long", "timestamp-millis")}, b"\xfe" + b"\xff" * 8 + b"\1"),
+        ({"type": logical("int", "date")}, b"\xfe\xff\xff\xff\x0f"),
+        ({"type": logical("int", "time-millis")}, b"\1"),
+        ({"type": logical("string", "uuid")}, b"\0"),
+        ({"type": logical("bytes", "decimal", precision=2, scale=5)}, b"\0"),
+        ({"type": "string"}, b"\2\xff"),
+    ],
+)
+def test_what_a_registry_accepts_in_an_unread_field_spoils_no_record(field, data, rules):
+    fields = [{"name": "src", "type": "long"}, {"name": "x", **field}, SCHEMA["fields"][1]]
+    with Registry(SCHEMA | {"fields": fields}, **rules) as registry:
+        value = b"\0\0\0\0\x07" + b"\2" + data + b"\2\4a9"
+        assert reader(registry)(value) == EdgeEvent("1", "a9", TS)
+
+
+def test_a_schema_may_be_a_union_of_references():
+    fields = [{"name": "src", "type": "long"}, {"name": "dst", "type": "string"}]
+    references = [{"name": name, "subject": name, "version": 1} for name in ("a.View", "a.Buy")]
+    with Registry(["a.View", "a.Buy"], references=references) as registry:
+        for name in ("a.View", "a.Buy"):
+            schema = json.dumps({"type": "record", "name": name, "fields": fields})
+            entry = {"subject": name, "version": 1, "id": 3, "schema": schema}
+            registry.pages[f"/subjects/{name}/versions/1"] = entry
+        assert reader(registry)(b"\0\0\0\0\x07" + b"\2\2\4a9") == EdgeEvent("1", "a9", TS)

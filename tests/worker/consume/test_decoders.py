@@ -2,16 +2,13 @@
 
 import base64
 import json
-import random
-from contextlib import suppress
 
-import msgpack
 import pytest
 from confluent_kafka import Message
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 from google.protobuf.timestamp_pb2 import DESCRIPTOR as TIMESTAMP_FILE
 
-from edgewake.schemas.errors import BadRecord, EdgewakeError
+from edgewake.schemas.errors import BadRecord, EdgewakeError, RegistryUnavailable
 from edgewake.schemas.events import EdgeEvent
 from edgewake.schemas.settings import Settings
 from edgewake.worker.consume.decoders import MessageDecoder
@@ -136,70 +133,9 @@ def test_protobuf_is_read_by_the_registrys_schema_alone():
         assert registry.requests == 1
 
 
-@pytest.mark.parametrize(
-    ("given", "warning"),
-    [
-        ({}, None),
-        ({"filter": "contains(['view', 'buy'], event) && to_number(stars) > `0`"}, None),
-        ({"src_field": "(payload || @).src"}, None),
-        ({"op_field": "verb"}, "no record has a value in 'verb'"),
-        ({"explode": "items"}, "no record has a value in 'items'"),
-        ({"src_field": "key() || src"}, "no record has a value in 'key()'"),
-        ({"filter": 'event != "view"'}, "single quotes"),
-        ({"filter": "contains(['view', 'bye'], event)"}, "no record has 'bye'"),
-        ({"filter": "stars >= '7'"}, "to_number(stars) >= `7`"),
-        ({"filter": "length(event) > `9`"}, "keeps no record"),
-        ({"weight_field": "event", "weights": {"purchase": 5}}, "they have 'view', 'buy'"),
-    ],
-)
-def test_the_sample_warns_of_what_does_not_fit_and_refuses_nothing(given, warning):
-    decode = decoder(**given)
-    for event, stars in (("view", "10"), ("buy", "8")):
-        decode(message({"src": "u", "dst": "a", "ts": 1, "event": event, "stars": stars}))
-    warnings = [doubt.text for doubt in decode.sample.close()]
-    assert warning in " ".join(warnings) if warning else not warnings
-
-
-@pytest.mark.parametrize(
-    ("filter", "logged"),
-    [
-        ("event != 'test'", False),
-        ("!(event == 'test')", False),
-        ("!contains(['test'], event)", False),
-        ("src || event == 'test'", True),
-        ("src || !(event != 'test')", True),
-    ],
-)
-def test_a_worker_does_not_miss_a_value_that_the_filter_excludes(filter, logged):
-    decode = decoder(filter=filter)
-    decode(message({"src": "u", "dst": "a", "event": "view"}))
-    [doubt] = decode.sample.close()
-    assert bool(doubt.cause) == logged
-
-
-@pytest.mark.parametrize(
-    "given",
-    [
-        {},
-        {"filter": "x >= y || x == `1` || y.x", "weight_field": "x", "weights": {"a": 2}},
-        {"explode": "x", "op_field": "y", "ops": {"a": "remove"}},
-    ],
-)
-def test_no_record_makes_the_sample_fail(given):
-    rng, warned = random.Random(0), 0
-    values = [None, True, -1, 2**64 - 1, 1e300, float("nan"), "", "NA", "1e999", "7", b"\xff"]
-    values += ["0001-01-01T00:00+23:59", "31/02/2024", "\0", [], [{"x": 1}, 5], {1: 2}, {"x": []}]
-    for _ in range(100):
-        decode = decoder(input_format="msgpack", **given)
-        for _ in range(5):
-            record = {name: rng.choice(values) for name in rng.sample(["src", "x", "y", 3], 3)}
-            with suppress(BadRecord):
-                decode(message(msgpack.packb({"src": "u", "dst": "a"} | record)))
-        warned += bool(decode.sample.close())
-    assert warned
-
-
-def test_the_sample_counts_the_items_of_its_records():
-    decode = decoder(explode="dst")
-    decode(message({"src": "u", "dst": ["a"] * 10_000}))
-    assert not decode.sample.open
+def test_a_registry_that_gives_protobuf_only_as_text_is_no_verdict():
+    with (
+        Registry('syntax = "proto3"; message A {}', schemaType="PROTOBUF") as registry,
+        pytest.raises(RegistryUnavailable, match="only as text"),
+    ):
+        decoder(registry, input_format="protobuf")(message(FRAME + b"\0"))

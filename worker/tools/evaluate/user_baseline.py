@@ -23,12 +23,14 @@ from numpy.typing import NDArray
 from edgewake.schemas.errors import BadRecord, EdgewakeError
 from edgewake.schemas.mapping import not_an_object
 from edgewake.schemas.settings import Settings
+from edgewake.schemas.unpacking import Allowance
 from edgewake.schemas.values import quote, to_id, to_seconds
 from edgewake.worker.tools.evaluate.baselines import Scored
 from edgewake.worker.tools.evaluate.figures import FileSummary, IdMatch
 from edgewake.worker.tools.evaluate.timeline import Query, Timeline
 from edgewake.worker.tools.files.formats import open_source
-from edgewake.worker.tools.files.source import Source
+from edgewake.worker.tools.files.parquet import Parquet
+from edgewake.worker.tools.files.source import Source, naming, unpack
 
 EXAMPLES = 3
 ROLES = ("src", "dst")
@@ -113,6 +115,8 @@ def holds_vectors(path: Path) -> bool:
 def _read_npz(path: Path) -> dict[str, Any]:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         _require(ARRAYS, archive.files, "array")
+        with naming(path):
+            Allowance(path.stat().st_size).spend(sum(one.file_size for one in archive.zip.filelist))
         try:
             return {name: archive[name] for name in ARRAYS}
         except ValueError as error:
@@ -120,8 +124,10 @@ def _read_npz(path: Path) -> dict[str, Any]:
 
 
 def _read_parquet(path: Path) -> dict[str, Any]:
-    _require(COLUMNS, pq.read_schema(path).names, "column")
-    table = pq.read_table(path, columns=COLUMNS)
+    _require(COLUMNS, (schema := pq.read_schema(path)).names, "column")
+    with unpack(path, "utf-8") as file:
+        batches = Parquet(file).read({name: schema.names.index(name) for name in COLUMNS})
+        table = pa.concat_tables([batch.content for batch in batches] or [schema.empty_table()])
     roles = table["role"].cast(pa.string())
     for role in roles.unique().to_pylist():
         if role not in ROLES:

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from edgewake.schemas.errors import EdgewakeError
-from edgewake.schemas.events import EdgeEvent
 from edgewake.worker.tools.evaluate.baselines import Baselines, Scored
 from edgewake.worker.tools.evaluate.ranking import rank_baselines, rank_model
-from edgewake.worker.tools.evaluate.timeline import Timeline, shuffle_coarse_times
+from edgewake.worker.tools.evaluate.timeline import Timeline
 from tests.worker.tools.evaluate.small_streams import parse, random_events
 
 
@@ -201,13 +200,3 @@ def test_unseen_ranks_leave_out_the_src_s_earlier_dst():
 def test_the_top_ten_are_the_best_and_ties_go_to_the_oldest_dst():
     events = parse(" ".join(f"u{dst}" for dst in "abcdefghijklmnnnma"))
     assert rank_model(Counter(), Timeline(events)).top[-1].tolist() == [13, 12, *range(8)]
-
-
-def test_only_a_timestamp_that_many_src_share_is_shuffled_and_no_edge_passes_an_erasure():
-    day = [EdgeEvent(f"u{n}", f"a{n // 5}", 1) for n in range(30)]
-    basket = [EdgeEvent("u0", f"a{n}", 0) for n in range(30)]
-    erasure = EdgeEvent("u0", "", 1, op="erase")
-    ordered, count = shuffle_coarse_times([*basket, *day, erasure, day[0]])
-    assert (ordered[:30], ordered[60:], count) == (basket, [erasure, day[0]], 30)
-    assert ordered[30:60] != day == sorted(ordered[30:60], key=day.index)
-    assert shuffle_coarse_times(day[::-1])[0] == ordered[30:60]

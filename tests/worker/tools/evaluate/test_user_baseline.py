@@ -102,7 +102,7 @@ def test_a_bad_table_is_refused_with_its_name_and_the_cause(tmp_path, name, text
         ({"dst_ids": None}, "no array is named dst_ids"),
         ({"dst_ids": np.array(["y", "z"], object)}, "dtype=str"),
         ({"dst_ids": ["y", "y"]}, "the dst 'y' has 2 vectors"),
-        ({"dst_ids": [1.0, 2.0]}, "not a string or an integer"),
+        ({"dst_ids": [1.5, 2.0]}, "not a string or an integer"),
         ({"dst_ids": [1, 2]}, "none of its dst ids.*'1'"),
         ({"dst_ids": ["y"]}, "each dst id needs one row"),
         ({"src_ids": []}, "no src vectors"),

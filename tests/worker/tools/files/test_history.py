@@ -5,6 +5,7 @@ import tempfile
 import threading
 from itertools import chain
 from operator import attrgetter
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,7 +22,7 @@ COLUMNS = ("src", "dst", "ts")
 
 def clicks(count):
     pick = random.Random(0).randrange
-    return [EdgeEvent(f"u{n}", f"a{pick(9)}", float(pick(50))) for n in range(count)]
+    return [EdgeEvent(f"u{n}", f"a{pick(9)}", float(pick(500))) for n in range(count)]
 
 
 def write(path, events):
@@ -45,7 +46,7 @@ def test_a_folder_is_read_in_time_order_from_any_event_on(tmp_path, monkeypatch,
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     expected = sorted(events, key=attrgetter("ts"))
     with read_history([tmp_path / "in"], Settings()) as found:
-        assert (found.total, found.first_ts, found.last_ts, found.timed) == (1_200, 0, 49, True)
+        assert (found.total, found.first_ts, found.last_ts, found.timed) == (1_200, 0, 499, True)
         for skip in (0, 1, 100, 777, 1_200):
             batches = list(found.batches(skip, size=64))
             assert list(chain(*batches)) == expected[skip:]
@@ -125,3 +126,34 @@ def test_a_catalogue_with_columns_of_its_own_comes_first(tmp_path):
         ("a", 20, ()),
         ("b", 20, ("boots",)),
     ]
+
+
+@pytest.mark.parametrize(
+    ("mark", "kind"),
+    [
+        ("_delta_log/0.json", "Delta"),
+        (".hoodie/hoodie.properties", "Hudi"),
+        ("metadata/00001-a.metadata.json", "Iceberg"),
+    ],
+)
+def test_no_path_gets_round_the_guard_on_a_table(tmp_path, monkeypatch, mark, kind):
+    file = write(tmp_path / "lake" / "clicks" / "data" / "day=1" / "part.parquet", clicks(3))
+    write(tmp_path / "lake" / "clicks" / mark, [])
+    (tmp_path / "link.parquet").symlink_to(file)
+    monkeypatch.chdir(file.parent)
+    patterns = ["lake/**/*.parquet", "lake/*/data/*/*", "lake", "lake/clicks/data", "link.parquet"]
+    for path in (file, Path("."), Path("*.parquet"), *(tmp_path / one for one in patterns)):
+        with pytest.raises(EdgewakeError, match=f"clicks is an? {kind} table"):
+            read_events(path, Settings())
+
+
+def test_no_path_reads_the_unfinished_output_of_spark(tmp_path):
+    done = write(tmp_path / ".out" / "part-0.parquet", clicks(3))
+    attempt = write(done.parent / "_temporary" / "0" / "part-0.parquet", clicks(5))
+    write(done.parent / "_staging" / "0" / "part-0.parquet", clicks(7))
+    for paths in ([done.parent / "**" / "*.parquet"], [done.parent / "**"], [attempt, done]):
+        with read_history(paths, Settings()) as history:
+            assert history.total == 3
+    for path in (attempt, attempt.parent, done.parent / "_temporary" / "*" / "*"):
+        with pytest.raises(EdgewakeError, match="no finished data"):
+            read_events(path, Settings())

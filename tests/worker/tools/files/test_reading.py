@@ -14,10 +14,11 @@ import pytest
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import EdgeEvent, TextEvent, TupleEvent
 from edgewake.schemas.settings import Settings
+from edgewake.worker.tools.files import delimited
 from edgewake.worker.tools.files import source as unpacking
+from edgewake.worker.tools.files.event_tables import bulk_events, to_table
 from edgewake.worker.tools.files.formats import open_source
 from edgewake.worker.tools.files.history import read_history
-from edgewake.worker.tools.files.scan import bulk_events, to_table
 from tests.support.event_files import read_events
 
 BIG = "18446744073709551615"
@@ -37,7 +38,8 @@ def save(tmp_path):
 
 @pytest.fixture(params=[1 << 20, 40], ids=["whole", "in blocks"])
 def blocks(request, monkeypatch):
-    monkeypatch.setattr(unpacking, "BLOCK_BYTES", request.param)
+    for module in (unpacking, delimited):
+        monkeypatch.setattr(module, "BLOCK_BYTES", request.param)
 
 
 def zipped(*names):
@@ -82,6 +84,7 @@ SAVED = {
     "ISO dates": with_times("2024-01-02 04:04:05.5+01:00", "2024-01-15"),
     "day first": with_times("02/01/2024 03:04:05.5", "15/01/2024"),
     "month first": with_times("1/2/2024 3:04:05.5 AM", "1/15/2024 12:00 AM"),
+    "ids kept from a spreadsheet": CLEAN.replace("007", '="007"').replace(BIG, f'"=""{BIG}"""'),
     "month names": with_times("2 Jan 2024 03:04:05.5", "15 Jan 2024"),
 }
 
@@ -105,6 +108,9 @@ def test_a_file_as_people_save_it_gives_the_clean_files_events(save, blocks, how
         ('Title\nsrc,dst,note\n1,2,"a\nb"\n \n3,,c\n', "line 6: no dst id"),
         ("src,dst,note\n1,2,a\n,,b\n", "line 3: no src id"),
         ('src,dst,note\n1,2,"a\n3,4,b\n', "line 2: a quote"),
+        ('src,dst,n\n1,2,"a\n3,4,b\n5,6,12"\n', "line 2: a quote opens a cell and does not end it"),
+        ('src,n,dst\n1,"a,2\n3,12",4\n', "line 2: a quote opens a cell and does not end it"),
+        ('src,dst\nu,"="""""\n', "line 2: no dst id"),
         ("src,dst\n1,a,b\n2,a,c\n", "line 2: 3 cell(s)"),
         ("src,dst,note\n1,2,a\n1,3,a\nDoe, J,2,a\n", "line 4: 4 cell(s)"),
         (
@@ -163,6 +169,10 @@ def test_parquet_keeps_64_bit_ids_and_nested_fields(tmp_path):
         ("a.xlsx", zipped("xl/a.xml", "xl/b.xml"), "a workbook"),
         ("a.zip", zipped("a.csv")[:-9], "damaged"),
         ("a.xz", lzma.compress(CLEAN.encode())[:-19], "damaged"),
+        ("a.avro", b"Obj\1\4\xff", "it is an Avro file; convert it"),
+        ("a.orc", b"ORC\n\xff", "it is an ORC file"),
+        ("a.xls", b"\xd0\xcf\x11\xe0\xa1", "a workbook"),
+        ("a.tgz", gzip.compress(bytes(257) + b"ustar"), "an archive; unpack it"),
         ("a.bin", b"\0\1\2", "not Parquet, nor text"),
         ("a.json", b'[{"src": 1, "dst": 2}, {"src', "nor an array of objects"),
         ("a.json", b'[{"src": 1, "dst": 2}, 3]', "record 2: the value is not an object"),
@@ -294,8 +304,8 @@ def test_numbers_may_mark_their_thousands(save, cells):
 def test_json_lines_may_have_comments_and_local_dates(save):
     lines = '// clicks\n{"src": "u", "dst": "a", "ts": "15.01.2024"}\n# the end'
     assert read_events(save(lines, "a.jsonl"), Settings()) == [EdgeEvent("u", "a", 1705276800)]
-    with pytest.raises(EdgewakeError, match=r"line 2: the value is not json.* at 'NaN}'"):
-        read_events(save(lines.replace('"15.01.2024"', "NaN"), "a.jsonl"), Settings())
+    with pytest.raises(EdgewakeError, match=r"line 2: the value is not json.* at 'Today}'"):
+        read_events(save(lines.replace('"15.01.2024"', "Today"), "a.jsonl"), Settings())
 
 
 def test_a_time_is_noticed_though_the_filter_reads_it(save):
@@ -337,3 +347,61 @@ def test_quotes_within_a_tab_separated_cell_are_text(save):
 def test_ops_under_another_name_are_noticed(save):
     with pytest.raises(EdgewakeError, match="they have 'action'"):
         read_events(save("src,dst,action\nu,a,unlike\n"), Settings(ops={"unlike": "remove"}))
+
+
+def test_a_stray_quote_in_a_tab_separated_file_swallows_no_line(save, blocks):
+    titles = ["First", '"Cut off', "Third", 'Remix 12"', '"Last']
+    path = save("".join(f"u\t{title}\n" for title in titles))
+    events = read_events(path, Settings(src_field="1", dst_field="2", ts_field=""))
+    assert [event.dst for event in events] == titles
+
+
+@pytest.mark.parametrize("mark", [",", "\t"])
+def test_a_quoted_text_may_span_lines(save, blocks, mark):
+    text = "so, so\n\n# really, truly"
+    path = save(f'src{mark}dst\nu{mark}"{text}"\nv{mark}"a\nb, c"\n')
+    assert [event.dst for event in read_events(path, Settings())] == [text, "a\nb, c"]
+
+
+@pytest.mark.parametrize("missing", ["", "NaN", "n/a", "NA", "#N/A", "null"])
+def test_a_weight_that_is_marked_as_missing_is_1(save, missing):
+    text = save(f'src,dst,n\nu,a,"2,5"\nu,b,{missing}\n')
+    value = "NaN" if missing == "NaN" else json.dumps(missing)
+    records = "".join(f'{{"src": "u", "dst": "a", "n": {n}}}\n' for n in (2.5, value))
+    for path in (text, save(records, "a.jsonl")):
+        assert [event.weight for event in read_events(path, Settings(weight_field="n"))] == [2.5, 1]
+    with pytest.raises(EdgewakeError, match="no record has a value in 'n'"):
+        read_events(save(f"src,dst,n\nu,b,{missing}\n"), Settings(weight_field="n"))
+
+
+def test_local_dates_are_read_wherever_the_time_comes_from(save):
+    path = save("src,dst,Read,Added\nu,a,02/01/2024,01/01/2024\nu,b,,15/01/2024\n")
+    events = read_events(path, Settings(ts_field="Read || Added"))
+    assert [event.ts for event in events] == [1704153600, 1705276800]
+    path = save('{"src": "u", "on": [{"id": "a", "at": "15 Jan 2024"}]}', "a.jsonl")
+    given = Settings(explode="on", dst_field="on.id", ts_field="on.at")
+    assert read_events(path, given) == [EdgeEvent("u", "a", 1705276800)]
+
+
+def test_the_content_counts_and_not_the_name(tmp_path):
+    pq.write_table(pa.table({"src": [1], "dst": [2]}), inner := tmp_path / "a.parquet.gz")
+    assert read_events(inner, Settings()) == [EdgeEvent("1", "2", 0)]
+    for name, data in (("a.csv.gz", CLEAN.encode()), ("a.zst", gzip.compress(CLEAN.encode()))):
+        (tmp_path / name).write_bytes(data)
+        assert read_events(tmp_path / name, Settings()) == EVENTS
+
+
+def test_a_zip_is_read_as_a_folder(tmp_path):
+    def write(members):
+        with zipfile.ZipFile(path := tmp_path / "export.zip", "w") as archive:
+            for name, text in members.items():
+                archive.writestr(name, gzip.compress(text.encode()))
+        return path
+
+    members = {f"1/src=u{n}/a.json.gz": f'{{"dst": "a", "ts": {n}}}' for n in (2, 1)}
+    path = write(members | {"__MACOSX/1/._a": "\0"})
+    assert read_events(path, Settings()) == [EdgeEvent("u1", "a", 1), EdgeEvent("u2", "a", 2)]
+    with pytest.raises(EdgewakeError, match=r"export\.zip/b\.json\.gz, line 1: no src id"):
+        read_events(write(members | {"b.json.gz": '{"dst": "a", "ts": 3}'}), Settings())
+    with pytest.raises(EdgewakeError, match=r"export\.zip/1 is a Delta table"):
+        read_events(write(members | {"1/_delta_log/0.json": "{}"}), Settings())
