@@ -61,7 +61,8 @@ def to_tags(value: object) -> tuple[str, ...]:
     """Return the distinct tags in a text, an integer, or a list of those and of such lists."""
     tags: dict[str, None] = {}
     for outer in value if isinstance(value, list) else [value]:
-        for one in listed if isinstance(listed := opened(outer), list) else [outer]:
+        listed = opened(outer) if type(outer) is str and "[" in outer else outer
+        for one in listed if isinstance(listed, list) else [outer]:
             if type(one) in (str, int):
                 tags |= dict.fromkeys(filter(None, map(str.strip, str(one).split(TAG_SEPARATOR))))
             elif one is not None:

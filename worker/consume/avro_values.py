@@ -14,6 +14,7 @@ from edgewake.schemas.plain import TIME_TYPES, from_float32, plain, to_time
 # Enough to read a writer's bytes. A registry accepts defaults and the like that fastavro refuses.
 LAYOUT = ("type", "name", "namespace", "symbols", "size", "scale")
 LOGICAL_BASES = ("int", "long", "bytes", "fixed", "string")
+RAW_TYPES = ("bytes", "fixed", "float", "double")  # whose values fastavro does not give plain
 NESTED = ("type", "fields", "items", "values")
 
 
@@ -24,10 +25,11 @@ def make_reader(schemas: Sequence[str]) -> Callable[[io.BytesIO], object]:
         # As a record's one field, a union of references has the same bytes and is parsed once.
         field = {"name": "value", "type": _layout(json.loads(schema))}
         parsed = parse_schema({"type": "record", "name": "_", "fields": [field]}, named)
+    has_raw = any(f'"{kind}"' in schema for kind in RAW_TYPES for schema in schemas)
 
     def read(body: io.BytesIO) -> object:
         record: Any = schemaless_reader(body, parsed, handle_unicode_errors="backslashreplace")
-        return plain(record["value"])
+        return plain(record["value"]) if has_raw else record["value"]
 
     return read
 
@@ -56,7 +58,7 @@ def _read_logical(data: Any, kind: Any, _reader_schema: object = None) -> object
             return to_time(data, kind["meant"])
         if kind["meant"] == "decimal":
             return {"scale": kind.get("scale", 0), "value": data}
-        return LOGICAL_READERS[f"{kind['type']}-{kind['meant']}"](data, kind, None)
+        return plain(LOGICAL_READERS[f"{kind['type']}-{kind['meant']}"](data, kind, None))
     return data
 
 

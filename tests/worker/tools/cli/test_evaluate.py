@@ -150,12 +150,22 @@ def test_the_verdict_does_not_turn_on_the_order_of_a_basket_s_lines(file):
 
 def test_a_file_of_dates_gets_the_same_figures_however_each_day_is_sorted(file):
     rows = receipts(lambda basket: 86_400 * (basket // 50))
-    by_basket, by_product = (
+    by_shopper, by_product = (
         json.loads(run(write(file, each), "--json", "--queries", 100, "--no-als"))
-        for each in (rows, sorted(rows, key=lambda row: row[1]))
+        for each in (sorted(rows), sorted(rows, key=lambda row: row[1]))
     )
-    assert by_basket == by_product
-    assert "The times are coarse: 3,000 events" in by_basket["notes"][0]
+    assert by_shopper == by_product
+    assert "The times are coarse: 3,000 events" in by_product["notes"][0]
+
+
+def test_the_notes_tell_of_events_that_fire_twice(file):
+    rows = [
+        (src, dst, 10 * ts + late)
+        for src, dst, ts in zip(*habits(), strict=True)
+        for late in (0, 0.2)
+    ]
+    found = json.loads(run(write(file, rows), "--json", "--queries", 50, "--no-als"))
+    assert "50% of the events repeat" in found["notes"][-1]
 
 
 def test_the_flag_unseen_judges_by_the_figures_that_are_otherwise_shown_apart(file):

@@ -1,12 +1,15 @@
 """A replay of files, or of a range of event time, and the `run` that follows it."""
 
+import json
 from itertools import islice
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from edgewake.schemas.settings import Settings
 from tests.support.click_stream import clicks, edges_after
+from tests.support.event_files import read_events
 from tests.support.promises import check_output_equals_state, edges_of
 from tests.support.waiting import eventually
 
@@ -58,3 +61,21 @@ def test_an_empty_range_says_so(deploy, flags, code, said):
     deployment = deploy()
     deployment.send(islice(clicks(), 10))
     assert said in deployment.command("replay", *flags, code=code).stderr
+
+
+def test_a_day_that_is_sorted_by_dst_is_learned_and_sent_in_the_order_that_evaluate_reads(
+    deploy, tmp_path
+):
+    rows = sorted((f"a{n % 31}", f"u{n % 23}") for n in range(300))
+    (path := tmp_path / "day.csv").write_text(
+        "dst,src,ts\n" + "".join(f"{dst},{src},2023-11-14\n" for dst, src in rows)
+    )
+    events = read_events(path, Settings())
+    assert [(event.dst, event.src) for event in events] != rows
+    sent, replayed = deploy(), deploy()
+    sent.command("send", path)
+    values = [json.loads(record.value()) for record in sent.records(sent.topics.input)]
+    assert [(one["src"], one["dst"]) for one in values] == [(one.src, one.dst) for one in events]
+    sent.command("replay")
+    replayed.command("replay", path)
+    assert replayed.digest() == sent.digest()
