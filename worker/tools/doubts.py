@@ -34,9 +34,11 @@ SIGNS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 LISTED = 10
 SAMPLE_RECORDS = 100
 COMMON_IDS = 200  # that are counted for each role
+LEAST_EVENTS = 10  # for a share of them to mean anything
 EMPTY_SHARE = 0.1
 DUPLICATE_SECONDS, DUPLICATE_SHARE, DUPLICATE_SAMPLE = 1.0, 0.2, 200_000
 BASE64 = re.compile(r"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?")
+MIXED_CASE = re.compile(r"(?=.*[A-Z]).*[a-z+/]")
 LOCAL_DATE = re.compile(r"\d{4}[/.]|\d\d?[-/. ]|[A-Z][a-z]+ \d")
 
 EARLIEST = 631_152_000  # 1990. A smaller number is more likely an id or a count
@@ -135,12 +137,8 @@ class Doubts:
 
     def _deciding_paths(self) -> Iterator[tuple[Expression, FieldPath]]:
         """Yield what the filter and `weights` read, unless it is tested for being empty."""
-        asked = [
-            s
-            for _, one in self._compared
-            for s in one.sides
-            if None in one.sides or "" in one.sides
-        ]
+        compared = (one.sides for _, one in self._compared)
+        asked = [side for sides in compared if None in sides or "" in sides for side in sides]
         for where in (self._mapper.filter, self._mapper.weight if self._mapper.weights else None):
             for path in dict.fromkeys(where.paths()) if where else ():
                 if where and path not in (*asked, *self._conditions):
@@ -173,11 +171,11 @@ class Doubts:
         doubts = list(self._misread.values())
         doubts += [self._absent(*one) for one in self._unseen.items() if self.sample]
         texts = [*self._unmatched(), *self._empty_fields(), *self._odd_ids(), *self._encoded_ids()]
-        if self._duplicates >= max(DUPLICATE_SHARE * self._sampled, LISTED):
+        if self._duplicates >= max(DUPLICATE_SHARE * self._sampled, LEAST_EVENTS):
             texts.append(
                 f"{self._duplicates / self._sampled:.0%} of the events repeat one of the same src "
                 "and dst within a second; if those are duplicates, take them out, as they are "
-                "learned as returns and flatter every method of `evaluate`"
+                "learned as returns"
             )
         return [*doubts, *map(Doubt, texts)]
 
@@ -259,10 +257,11 @@ class Doubts:
         rows = (one.get("payload", one) for one in self.sample)
         is_debezium = any(isinstance(row, dict) and "after" in row for row in rows)
         for role, ids in self._common.items():
-            padded = [id for id in ids if id.endswith("=")]
-            if padded and all(map(BASE64.fullmatch, ids)) and (is_debezium or len(padded[0]) <= 12):
+            # A decimal of three bytes has no padding.
+            odd = [id for id in ids if id.endswith("=") or (is_debezium and MIXED_CASE.match(id))]
+            if odd and len(odd[0]) <= 12 and all(map(BASE64.fullmatch, ids)):
                 yield (
-                    f"{role} ids such as {quote(padded[0])} look like base64, as Kafka Connect "
+                    f"{role} ids such as {quote(odd[0])} look like base64, as Kafka Connect "
                     "writes a decimal; set Debezium's `decimal.handling.mode` to string, or send "
                     "the records with their schema"
                 )
@@ -274,7 +273,8 @@ def _outsized(counts: Counter[str], total: int, role: str) -> list[str]:
     found = []
     for id, count in ranked if len(ranked) > 2 else ():
         share, times = (0.01, 5) if role == "src" or id == "0" else (0.2, 10)
-        found += [id] * (count >= max(share * total, times * ranked[-1][1], LISTED))
+        if count >= max(share * total, times * ranked[-1][1], LEAST_EVENTS):
+            found.append(id)
     return found
 
 
@@ -302,9 +302,9 @@ def _misordered(where: Expression, comparison: Comparison, record: Record) -> Do
     """Explain the comparison, if this record's text sorts otherwise than its numbers do."""
     sides, test = comparison.sides, getattr(operator, comparison.test)
     values = [side.find(record) if isinstance(side, FieldPath) else side for side in sides]
-    if all(isinstance(one, str) for one in values) and _is_local_date(*values):
-        text = f"`{where.setting}` compares dates as text, as in {_listed(values)}"
-        return Doubt(f"{text}; write the file's dates as 2024-12-31", certain=True)
+    if all(one and isinstance(one, str) for one in values) and _misorders_dates(test, *values):
+        text = f"`{where.setting}` compares dates as text, and these are not written alike"
+        return Doubt(f"{text}: {_listed(values)}; write both as 2024-12-31T23:59", certain=True)
     if not all(map(is_number_as_text, values)):
         return None
     if test(*values) == test(*map(float, values)):
@@ -319,10 +319,14 @@ def _misordered(where: Expression, comparison: Comparison, record: Record) -> Do
     return Doubt(f"{fault}, so {example}; {remedy}", certain=True)
 
 
-def _is_local_date(*texts: str) -> bool:
-    """Say whether a date such as 31/12/2024 is compared with one that it does not sort like."""
-    local = [one for one in texts if LOCAL_DATE.match(one) and looks_like_date(one[:50])]
-    return bool(local) and not all(re.match(r"\d{4}[/.]", one) for one in texts)
+def _misorders_dates(test: Callable[[Any, Any], bool], *texts: str) -> bool:
+    if any(LOCAL_DATE.match(one) and looks_like_date(one[:50]) for one in texts):
+        return not all(re.match(r"\d{4}([/.]|$)", one) for one in texts)
+    with suppress(BadRecord):
+        if all(one[4:5] == "-" for one in texts):
+            left, right = (to_seconds(one, "s", -1) for one in texts)
+            return abs(left - right) >= 1 and test(left, right) != test(*texts)
+    return False
 
 
 def _listed(values: Iterable[object]) -> str:

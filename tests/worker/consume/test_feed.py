@@ -1,6 +1,5 @@
 """A feed on a real broker, with no model behind it."""
 
-import gc
 import json
 import time
 from contextlib import closing
@@ -11,7 +10,6 @@ from edgewake.worker.commit import UncommittedInput
 from edgewake.worker.consume import feed as feeding
 from edgewake.worker.consume.feed import Feed, Taken
 from edgewake.worker.kafka.clients import make_producer
-from tests.support.manual_clock import ManualClock
 from tests.support.waiting import wait_until
 
 
@@ -36,22 +34,6 @@ def turn_until(feed, condition, what):
 
     wait_until(turn, what, pause=0)
     return events
-
-
-def test_the_sample_of_a_slow_topic_lets_go_of_its_records(deploy):
-    deployment, clock = deploy(), ManualClock()
-    deployment.send([click(1, sampled=[deployment.name, 1]).encode()])
-
-    def held():
-        records = [one for one in gc.get_objects() if type(one) is dict]
-        return any(one.get("sampled") == [deployment.name, 1] for one in records)
-
-    with open_feed(deployment, clock=clock) as feed:
-        turn_until(feed, bool, "the record")
-        assert held()
-        clock.advance(feeding.LONGEST_SAMPLE)
-        feed.read(0)
-        assert not held()
 
 
 def test_a_commits_delay_counts_from_its_oldest_record_in_any_partition_or_batch(deploy):

@@ -200,14 +200,16 @@ def test_events_that_fire_twice_get_a_warning(tmp_path, apart, warned):
     assert ["50% of the events repeat" in one for one in warnings(path)] == [True] * warned
 
 
-def test_a_local_date_is_not_compared_as_text(tmp_path):
-    (path := tmp_path / "a.csv").write_text("src,dst,ts,paid\nu,a,1,31/12/2023\n")
+@pytest.mark.parametrize("paid", ["31/12/2023", "2024-01-01T10:00Z", "2024-01-01 12:00+05:00"])
+def test_dates_that_sort_otherwise_than_their_text_are_not_compared(tmp_path, paid):
+    (path := tmp_path / "a.csv").write_text(f"src,dst,ts,paid\nu,a,1,{paid}\n")
     with pytest.raises(EdgewakeError, match="compares dates as text"):
-        read_events(path, Settings(filter="paid >= '2024-01-01'"))
+        read_events(path, Settings(filter="paid >= '2024-01-01 11:00'"))
 
 
-def test_decimals_of_debezium_without_their_schema_are_noticed():
-    records = [{"after": {"user": user, "item": 5}} for user in ("A+k=", "AQID")]
+@pytest.mark.parametrize("first", ["A+k=", "AYag"])
+def test_decimals_of_debezium_without_their_schema_are_noticed(first):
+    records = [{"after": {"user": user, "item": 5}} for user in (first, "AQID")]
     found = on_a_topic(records, src_field="after.user", dst_field="after.item")
-    assert "src ids such as 'A+k='" in found
+    assert f"src ids such as '{first}'" in found
     assert "`decimal.handling.mode`" in found

@@ -87,7 +87,7 @@ def check(settings: Settings, file: tuple[Path, ...], sample: int | None, as_jso
     if file:
         findings = check_files(file, settings, sample)
     else:
-        findings = check_topic(settings, sample or TOPIC_SAMPLE)
+        findings = check_messages(latest_records(settings, sample or TOPIC_SAMPLE), settings)
     if not findings.groups:
         source = ", ".join(map(str, file)) or settings.topic
         raise EdgewakeError(f"{source} holds no records to check")
@@ -146,17 +146,16 @@ def check_files(paths: Sequence[Path], settings: Settings, sample: int | None) -
     return findings
 
 
-def check_topic(settings: Settings, sample: int) -> Findings:
-    """Judge about `sample` records from the partitions' ends, outside any consumer group."""
+def latest_records(settings: Settings, sample: int) -> Iterator[Message]:
+    """Read about `sample` records from the partitions' ends, outside any consumer group."""
     topic = settings.topic
-    MessageDecoder(settings)  # a wrong setting is named before any broker is asked
     found = describe_input(make_admin(settings), topic, "set `topic`, or give a file")
     with closing(OffsetReader(settings, "read_committed")) as reader:
         spans = reader.spans((topic, partition.id) for partition in found.partitions)
     # Two offsets at least, as a transaction's marker may take the last one.
     each = max(sample // max(sum(start < end for start, end in spans.values()), 1), 2)
     latest = {key: Span(max(start, end - each), end) for key, (start, end) in spans.items()}
-    return check_messages(read_records(settings, latest), settings)
+    yield from read_records(settings, latest)
 
 
 def check_messages(messages: Iterable[Message], settings: Settings) -> Findings:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgewake.schemas.events import EdgeEvent
+from edgewake.worker.tools.doubts import DUPLICATE_SECONDS, DUPLICATE_SHARE
 
 QUERIES = 3_000
 RECENT = 1_000  # events whose dst count as recently active
@@ -72,7 +73,7 @@ class Timeline:
     """The added edges as the columns `at`, `ts`, `src` and `dst`, and about `queries` to rank.
 
     After a warm-up of a tenth of the events, a random sample of the adds that weigh `min_weight`
-    or more are queries, if their src is known.
+    or more are queries, if their src is known. Duplicates are left out of the columns.
     If `undirected`, each edge also counts the other way, but is asked only as given.
     If `unseen_only`, only edges that are new are asked, and a src's earlier dst are never ranked.
     The queries are in the order in which they are asked.
@@ -91,8 +92,10 @@ class Timeline:
         self.warm_up = len(events) // 10
         self.src_nodes = Numbering()
         self.dst_nodes = self.src_nodes if undirected else Numbering()
-        self.at, self.src, self.dst = self._number_edges(undirected)
-        self.ts = np.array([event.ts for event in events])[self.at]
+        at, src, dst = self._number_edges(undirected)
+        ts = np.array([event.ts for event in events])[at]
+        kept = ~_find_duplicates(src, dst, ts)
+        self.at, self.src, self.dst, self.ts = at[kept], src[kept], dst[kept], ts[kept]
         self.by_src = Groups(self.src, self.at)
         self._by_dst = Groups(self.dst, self.at)
         self._arrived = np.array(self.dst_nodes.arrived, np.intp)
@@ -147,6 +150,7 @@ class Timeline:
     def _choose_queries(self, count: int, min_weight: float) -> list[Query]:
         """Evenly spaced events could fall in step with a pattern of the stream."""
         fits = np.flatnonzero([one.op == "add" and one.weight >= min_weight for one in self.events])
+        fits = np.intersect1d(fits, self.at)
         fits = fits[np.random.default_rng(0).random(len(fits)) * len(fits) < count]
         queries = []
         for at in fits[fits > self.warm_up].tolist():
@@ -161,3 +165,12 @@ class Timeline:
                 age = len(self._by_dst.before(dst, asked_at)) + 1
                 queries.append(Query(at, asked_at, src, dst, known, repeated, age))
         return sorted(queries, key=attrgetter("asked_at"))
+
+
+def _find_duplicates(src: Numbers, dst: Numbers, ts: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Mark the edges that repeat one within a second, if so many do that events fire twice."""
+    order = np.lexsort((dst, src))
+    same, wait = (np.diff(src[order]) == 0) & (np.diff(dst[order]) == 0), np.diff(ts[order])
+    found = np.zeros(len(order), np.bool_)
+    found[order[1:]] = same & (wait > 0) & (wait < DUPLICATE_SECONDS)
+    return found if found.sum() >= DUPLICATE_SHARE * len(found) else np.zeros_like(found)

@@ -115,8 +115,8 @@ def holds_vectors(path: Path) -> bool:
 def _read_npz(path: Path) -> dict[str, Any]:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         _require(ARRAYS, archive.files, "array")
-        with naming(path):
-            Allowance(path.stat().st_size).spend(sum(one.file_size for one in archive.zip.filelist))
+        with naming(path), zipfile.ZipFile(path) as listed:
+            Allowance(path.stat().st_size).spend(sum(one.file_size for one in listed.infolist()))
         try:
             return {name: archive[name] for name in ARRAYS}
         except ValueError as error:

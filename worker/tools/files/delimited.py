@@ -192,7 +192,9 @@ def _quoted(line: str, following: str, rest: Iterator[str], dialect: Dialect, at
     if whole and len(cells) != width:
         return [re.sub(r'^"([^"]*)"$', r"\1", cell) for cell in line.split("\t")]
     if taken[1:] and width > 1:
-        shapes = {tuple(cell[:1] == " " for cell in one.split(delimiter)) for one in taken}
+        # Lines that split alike are rows. In prose, a comma is followed by a space.
+        rows = (one.split(delimiter)[:width] for one in taken if one.strip())
+        shapes = {tuple(cell[:1] == " " for cell in row) for row in rows}
         if [len(shape) for shape in shapes] == [width]:
             raise FileProblem(f"{OPEN_QUOTE} before line {at + len(taken) - 1}, after rows", at)
     return [f'="{cell}"' if cell in NULLS and f'"{cell}"' in line else cell for cell in cells]

@@ -73,9 +73,10 @@ class Parquet:
                     count = min(count, 8 * self._allowance.left // (stored + 1) + 1)
             count = min(count, rows_at_a_time(group.num_rows, size))
             for batch in self._file.iter_batches(count, [number], names, use_threads=False):
-                values.spend(size := sum(map(_full_size, batch.columns)))
-                step = rows_at_a_time(len(batch), size)
-                yield from (batch.slice(start, step) for start in range(0, len(batch), step))
+                step = rows_at_a_time(len(batch), sum(map(_full_size, batch.columns)))
+                for part in (batch.slice(start, step) for start in range(0, len(batch), step)):
+                    values.spend(sum(map(_full_size, part.columns)))
+                    yield part
 
 
 def _full_size(array: Any) -> int:
@@ -84,7 +85,9 @@ def _full_size(array: Any) -> int:
         return int(array.indices.nbytes + pc.sum(sizes, min_count=0).as_py())
     if isinstance(array, pa.StructArray):
         return sum(map(_full_size, array.flatten()))
-    return _full_size(array.values) if hasattr(array, "values") else int(array.nbytes)
+    if hasattr(array, "offsets"):  # a list or a map, whose `values` ignore a slice
+        return _full_size(array.values[array.offsets[0].as_py() : array.offsets[-1].as_py()])
+    return _full_size(array.flatten()) if hasattr(array, "values") else int(array.nbytes)
 
 
 def _spelled_out(column: pa.Array, is_id: bool) -> pa.Array:

@@ -158,7 +158,7 @@ def test_a_file_of_dates_gets_the_same_figures_however_each_day_is_sorted(file):
     assert "The times are coarse: 3,000 events" in by_product["notes"][0]
 
 
-def test_the_notes_tell_of_events_that_fire_twice(file):
+def test_events_that_fire_twice_are_no_queries_and_the_notes_tell_of_them(file):
     rows = [
         (src, dst, 10 * ts + late)
         for src, dst, ts in zip(*habits(), strict=True)
@@ -166,6 +166,10 @@ def test_the_notes_tell_of_events_that_fire_twice(file):
     ]
     found = json.loads(run(write(file, rows), "--json", "--queries", 50, "--no-als"))
     assert "50% of the events repeat" in found["notes"][-1]
+    twice = Timeline([EdgeEvent(*row) for row in rows])
+    once = Timeline([EdgeEvent(*row) for row in rows[::2]])
+    assert [query.at for query in twice.queries] == [2 * query.at for query in once.queries]
+    assert twice.repeats == once.repeats
 
 
 def test_the_flag_unseen_judges_by_the_figures_that_are_otherwise_shown_apart(file):

@@ -13,7 +13,7 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import Settings
 from tests.support.event_files import read_events
 
-LONG, ROWS = "x" * 10_000, 2_000
+LONG, ROWS = "x" * 500, 40_000
 
 
 def repeated(count):
@@ -69,3 +69,9 @@ def test_text_in_any_encoding_of_parquet_reads(tmp_path, encoding):
     data = parquet(["a", "ab"], use_dictionary=False, column_encoding={"dst": encoding})
     (path := tmp_path / "a").write_bytes(data)
     assert [event.dst for event in read_events(path, Settings())] == ["a", "ab"]
+
+
+def test_a_column_that_is_not_read_does_not_count(tmp_path):
+    table = pa.table({"src": ["u"] * ROWS, "dst": ["a"] * ROWS, "note": repeated(ROWS)})
+    pq.write_table(table, path := tmp_path / "a", compression="zstd")
+    assert len(read_events(path, Settings())) == ROWS

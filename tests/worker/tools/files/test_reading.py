@@ -109,6 +109,7 @@ def test_a_file_as_people_save_it_gives_the_clean_files_events(save, blocks, how
         ("src,dst,note\n1,2,a\n,,b\n", "line 3: no src id"),
         ('src,dst,note\n1,2,"a\n3,4,b\n', "line 2: a quote"),
         ('src,dst,n\n1,2,"a\n3,4,b\n5,6,12"\n', "line 2: a quote opens a cell and does not end it"),
+        ('src;dst;n\n1;2;"a;\n\n5;6;12";\n', "line 2: a quote opens a cell and does not end it"),
         ('src,n,dst\n1,"a,2\n3,12",4\n', "line 2: a quote opens a cell and does not end it"),
         ('src,dst\nu,"="""""\n', "line 2: no dst id"),
         ("src,dst\n1,a,b\n2,a,c\n", "line 2: 3 cell(s)"),
