@@ -200,3 +200,13 @@ def test_an_id_that_may_be_rounded_is_refused(tmp_path, ids, cause):
     pq.write_table(pa.table({"src": ids, "dst": ["a"]}), path := tmp_path / "a.parquet")
     with pytest.raises(EdgewakeError, match=cause):
         read_events(path, Settings())
+
+
+def test_an_odd_time_that_nobody_reads_spoils_no_row_of_parquet(tmp_path):
+    item = pa.struct({"id": pa.string(), "until": pa.timestamp("us")})
+    items = pa.array([[{"id": "a", "until": 2**63 - 1}]], pa.list_(item))
+    pq.write_table(pa.table({"src": ["u"], "items": items}), path := tmp_path / "a.parquet")
+    given = {"explode": "items", "dst_field": "items.id"}
+    assert read_events(path, Settings(**given)) == [EdgeEvent("u", "a", 0)]
+    with pytest.raises(EdgewakeError, match="row 1: the time"):
+        read_events(path, Settings(**given, ts_field="items.until"))

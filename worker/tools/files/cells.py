@@ -6,7 +6,7 @@ What a cell means may depend on its whole column, which is then read ahead. Rais
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import chain
+from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -105,7 +105,7 @@ def _matches(column: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
 
 
 def with_iso_dates(source: Source) -> Source:
-    """Rewrite times such as `31/12/2024 23:59` as ISO 8601, if the first is such a date."""
+    """Rewrite times such as `31/12/2024 23:59` as ISO 8601, if they begin with such a date."""
     if not (source.timed and (where := source.mapper.ts)):
         return source
     paths = where.paths()
@@ -120,7 +120,7 @@ def with_iso_dates(source: Source) -> Source:
     compact = (re.fullmatch(COMPACT_DATE, cell) for _, cell in chain([first], cells()))
     if "to_number" not in where.text and all(compact):
         raise FileProblem(f"{quote(first[1])} {DATE_OR_SECONDS}", first[0])
-    if not looks_like_date(first[1]):
+    if not any(looks_like_date(cell) for _, cell in islice(cells(), 20 if paths[1:] else 1)):
         return source
     form = _find_format(cell for cell in cells() if len(paths) == 1 or looks_like_date(cell[1]))
 

@@ -53,13 +53,31 @@ class RowBatch(NamedTuple):
         records = table = self.content
         if isinstance(table, pa.Table):
             parts = table.to_batches(1_000)
-            records = (one for part in parts for one in part.to_pylist(maps_as_pydicts="lossy"))
+            records = (one for part in parts for one in _records(part))
             if not set(table.schema.types) <= {pa.string(), pa.int64(), pa.int32()}:
                 records = map(plain, records)
-        try:
-            yield from zip(self.numbers, records, strict=True)
-        except (ValueError, OverflowError) as error:
-            raise FileProblem(f"it holds a value that cannot be read: {error}") from None
+        return zip(self.numbers, records, strict=True)
+
+
+def _records(part: pa.RecordBatch) -> Any:
+    try:
+        return part.to_pylist(maps_as_pydicts="lossy")
+    except (ValueError, OverflowError):
+        return map(_value, part.to_struct_array())
+
+
+def _value(scalar: Any) -> object:
+    """An odd time, such as the largest long for "never", stays raw: perhaps nobody reads it."""
+    try:
+        return scalar.as_py(maps_as_pydicts="lossy")
+    except (ValueError, OverflowError) as error:
+        if isinstance(scalar, pa.StructScalar):
+            return {name: _value(one) for name, one in scalar.items()}
+        if isinstance(scalar, pa.ListScalar) and not isinstance(scalar, pa.MapScalar):
+            return list(map(_value, scalar.values))
+        if pa.types.is_temporal(scalar.type):
+            return scalar.value
+        raise FileProblem(f"it holds a value that cannot be read: {error}") from None
 
 
 class Source(NamedTuple):
@@ -104,7 +122,8 @@ class Unpacked:
         """Yield the lines in blocks, each with the number of its first."""
         endings, first, rest = io.IncrementalNewlineDecoder(None, translate=True), 1, ""
         for text in self.text():
-            *lines, rest = (rest + endings.decode(text)).split("\n")
+            whole = f"\n{rest}{endings.decode(text)}"
+            _, *lines, rest = whole.replace("\n\ufeff", "\n").split("\n")  # as in joined files
             if len(rest) > MAX_LINE_CHARACTERS:
                 raise FileProblem(f"the line is over {MAX_LINE_CHARACTERS >> 20} MiB", first)
             yield first, lines

@@ -64,6 +64,7 @@ SAVED = {
     "empty rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
     "a title": "Clicks, by src\n,,\n" + CLEAN,
     "a repeated header": CLEAN.replace(BIG, f"src,dst,ts\n{BIG}"),
+    "two files joined": "\ufeff" + CLEAN.replace(BIG, f"\ufeffsrc,dst,ts\n{BIG}"),
     "spaces alone": CLEAN.replace(",", "  "),
     "spaces and quotes": CLEAN.replace(",", "  ").replace("007", '"007"'),
     "two colons": CLEAN.replace(",", "::"),
