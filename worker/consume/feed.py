@@ -54,7 +54,6 @@ REGISTRY_RETRY = 1.0
 REVIEW_EVERY = 1.0
 SEE_CHECK = "`edgewake check` shows the records"
 
-
 # librdkafka unpacks a whole fetch at once, and zstd can shrink records 5,000 times. A larger
 # batch still comes, alone.
 SMALL_FETCHES = {"fetch.max.bytes": 65_536}
