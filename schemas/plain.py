@@ -13,7 +13,7 @@ from uuid import UUID
 import msgspec
 import numpy as np
 
-EXACT_FLOAT = 2**53  # from here on, a float may be an integer that was rounded
+EXACT_FLOAT, EXACT_FLOAT32 = 2**53, 2**24  # from here on, a float may be a rounded integer
 MOST_DIGITS = 400
 # Avro's and Kafka Connect's logical types that count from 1970, with their unit in nanoseconds.
 TIME_TYPES = {
@@ -36,6 +36,13 @@ _CONTROL_CODE = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _RESPELLED = {b"NaN": b"null", b"Infinity": b'"Infinity"', b"-Infinity": b'"-Infinity"'}
 
 
+class Rounded(float):
+    """A 32-bit float that is too large to be taken for an integer."""
+
+
+Rounded.__name__ = "float"  # JMESPath's functions tell a type by its name
+
+
 def plain(value: Any) -> Any:
     """A whole number becomes an integer, NaN null, a time ISO 8601 in UTC, and bytes text."""
     if type(value) in _PLAIN:
@@ -47,7 +54,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(one) for one in value]
     if isinstance(value, float):
-        whole = value.is_integer() and abs(value) < EXACT_FLOAT
+        whole = value.is_integer() and abs(value) < EXACT_FLOAT and type(value) is not Rounded
         return int(value) if whole else None if math.isnan(value) else value
     if isinstance(value, datetime):
         in_utc = value.astimezone(UTC) if value.utcoffset() else value
@@ -64,6 +71,8 @@ def plain(value: Any) -> Any:
 
 def from_float32(number: float) -> float:
     """Return 4.1 for the 32-bit float that is nearest to it, and not 4.0999999."""
+    if abs(number) >= EXACT_FLOAT32:
+        return Rounded(number)
     return number if number.is_integer() else float(str(np.float32(number)))
 
 

@@ -9,7 +9,7 @@ from typing import TypeGuard
 
 from edgewake.schemas.errors import BadRecord
 from edgewake.schemas.events import MAX_ID_BYTES, MAX_TAGS, MAX_TAGS_BYTES, MAX_TITLE, TAG_SEPARATOR
-from edgewake.schemas.plain import opened, plain
+from edgewake.schemas.plain import Rounded, opened, plain
 from edgewake.schemas.settings import TimeUnit
 
 DAY = 86_400.0
@@ -48,6 +48,8 @@ def to_id(value: object, role: str, setting: str) -> str:
         text = str(value)
     elif value is None:
         raise BadRecord(f"no {role} id", setting)
+    elif type(value) is Rounded:
+        raise BadRecord(f"the {role} ids are 32-bit floats, which have rounded them", setting)
     else:
         raise BadRecord(f"the {role} id is not a string or an integer: {quote(value)}", setting)
     if not text:
@@ -75,7 +77,7 @@ def to_tags(value: object) -> tuple[str, ...]:
 
 def to_title(value: object) -> str | None:
     """Return a text or a number as a title, cut to MAX_TITLE characters."""
-    if value is not None and type(value) not in (str, int, float):
+    if value is not None and type(value) not in (str, int, float, Rounded):
         raise BadRecord(f"the title is not a text: {quote(value)}", "title_field")
     return None if value is None else str(value).strip()[:MAX_TITLE] or None
 
@@ -135,8 +137,8 @@ def is_number_as_text(value: object) -> TypeGuard[str]:
 
 
 def _to_number(value: object) -> float | None:
-    if type(value) is float:
-        return value
+    if isinstance(value, float):
+        return float(value)
     if type(value) is int:
         return float(value) if value.bit_length() < 1000 else math.inf
     if is_number_as_text(value):

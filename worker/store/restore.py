@@ -156,6 +156,8 @@ class Restore:
                 raise lost_state(str(missing)) from None
             self.disk.drop([missing.partition])
             raise OutOfStep(f"on disk, {missing}") from None
+        except ValueError as error:
+            raise EdgewakeError(f"cannot load the model: {error}") from None
         yield from self._in_background(partial(self._adopt_erasures, model, start))
         # A replay keeps to those that it began with, so that it is reproducible.
         start = start._replace(

@@ -4,6 +4,7 @@ import base64
 import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import partial
 from uuid import UUID
 
 import pyarrow as pa
@@ -22,7 +23,7 @@ from google.protobuf import (
 )
 from google.type import date_pb2
 
-from edgewake.schemas.errors import EdgewakeError
+from edgewake.schemas.errors import BadRecord, EdgewakeError
 from edgewake.schemas.events import EdgeEvent, events_of
 from edgewake.schemas.settings import Settings
 from edgewake.worker.consume.decoders import MessageDecoder
@@ -200,6 +201,24 @@ def test_an_id_that_may_be_rounded_is_refused(tmp_path, ids, cause):
     pq.write_table(pa.table({"src": ids, "dst": ["a"]}), path := tmp_path / "a.parquet")
     with pytest.raises(EdgewakeError, match=cause):
         read_events(path, Settings())
+
+
+def test_a_large_float_of_32_bits_is_a_number_but_no_id_wherever_it_lies(tmp_path):
+    row = {"src": "u", "item": {"id": 2.0**24, "stars": 4.1}}
+    item = pa.struct({"id": pa.float32(), "stars": pa.float32()})
+    table = pa.Table.from_pylist([row], pa.schema({"src": pa.string(), "item": item}))
+    pq.write_table(table, path := tmp_path / "a.parquet")
+    fields = [{"name": name, "type": "float"} for name in row["item"]]
+    item = {"name": "item", "type": {"type": "record", "name": "Item", "fields": fields}}
+    fields = [{"name": "src", "type": "string"}, item]
+    with Registry({"type": "record", "name": "Row", "fields": fields}) as registry:
+        decode = partial(from_topic, registry.encode(row), registry, input_format="avro")
+        for read in (decode, lambda **given: read_events(path, Settings(**given))):
+            kept = "item.stars == `4.1` && abs(item.id) > `5`"
+            [event] = read(dst_field="src", weight_field="item.id", filter=kept)
+            assert event.weight == 2**24
+            with pytest.raises((BadRecord, EdgewakeError), match="32-bit floats"):
+                read(dst_field="item.id")
 
 
 def test_an_odd_time_that_nobody_reads_spoils_no_row_of_parquet(tmp_path):

@@ -66,9 +66,7 @@ def read_source(file: Unpacked, settings: Settings, alone: bool = True) -> Sourc
     constants = partition_values(file.shown)
     if start.startswith(b"PAR1") or ".parquet" in suffixes:
         parquet = Parquet(file)
-        ids = mapper_for(settings, parquet.schema.names).id_fields()
-        read = partial(parquet.read, ids=ids)
-        source = _open_table(parquet.schema.names, None, read, settings, constants, alone)
+        source = _open_table(parquet.schema.names, None, parquet.read, settings, constants, alone)
         source = source._replace(unit="row")
     elif _JSON.match(head := next(file.text(), "")) or suffixes & JSON_SUFFIXES:
         source = _open_json(file, head, settings, constants)

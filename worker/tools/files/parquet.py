@@ -1,6 +1,6 @@
 """Reads Parquet in batches of bounded size, though a few bytes may stand for any amount."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from copy import copy
 from typing import Any
 
@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from edgewake.schemas.plain import EXACT_FLOAT32
 from edgewake.worker.tools.files.source import (
     BLOCK_BYTES,
-    FileProblem,
     RowBatch,
     Unpacked,
     keep,
@@ -21,7 +21,6 @@ from edgewake.worker.tools.files.source import (
 
 VALUE_BYTES = 8
 DELTA_TEXT = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}  # cannot be read as a dictionary
-EXACT_FLOAT32 = 2**24
 
 
 class Parquet:
@@ -47,12 +46,12 @@ class Parquet:
             )
         self.schema, self._allowance = self._file.schema_arrow, file.allowance
 
-    def read(self, columns: dict[str, int], ids: Collection[str] = ()) -> Iterator[RowBatch]:
+    def read(self, columns: dict[str, int]) -> Iterator[RowBatch]:
         """Yield the columns at the given positions, under new names."""
         names, first = {field: self.schema.names[i] for field, i in columns.items()}, 1
         with refusing_damage():
             for stored in self._batches(sorted(set(names.values()))):
-                table = {one: _spelled_out(stored[name], one in ids) for one, name in names.items()}
+                table = {one: _spelled_out(stored[name]) for one, name in names.items()}
                 yield RowBatch(range(first, first + len(stored)), pa.table(table))
                 first += len(stored)
 
@@ -90,11 +89,9 @@ def _full_size(array: Any) -> int:
     return _full_size(array.flatten()) if hasattr(array, "values") else int(array.nbytes)
 
 
-def _spelled_out(column: pa.Array, is_id: bool) -> pa.Array:
-    if column.type != pa.float32():
+def _spelled_out(column: pa.Array) -> pa.Array:
+    if column.type != pa.float32() or (pc.max(pc.abs(column)).as_py() or 0) >= EXACT_FLOAT32:
         return column.cast(_plain(column.type), safe=False)
-    if is_id and (pc.max(pc.abs(column)).as_py() or 0) >= EXACT_FLOAT32:
-        raise FileProblem("its ids are 32-bit floats, which have rounded them; save ids as text")
     return column.cast(pa.string()).cast(pa.float64())  # 4.1, and not 4.0999999
 
 

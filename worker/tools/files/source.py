@@ -6,7 +6,7 @@ import sys
 import zipfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from xopen import xopen
 
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.mapping import Mapper
-from edgewake.schemas.plain import plain
+from edgewake.schemas.plain import from_float32, plain
 from edgewake.schemas.unpacking import Allowance, UnpacksTooFar
 from edgewake.worker.tools.files.paths import STDIN, find_files, name_of
 
@@ -60,21 +60,31 @@ class RowBatch(NamedTuple):
 
 
 def _records(part: pa.RecordBatch) -> Any:
-    try:
-        return part.to_pylist(maps_as_pydicts="lossy")
-    except (ValueError, OverflowError):
-        return map(_value, part.to_struct_array())
+    """Go value by value only where Arrow's own conversion would fail, or hide a 32-bit float."""
+    with suppress(ValueError, OverflowError):
+        if not any(map(_has_float32, part.schema.types)):
+            return part.to_pylist(maps_as_pydicts="lossy")
+    return map(_value, part.to_struct_array())
+
+
+def _has_float32(kind: pa.DataType) -> bool:
+    inner = (kind.field(i).type for i in range(kind.num_fields))
+    return kind == pa.float32() or any(map(_has_float32, inner))
 
 
 def _value(scalar: Any) -> object:
     """An odd time, such as the largest long for "never", stays raw: perhaps nobody reads it."""
+    if not scalar.is_valid:
+        return None
+    if isinstance(scalar, pa.StructScalar):
+        return {name: _value(one) for name, one in scalar.items()}
+    if isinstance(scalar, pa.MapScalar):
+        return {_value(pair[0]): _value(pair[1]) for pair in scalar.values}
+    if isinstance(scalar, pa.ListScalar):
+        return list(map(_value, scalar.values))
     try:
-        return scalar.as_py(maps_as_pydicts="lossy")
+        return from_float32(scalar.as_py()) if scalar.type == pa.float32() else scalar.as_py()
     except (ValueError, OverflowError) as error:
-        if isinstance(scalar, pa.StructScalar):
-            return {name: _value(one) for name, one in scalar.items()}
-        if isinstance(scalar, pa.ListScalar) and not isinstance(scalar, pa.MapScalar):
-            return list(map(_value, scalar.values))
         if pa.types.is_temporal(scalar.type):
             return scalar.value
         raise FileProblem(f"it holds a value that cannot be read: {error}") from None
