@@ -45,7 +45,7 @@ NOTES = {
     "weights": "A weight counts [against the usual one](model.md#weights-and-floods).",
     "dim": "More makes [the dot product](model.md#the-vectors) less noisy.",
     "steps": "Default: 2, or 3 with `paper`.",
-    "gap_steps": "Default: 1, or 7 with `paper`.",
+    "gap_steps": "Default: 1, or 7 with `paper` and for [a tensor](tensor.md#how-it-learns).",
     "max_nodes": "Past a cap, [the least recently used leave](lifetime.md#limits).",
     "publish_interval": "It [costs some ranking](performance.md#fewer-upserts).",
 }

@@ -1,6 +1,6 @@
 """Events as the models take them, after mapping and checking."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import msgspec
@@ -41,20 +41,24 @@ class EdgeEvent(msgspec.Struct, array_like=True, gc=False):
     place: Place | None = None
 
 
-class TupleEvent(msgspec.Struct, gc=False):
-    """One entry of a tensor: an id for each mode."""
+class TupleEvent(msgspec.Struct, gc=False, omit_defaults=True):
+    """One entry of a tensor: an id for each mode, or only for the one in which it `erases`."""
 
     ids: tuple[str, ...]
     ts: float
     weight: float = 1.0
+    erases: str = ""
+    erasure: Erasure | None = None
 
 
-class TextEvent(msgspec.Struct, gc=False):
-    """A document, which counts as the tensor of its word triplets."""
+class TextEvent(msgspec.Struct, gc=False, omit_defaults=True):
+    """A document, which counts as the tensor of its word triplets; or a word that it `erases`."""
 
     text: str
     ts: float
     weight: float = 1.0
+    erases: str = ""
+    erasure: Erasure | None = None
 
 
 Event = EdgeEvent | TupleEvent | TextEvent
@@ -112,14 +116,25 @@ def erasing(role: str, id: str, ts: float = 0.0, erasure: Erasure | None = None)
     return EdgeEvent(src, dst, ts, op="erase", erasure=erasure)
 
 
-def nodes_of(event: EdgeEvent) -> list[tuple[str, str]]:
-    """List the role and id of each node that an event names."""
+def erasing_in(
+    modes: Sequence[str], mode: str, id: str, ts: float = 0.0, erasure: Erasure | None = None
+) -> TupleEvent | TextEvent:
+    """Make the event that erases an id from a tensor: with no `modes`, a word."""
+    if not modes:
+        return TextEvent(id, ts, 1.0, mode, erasure)
+    return TupleEvent(tuple(id * (one == mode) for one in modes), ts, 1.0, mode, erasure)
+
+
+def nodes_of(event: Event) -> list[tuple[str, str]]:
+    """List the role and id of each node that an edge event, or a tensor's erasure, names."""
+    if not isinstance(event, EdgeEvent):
+        return [(event.erases, event.text if isinstance(event, TextEvent) else "".join(event.ids))]
     named = ("src", event.src), ("src" if event.op == "merge" else "dst", event.dst)
     return [node for node in named if node[1]]
 
 
 def is_erasure(event: Event) -> bool:
-    return isinstance(event, EdgeEvent) and event.op == "erase"
+    return event.op == "erase" if isinstance(event, EdgeEvent) else bool(event.erases)
 
 
 def text_length(event: Event) -> int:

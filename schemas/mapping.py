@@ -15,6 +15,7 @@ from edgewake.schemas.events import (
     TextEvent,
     TupleEvent,
     erasing,
+    erasing_in,
 )
 from edgewake.schemas.expressions import Expression, is_true, path_of
 from edgewake.schemas.plain import opened
@@ -42,6 +43,12 @@ MAX_EVENTS = 10_000  # in one record
 SHORT_ID = MAX_ID_BYTES // 4  # so many characters always fit
 PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # safe in a key and in a topic's name
 RESERVED_NAMES = ("ts", "weight", "op")
+WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+# Modes whose id is that of the event's time in UTC, unless the record has a field of that name.
+TIME_MODES: dict[str, Callable[[float], str]] = {
+    "hour": lambda ts: str(int(ts) // 3600 % 24),
+    "weekday": lambda ts: WEEKDAYS[(int(ts) // 86_400 + 3) % 7],  # 1970 began on a Thursday
+}
 
 
 class Mapper:
@@ -52,6 +59,7 @@ class Mapper:
         _check_tables(settings)
         self.is_edge = settings.model == "edge"
         self.ids = _id_expressions(settings)
+        self.time_modes = TIME_MODES.keys() & self.ids.keys() - settings.mode_fields.keys()
         self.text = _optional(None if self.is_edge else settings.text, "text")
         self.ts = _optional(settings.ts_field, "ts_field")
         self.ts_unit = settings.ts_unit
@@ -70,7 +78,7 @@ class Mapper:
         self.visitor = Expression(settings.visitor_field or "visitor", "visitor_field")
         self.adds_have_tags = bool(settings.tags_field)
         self._refusals = refused_ops(settings)
-        self._takes_flat_erasures = self.is_edge and self.ops["erase"] == "erase"
+        self._takes_flat_erasures = not self.text and self.ops["erase"] == "erase"
         if settings.tags_field and (refusal := self._refusals.get("tag")):
             raise EdgewakeError(f"setting `tags_field`: {refusal}")
         signal_fields = *self.listing, self.visitor
@@ -82,6 +90,7 @@ class Mapper:
             None if self.needs_ts else self.ts,
             self.weight if settings.weight_field is None else None,
             self.op if settings.op_field == "op" and not settings.ops else None,
+            *(self.ids[mode] for mode in self.time_modes),
         )
 
     def expressions(self) -> list[Expression]:
@@ -170,7 +179,7 @@ class Mapper:
             if not isinstance(text, str):
                 raise BadRecord(f"the text is missing or not a string: {quote(text)}", "text")
             return TextEvent(text, self._ts(record, stamp), weight)
-        ids = [_id(where.find(record), role, where) for role, where in self.ids.items()]
+        ids = [self._id_in(role, record, stamp) for role in self.ids]
         if self.is_edge:
             tags = to_tags(self.tags.find(record)) if self.adds_have_tags and op == "add" else ()
             src, dst = ids
@@ -225,7 +234,23 @@ class Mapper:
 
         return to_edge
 
-    def _node_event(self, op: Op, record: Record, stamp: float) -> EdgeEvent:
+    def _id_in(self, role: str, record: Record, stamp: float) -> str:
+        value = self.ids[role].find(record)
+        if value is None and role in self.time_modes:
+            return TIME_MODES[role](self._ts(record, stamp))
+        return _id(value, role, self.ids[role])
+
+    def _erasing(self, role: str, id: str, record: Record, stamp: float) -> Event:
+        ts = self._erasure_ts(record, stamp)
+        return erasing(role, id, ts) if self.is_edge else erasing_in(list(self.ids), role, id, ts)
+
+    def _node_event(self, op: Op, record: Record, stamp: float) -> Event:
+        if op == "erase":
+            ids = {role: _id_if_any(at.find(record), role, at) for role, at in self.ids.items()}
+            if len(roles := [role for role in ids if ids[role]]) != 1:
+                needs = "a src or a dst, and not both" if self.is_edge else "an id in one mode only"
+                raise BadRecord(f"an erase needs {needs}", "op_field")
+            return self._erasing(roles[0], ids[roles[0]], record, stamp)
         src_at, dst_at = self.ids.values()
         if op == "tag":
             dst = _id(dst_at.find(record), "dst", dst_at)
@@ -237,24 +262,19 @@ class Mapper:
                 raise BadRecord(reason, "tags_field")
             ts = self._ts(record, stamp)
             return EdgeEvent("", dst, ts, 1.0, op, tags, title=title, available=available)
-        if op == "merge":
-            src = _id(src_at.find(record), "src", src_at)
-            visitor = _id(self.visitor.find(record), "visitor", self.visitor)
-            return EdgeEvent(src, visitor, self._ts(record, stamp), 1.0, op)
-        src, dst = (_id_if_any(where.find(record), role, where) for role, where in self.ids.items())
-        if bool(src) == bool(dst):
-            raise BadRecord("an erase needs a src or a dst, and not both", "op_field")
-        return EdgeEvent(src, dst, self._erasure_ts(record, stamp), 1.0, "erase")
+        src = _id(src_at.find(record), "src", src_at)
+        visitor = _id(self.visitor.find(record), "visitor", self.visitor)
+        return EdgeEvent(src, visitor, self._ts(record, stamp), 1.0, op)
 
     def _erases(self, record: Record) -> bool:
         """Say whether the mapping makes it an erasure, which no filter may hold back."""
         try:
-            named = self.op.find(record) if self.op and self.is_edge else None
+            named = self.op.find(record) if self.op and not self.text else None
         except BadRecord:
             return False
         return named is not None and self.ops.get(table_key(named)) == "erase"
 
-    def _flat_erasure(self, record: object, stamp: float) -> EdgeEvent | None:
+    def _flat_erasure(self, record: object, stamp: float) -> Event | None:
         """Read an erasure in edgewake's own form, which holds under any mapping."""
         if not (self._takes_flat_erasures and isinstance(record, dict)):
             return None
@@ -264,7 +284,7 @@ class Mapper:
         if len(roles) != 1 or self._names_a_node(record):
             return None
         id = to_id(record[roles[0]], roles[0], "op_field")
-        return erasing(roles[0], id, self._erasure_ts(record, stamp))
+        return self._erasing(roles[0], id, record, stamp)
 
     def _names_a_node(self, record: Record) -> bool:
         """Say whether the mapping reads an erasure itself, perhaps with ids of its own making."""
@@ -376,7 +396,8 @@ def _id_expressions(settings: Settings) -> dict[str, Expression]:
 def refused_ops(settings: Settings) -> dict[str, str]:
     """Return the ops that the model lacks, each with the reason."""
     if settings.model == "tensor":
-        return {op: "a tensor can only add" for op in get_args(Op) if op != "add"}
+        ops = ("add",) if settings.text else ("add", "erase")
+        return {op: f"a tensor can only {' or '.join(ops)}" for op in OPS if op not in ops}
     if settings.preset == "paper":
         reason = "the preset paper has no dislikes, tags or merges"
         return dict.fromkeys(("dislike", "tag", "merge"), reason)
@@ -385,6 +406,8 @@ def refused_ops(settings: Settings) -> dict[str, str]:
 
 def _check_tensor(settings: Settings) -> None:
     modes = settings.modes
+    if settings.stop_words and not settings.text:
+        raise EdgewakeError("setting `stop_words` needs the setting `text`")
     if settings.model == "edge":
         if modes or settings.text or settings.mode_fields:
             raise EdgewakeError("`modes`, `mode_fields` and `text` need the setting model = tensor")

@@ -214,8 +214,7 @@ class ModelSettings(BaseModel):
         None,
         ge=0,
         le=1000,
-        description="Edge model: steps that each event adds to the gap's budget; 0 turns gap "
-        "training off.",
+        description="Steps that each event adds to the gap's budget; 0 turns gap training off.",
     )
     edge_ttl: float | None = Field(
         None, gt=0, description="Edge model: seconds of event time until an idle edge expires."
@@ -236,6 +235,17 @@ class ModelSettings(BaseModel):
     text: str | None = Field(
         None, description="Tensor model: a text field to split into word triplets."
     )
+    stop_words: list[str] = Field(
+        default_factory=list,
+        description="Tensor model: words to leave out of texts. `@english` stands for that "
+        "language's function words.",
+    )
+    max_cells: int = Field(
+        500_000,
+        ge=16,
+        le=16_000_000,
+        description="Tensor model: the most distinct tuples whose counts it keeps.",
+    )
     rank: int = Field(10, ge=1, le=128, description="Tensor model: the number of components.")
     step_entries: int = Field(
         8192, ge=1, le=65_536, description="Tensor model: the tuples or word triplets in a step."
@@ -244,8 +254,8 @@ class ModelSettings(BaseModel):
         0.0,
         ge=0,
         le=0.9,
-        description="Tensor model: where the step size stops decaying. Above 0 it stays constant, "
-        "and the model forgets over about 1 / min_step_size steps.",
+        description="Tensor model: the share of the past that each step forgets, so that the "
+        "model follows about its last 1 / min_step_size steps.",
     )
     l2: float = Field(
         1e-12, gt=0, le=1, description="Tensor model: the weight of the L2 penalty on the factors."
@@ -270,6 +280,13 @@ class ModelSettings(BaseModel):
                 f"give a multiple of {DIMS.step} from {DIMS[0]} to {DIMS[-1]}, not {dim}"
             )
         return dim
+
+    @field_validator("stop_words")
+    @classmethod
+    def _know_lists(cls, words: list[str]) -> list[str]:
+        if any(word.startswith("@") and word != "@english" for word in words):
+            raise ValueError("the only list is @english; for another language, give its words")
+        return words
 
     @field_validator("modes")
     @classmethod

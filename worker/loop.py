@@ -247,9 +247,10 @@ def _report_task(task: Task | None) -> None:
     counts = dict(task.model.counts()) if task else {}
     metrics.EDGES.set(counts.pop("edges", 0))
     _set_by_label(metrics.NODES, counts)
-    mrr, coverage = task.quality() if task else ({}, {})
+    mrr, coverage, fit = task.quality() if task else ({}, {}, {})
     _set_by_label(metrics.QUALITY, mrr)
     _set_by_label(metrics.COVERAGE, coverage)
+    _set_by_label(metrics.FIT, fit)
 
 
 def _set_by_label(gauge: Gauge, values: Mapping[str, float]) -> None:

@@ -6,8 +6,10 @@ from typing import Any
 from edgewake.core.edge.worker_model import WorkerEdgeModel
 from edgewake.core.protocol import ALL, Model, Ownership
 from edgewake.core.records import RecordColumns
+from edgewake.core.tensor.counting import FIRST_STEP
+from edgewake.core.tensor.words import TEXT_MODES
 from edgewake.core.tensor.worker_model import WorkerTensorModel
-from edgewake.schemas.events import EdgeEvent, Event, TextEvent, TupleEvent, erasing
+from edgewake.schemas.events import EdgeEvent, Event, TextEvent, TupleEvent, erasing, erasing_in
 from edgewake.schemas.mapping import refused_ops
 from edgewake.schemas.settings import Settings
 
@@ -16,7 +18,10 @@ OPTIONS = {
         *("seed", "preset", "dim", "undirected", "steps", "gap_steps", "edge_ttl", "node_ttl"),
         *("max_nodes", "max_edges", "max_degree"),
     },
-    "tensor": {"modes", "rank", "seed", "step_entries", "min_step_size", "l2", "max_nodes"},
+    "tensor": {
+        *("modes", "rank", "seed", "step_entries", "min_step_size", "l2", "gap_steps"),
+        *("max_nodes", "max_cells", "stop_words"),
+    },
 }
 
 
@@ -71,7 +76,9 @@ def _empty(settings: Settings, ownership: Ownership) -> Model:
 def _sample_events(settings: Settings) -> list[Event]:
     if settings.model == "tensor":
         ids = tuple(settings.modes)
-        return [TupleEvent(ids, 0.0) if ids else TextEvent("one two three", 0.0)]
+        event = TupleEvent(ids, 0.0) if ids else TextEvent("x y z", 0.0)
+        mode = (ids or TEXT_MODES)[0]
+        return [*[event] * (FIRST_STEP + 1), erasing_in(ids, mode, mode if ids else "x"), event]
     adds = [EdgeEvent("a", "b", 0.0), EdgeEvent("a", "c", 1.0)]
     merge = EdgeEvent("d", "a", 2.0, op="merge")
     return [*adds] if merge.op in refused_ops(settings) else [*adds, merge]

@@ -8,7 +8,7 @@ from typing import Any
 
 from confluent_kafka import Message
 
-from edgewake.core import EdgeModel
+from edgewake.core import EdgeModel, TensorModel
 from edgewake.core.protocol import BeforeKernel, Model
 from edgewake.schemas.events import Event
 from edgewake.schemas.settings import Settings
@@ -23,6 +23,7 @@ from edgewake.worker.group.peers import Follower, Mailboxes
 from edgewake.worker.kafka.offsets import Partition, is_end
 from edgewake.worker.kafka.topics import Layout
 from edgewake.worker.observability import metrics
+from edgewake.worker.observability.fit import LiveFit
 from edgewake.worker.observability.quality import LiveQuality, Quality
 from edgewake.worker.publish.transaction import TransactionalProducer
 from edgewake.worker.publish.vectors import most_record_bytes
@@ -78,7 +79,11 @@ class Task:
         self._committed_positions: object = None
         self._busy = self._budget_spent = False
         self._routes = bool(followed) or settings.undirected
-        self._quality = LiveQuality(settings.seed, model) if isinstance(model, EdgeModel) else None
+        self._quality: LiveQuality | LiveFit | None = None
+        if isinstance(model, EdgeModel):
+            self._quality = LiveQuality(settings.seed, model)
+        elif isinstance(model, TensorModel):
+            self._quality = LiveFit(model, clock.monotonic)
         self._read_ahead: list[Message] | None = None
         self._follower.note_backlog()
         if start.unpublished:
@@ -173,7 +178,6 @@ class Task:
         return self.model.dirty().to_republish
 
     def quality(self) -> Quality:
-        """Return no figures if the model does not rank."""
         return self._quality.read() if self._quality else Quality()
 
     def has_read_all(self) -> bool:

@@ -5,6 +5,7 @@ import re
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from types import SimpleNamespace
@@ -42,36 +43,40 @@ def _measure(name: str, texts: list[str], words: list[str], seed: int, start: li
 
     passes = []
     Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from here
-    before, began = _mebibytes("VmRSS"), time.perf_counter()
+    before, began = resident_mebibytes(), time.perf_counter()
     read = fit(
         texts, seed, start, lambda share: passes.append((time.perf_counter() - began, share))
     )
-    seconds, peak = time.perf_counter() - began, _mebibytes("VmHWM")
+    seconds, peak = time.perf_counter() - began, resident_mebibytes("VmHWM")
     return Outcome(seconds, peak - before, read(words), passes)
 
 
-def _mebibytes(field: str) -> float:
+def resident_mebibytes(field: str = "VmRSS") -> float:
     return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
-def _edgewake(texts, seed, _start, _on_pass):
-    model = TensorModel(rank=RANK, seed=seed)
+def _edgewake(texts, seed, _start, _on_pass, **settings):
+    model = TensorModel(rank=RANK, seed=seed, **settings)
     model.learn_texts(texts)
     model.vectors("first", ["the"])  # works out the last, part-filled step
     return lambda words: factors_of(model, words)
 
 
-def _pyttb(texts, _seed, start, on_pass):
+def run_pyttb(tensor, start, on_pass):
     import pyttb
 
     def on_output(text):  # it has no callback, but prints its fit after each pass
         if found := re.search(r"Iter \d+: f = (\S+)", text):
             on_pass(1 - (1 - float(found[1])) ** 2)
 
-    words, (places, values) = count_triplets(texts)
-    tensor = pyttb.sptensor(places.T, values[:, None], (len(words),) * 3, copy=False)
+    shape = tuple(map(len, start))
+    tensor = pyttb.sptensor(tensor.places.T, tensor.values[:, None], shape, copy=False)
     with contextlib.redirect_stdout(SimpleNamespace(write=on_output)):
-        result, *_ = pyttb.cp_als(tensor, RANK, 0, PASSES, init=pyttb.ktensor(start))
+        return pyttb.cp_als(tensor, RANK, 0, PASSES, init=pyttb.ktensor(start))[0]
+
+
+def _pyttb(texts, _seed, start, on_pass):
+    result = run_pyttb(count_triplets(texts)[1], start, on_pass)
     return lambda _: _weighted(result.weights, result.factor_matrices)
 
 
@@ -92,4 +97,9 @@ def _weighted(weights, factors):
     return [arrays[0] * arrays[1], *arrays[2:]]
 
 
-CONTENDERS = {"edgewake": _edgewake, "pyttb": _pyttb, "tensorly": _tensorly}
+CONTENDERS = {
+    "edgewake": _edgewake,
+    "plain": partial(_edgewake, max_cells=0),
+    "pyttb": _pyttb,
+    "tensorly": _tensorly,
+}

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from benchmarks.tensor.elementwise import Elementwise
 from benchmarks.tensor.reviews import RANK, count_triplets, factors_of, shared_start
 from edgewake.core import TensorModel
-from edgewake.worker.tools.evaluate.tensor_fit import explained
+from edgewake.core.tensor.fit import explained
 
 LABELS = {"second": "second order", "first": "first order", "element": "element-wise SGD"}
 BEST_SIZES = {"second": 1.0, "first": 3e5, "element": 1e5}

@@ -10,8 +10,8 @@ import numpy as np
 
 from edgewake.core import TensorModel
 from edgewake.core.native.string_table import StringTable
+from edgewake.core.tensor.fit import Tensor
 from edgewake.core.tensor.words import triplets
-from edgewake.worker.tools.evaluate.tensor_fit import Tensor
 
 RANK = 10
 SMALL_REVIEWS = 5_000

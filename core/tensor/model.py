@@ -3,19 +3,23 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from itertools import chain
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgewake.core.native.byte_strings import encode
+from edgewake.core.native.byte_strings import ByteStrings, encode, join
+from edgewake.core.native.string_table import Slots
 from edgewake.core.protocol import BeforeKernel
 from edgewake.core.snapshots import FilePath, Header, Snapshot, SnapshotFile, write_snapshot
 from edgewake.core.tensor import records as tensor_records
+from edgewake.core.tensor.counting import CountingSals
 from edgewake.core.tensor.sals import Sals, SalsSettings
 from edgewake.core.tensor.step import Optimizer
-from edgewake.core.tensor.words import TEXT_MODES, triplets
+from edgewake.core.tensor.words import TEXT_MODES, stop_list, triplets
+from edgewake.schemas.events import nodes_of
 
 Id = str | int
 
@@ -23,9 +27,11 @@ MAX_MODES = 8
 MAX_RANK = 128
 STEP_ENTRIES = 8192
 L2 = 1e-12
+MAX_CELLS = 500_000
+GAP_STEPS = 7
 KEYWORDS = (
     *("modes", "rank", "seed", "optimizer", "step_entries", "step_size", "min_step_size", "l2"),
-    "max_nodes",
+    *("max_nodes", "max_cells", "gap_steps", "stop_words"),
 )
 _STEP_SIZES = {"first": 3e5, "second": 1.0}
 _WEIGHT_RANGE = (1e-30, 1e30)  # sums and ratios of such weights stay finite
@@ -34,9 +40,13 @@ _WEIGHT_RANGE = (1e-30, 1e30)  # sums and ratios of such weights stay finite
 class TensorModel:
     """The CP decomposition of a stream of tuples or texts, learned by stochastic ALS.
 
-    The tensor holds each tuple's share of the stream's weight, and is never formed:
+    The tensor holds each tuple's share of the stream's weight:
 
         share(i, j, k) ~ sum(U[i] * V[j] * W[k])
+
+    The model keeps counts of tuples, and goes over them again between steps, so it needs no
+    order. With `max_cells=0`, first order or a `step_size`, it takes the plain steps of the
+    reference instead, which keep nothing and need the tuples in random order.
 
     >>> model = TensorModel(["user", "article", "region"], rank=2)
     >>> model.learn([["u1", "u2"], ["a9", "a9"], ["north", "south"]])
@@ -50,11 +60,15 @@ class TensorModel:
         seed: Seeds the components' random start.
         optimizer: Stochastic ALS of the `second` or the `first` order.
         step_entries: The tuples or triplets in a step. At most `max_nodes / (2 * modes)` are used.
-        step_size: The first step's size, which then decays as 1 / t. By default it is 1 in second
-            order and 300,000 in first order, where the best value depends on the data.
-        min_step_size: Where the decay stops. Above 0, the model forgets, and so tracks drift.
+        step_size: The first plain step's size, which then decays as 1 / t. By default it is 1 in
+            second order and 300,000 in first order, where the best value depends on the data.
+        min_step_size: The share of the past that a step forgets, so as to track drift. For plain
+            steps, where the decay stops.
         l2: The weight of the L2 penalty on the factors.
         max_nodes: The most ids or words to hold. Those long unseen leave.
+        max_cells: The most distinct tuples to count. Others go into a low-rank summary.
+        gap_steps: What each tuple adds to the budget of `train`, in times its own passes' work.
+        stop_words: Words to leave out of texts. `@english` stands for its function words.
 
     Reference: Maehara, Hayashi and Kawarabayashi, "Expected Tensor Decomposition with Stochastic
     Gradient Descent", AAAI 2016.
@@ -72,13 +86,18 @@ class TensorModel:
         min_step_size: float = 0.0,
         l2: float = L2,
         max_nodes: int = 2_000_000,
+        max_cells: int = MAX_CELLS,
+        gap_steps: int | None = None,
+        stop_words: Sequence[str] = (),
     ) -> None:
         if isinstance(modes, str) or len(set(modes)) != len(modes):
             raise ValueError(f"modes must be a list of different names, not {modes!r}")
         if optimizer not in _STEP_SIZES:
             raise ValueError(f"optimizer must be 'first' or 'second', not {optimizer!r}")
         given = locals()
-        self._keywords = {name: given[name] for name in KEYWORDS} | {"modes": list(modes)}
+        self.stops = stop_list(stop_words)
+        lists = {"modes": list(modes), "stop_words": list(stop_words)}
+        self._keywords = {name: given[name] for name in KEYWORDS} | lists
         self.modes = tuple(modes) or TEXT_MODES
         settings = SalsSettings(
             order=len(self.modes),
@@ -91,9 +110,14 @@ class TensorModel:
             min_step_size=min_step_size,
             l2=l2,
             max_nodes=max_nodes,
+            max_cells=max_cells,
+            gap_steps=GAP_STEPS if gap_steps is None else gap_steps,
         )
         _check(settings)
-        self._sals = Sals(settings)
+        if modes and stop_words:
+            raise ValueError("stop_words are for texts, and a model with modes learns tuples")
+        is_plain = optimizer == "first" or step_size is not None or not max_cells
+        self._sals = Sals(settings) if is_plain else CountingSals(settings)
 
     @property
     def steps(self) -> int:
@@ -116,10 +140,11 @@ class TensorModel:
         if len(columns) != len(self.modes) or len(set(map(len, columns))) != 1:
             raise ValueError(f"give {len(self.modes)} columns of one length, one for each mode")
         by_mode = [self._keys(mode, column) for mode, column in enumerate(columns)]
-        keys, order = encode(chain.from_iterable(zip(*by_mode, strict=True))), len(by_mode)
-        times, amounts = _numbers(len(by_mode[0]), ts, weights)
+        keys, order = ByteStrings.concatenate(by_mode), len(by_mode)
+        times, amounts = _numbers(len(columns[0]), ts, weights)
         for part in self._parts(len(times)):
-            slots = sals.nodes.admit(keys.take(slice(part.start * order, part.stop * order)))
+            by_tuple = np.arange(part.start, part.stop)[:, None] + len(times) * np.arange(order)
+            slots = sals.nodes.admit(keys.take(by_tuple.ravel()))
             sals.add(slots.reshape(-1, order).T, times[part], amounts[part])
 
     def learn_texts(
@@ -132,19 +157,37 @@ class TensorModel:
         if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
             raise ValueError("texts must be a list of strings")
         times, amounts = _numbers(len(texts), ts, weights)
-        for found in triplets(texts):
+        for found in triplets(texts, self.stops):
             for part in self._parts(len(found.firsts)):
                 (words, places), owners = found.to_words(part), found.owners[part]
                 sals.add(sals.nodes.admit(words).take(places), times[owners], amounts[owners])
 
     def apply(self, events: Sequence[Any], before_kernel: BeforeKernel = None) -> int:
         """Learn text events or tuple events. Return the steps taken, each of many short calls."""
-        before, ts, weights = self.steps, [e.ts for e in events], [e.weight for e in events]
-        if self._sals.settings.text:
-            self.learn_texts([event.text for event in events], ts, weights)
-        elif events:
-            self.learn(list(zip(*(event.ids for event in events), strict=True)), ts, weights)
+        before = self.steps
+        for erases, group in groupby(events, attrgetter("erases")):
+            run = list(group)
+            ts, weights = [event.ts for event in run], [event.weight for event in run]
+            if erases:
+                self._apply_erasures(erases, run)
+            elif self._sals.settings.text:
+                self.learn_texts([event.text for event in run], ts, weights)
+            else:
+                self.learn(list(zip(*(event.ids for event in run), strict=True)), ts, weights)
         return self.steps - before
+
+    def train(self, steps: int) -> int:
+        """Go over the kept counts again, as far as the gap's budget allows. Return the work done.
+
+        A step here is one cell or row, and passes are whole, so the last may overshoot `steps`.
+        """
+        return self._sals.train(steps) if isinstance(self._sals, CountingSals) else 0
+
+    def erase(self, mode: str, ids: Sequence[Id]) -> None:
+        """Remove ids from a mode, with every tuple that names them. A word leaves all three."""
+        slots = self._find(mode, ids)
+        if known := list(dict.fromkeys(slots[slots >= 0].tolist())):
+            self._sals.erase(np.array(known, np.int32))
 
     def ids(self, mode: str) -> list[str]:
         """Return the ids that have a row in a mode."""
@@ -153,11 +196,14 @@ class TensorModel:
 
     def vectors(self, mode: str, ids: Sequence[Id]) -> NDArray[np.float32]:
         """Return the ids' rows in a mode's factor, with zeros for an unknown id."""
-        place, nodes = self._place(mode), self._sals.nodes
-        slots = nodes.keys.find(encode(self._keys(place, ids)))
+        place, slots = self._place(mode), self._find(mode, ids)
         rows = np.zeros((len(slots), self._sals.settings.rank), np.float32)
         rows[slots >= 0] = self._sals.read(place, slots[slots >= 0])
         return rows
+
+    def square_norm(self) -> float:
+        """Return the sum of the squares of all the model's cells, without reading its rows."""
+        return float(np.prod([self._sals.gram(m) for m in range(len(self.modes))], axis=0).sum())
 
     def save(self, path: FilePath) -> None:
         """Write a snapshot, for `load` or `edgewake restore`. A failure leaves the old file."""
@@ -190,14 +236,17 @@ class TensorModel:
             raise ValueError(f"no mode {mode!r}: the modes are {', '.join(self.modes)}")
         return self.modes.index(mode)
 
-    def _keys(self, mode: int, ids: Sequence[Id]) -> list[str]:
+    def _keys(self, mode: int, ids: Sequence[Id]) -> ByteStrings:
         if isinstance(ids, str):
             raise ValueError(f"give a list of ids, not the one string {ids!r}")
-        for kind in set(map(type, ids)):
-            if kind is bool or not issubclass(kind, str | int | np.integer):
-                raise ValueError(f"ids must be strings or integers, not {kind.__name__}")
-        prefix = self._sals.prefix(mode)
-        return [f"{prefix}{id_}" for id_ in ids]
+        names, prefix = encode(ids), encode([self._sals.prefix(mode)])
+        return join(prefix.take(np.zeros_like(names.sizes)), names)
+
+    def _find(self, mode: str, ids: Sequence[Id]) -> Slots:
+        return self._sals.nodes.keys.find(self._keys(self._place(mode), ids))
+
+    def _apply_erasures(self, mode: str, events: list[Any]) -> None:
+        self.erase(mode, [nodes_of(event)[0][1] for event in events])
 
     def _parts(self, count: int) -> Iterator[slice]:
         """Cut entries where steps end. Each part must be added before the next is asked for."""
@@ -220,6 +269,9 @@ def _check(settings: SalsSettings) -> None:
         "min_step_size must be from 0 to step_size": 0
         <= settings.min_step_size
         <= settings.step_size,
+        "max_cells must be 0, or from 16 to 16,000,000": settings.max_cells == 0
+        or 16 <= settings.max_cells <= 16_000_000,  # float32 sums of more would lose terms
+        "gap_steps must not be negative": settings.gap_steps >= 0,
         "l2 must be positive and finite": 0 < settings.l2 < math.inf,
     }
     for demand, met in demands.items():

@@ -5,10 +5,16 @@ h            the header: counters
 f MODE       a factor's era, Gram matrix and scale
 c MODE AGE   one of its carries
 p INDEX      a chunk of the part-filled step
+
+Formats 1 and 2, like a model of plain steps, have none of these:
+
+k            the weights and counters of what is kept
+x INDEX      a chunk of the cells: their slots, and then their weights
+s INDEX      a chunk of the summary's rows, by slot
 """
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import compress, islice
 from typing import Any
 
@@ -19,11 +25,16 @@ from edgewake.core.native.byte_strings import ByteStrings, blocks, encode
 from edgewake.core.native.string_table import Slots
 from edgewake.core.protocol import Saved
 from edgewake.core.records import RecordColumns
+from edgewake.core.tensor.cells import CHUNK, Chunked
+from edgewake.core.tensor.counting import CountingSals
 from edgewake.core.tensor.factors import Factor, Nodes, grow
 from edgewake.core.tensor.sals import Sals
 
 NODE = b"n"
 _HEADER = struct.Struct("<qqqqd")
+_KEPT = struct.Struct("<ddddqqq")
+_KEPT_FIELDS: tuple[str, ...] = ("kept_weight", "summary_weight", "fitted_weight", "inflation")
+_KEPT_FIELDS += ("passes", "credit", "gap_budget")
 _CHUNK = 256  # entries; a commit rewrites only the chunks that have grown
 
 
@@ -55,10 +66,12 @@ def pack_nodes(nodes: Nodes, slots: Slots, published: NDArray[np.float32] | floa
 
 
 def pack_rest(sals: Sals) -> dict[bytes, bytes]:
-    """Return every record that is not a node's. Their size does not depend on the vocabulary."""
+    """Return the records whose size depends neither on the nodes nor on the cells."""
     nodes = sals.nodes
     header = (sals.steps, sals.filled, nodes.keys.top, nodes.hand, sals.total_weight)
     records = {b"h": _HEADER.pack(*header)}
+    if isinstance(sals, CountingSals) and not sals.is_as_released:
+        records[b"k"] = _KEPT.pack(*(getattr(sals, name) for name in _KEPT_FIELDS))
     for mode, factor in enumerate(sals.factors):
         matrices = np.array([factor.gram, factor.scale], "<f8").tobytes()
         records[b"f%d" % mode] = factor.era.to_bytes(8, "little") + matrices
@@ -72,17 +85,35 @@ def pack_rest(sals: Sals) -> dict[bytes, bytes]:
     return records
 
 
+def tables_of(sals: Sals) -> Mapping[bytes, Chunked]:
+    """Return the tables that are stored in chunks, by the first byte of their keys."""
+    return {b"x": sals.cells, b"s": sals.summary} if isinstance(sals, CountingSals) else {}
+
+
+def all_chunks(sals: Sals) -> list[tuple[bytes, int]]:
+    tables = tables_of(sals).items()
+    return [(kind, chunk) for kind, table in tables for chunk in range(table.chunks)]
+
+
+def pack_chunks(sals: Sals, chunks: Iterable[tuple[bytes, int]]) -> dict[bytes, bytes]:
+    tables = tables_of(sals)
+    return {b"%b%d" % (kind, chunk): tables[kind].pack(chunk) for kind, chunk in chunks}
+
+
 def whole_state(sals: Sals) -> Iterator[RecordColumns]:
     """Yield every record, with no row as published."""
     for slots in blocks(sals.nodes.keys.in_use()):
         keys = [node_key(name) for name in sals.nodes.keys.of(slots).to_text()]
         yield RecordColumns.of([0] * len(keys), keys, pack_nodes(sals.nodes, slots, 0.0))
+    chunks = iter(all_chunks(sals))
+    while some := pack_chunks(sals, islice(chunks, 256)):
+        yield RecordColumns.of([0] * len(some), list(some), list(some.values()))
     rest = pack_rest(sals)
     yield RecordColumns.of([0] * len(rest), list(rest), list(rest.values()))
 
 
 class Loader:
-    """Gathers records in any order. `rest` has those that are not a node's."""
+    """Gathers records in any order. Once it has filled a model, `rest` has those of `pack_rest`."""
 
     def __init__(self) -> None:
         self.rest: dict[bytes, bytes] = {}
@@ -101,6 +132,9 @@ class Loader:
         """Restore a new model. Return the rows as last published, by slot."""
         if not (self._names or self.rest):
             return np.zeros_like(sals.nodes.rows)
+        tables = tables_of(sals)
+        for key in [key for key in self.rest if key[:1] in tables]:
+            tables[key[:1]].unpack(int(key[1:]), self.rest.pop(key))
         return _unpack(sals, self.rest, self._names, self._table)
 
 
@@ -111,6 +145,11 @@ def _unpack(
     if len(table) != len(names) * layout.itemsize or b"h" not in rest:
         raise ValueError("the stored state is not that of a tensor model of this rank and modes")
     sals.steps, filled, top, nodes.hand, sals.total_weight = _HEADER.unpack(rest[b"h"])
+    if b"k" in rest:
+        for name, value in zip(_KEPT_FIELDS, _KEPT.unpack(rest[b"k"]), strict=True):
+            setattr(sals, name, value)
+    elif isinstance(sals, CountingSals):
+        sals.is_as_released = True
     sals.factors = [
         _unpack_factor(rest, mode, sals.settings.rank) for mode in range(sals.settings.order)
     ]
@@ -154,23 +193,32 @@ class TensorSaver:
         self._unsaved = np.zeros(0, np.bool_)  # by slot
         self._gone: dict[str, None] = {}
         self._to_rewrite = np.zeros(0, np.int32)
+        self._chunks_to_rewrite: list[tuple[bytes, int]] = []
+        self._tables = tables_of(sals)
 
-    def note(self, slots: Slots, gone: list[str]) -> int:
-        """Take the nodes that changed, and the keys that left. Count those that are new here."""
+    @property
+    def outdated(self) -> int:
+        """Count the records to write, of nodes and of chunks."""
+        return self.count + sum(int(one.unsaved.sum()) for one in self._tables.values())
+
+    def note(self, slots: Slots, gone: list[str]) -> None:
+        """Take the nodes that changed, and the keys that left."""
         grow(self._unsaved, self._keys.top)
         before = len(self._gone)
         self._gone |= dict.fromkeys(gone)
-        added = int(np.count_nonzero(~self._unsaved[slots])) + len(self._gone) - before
+        self.count += int(np.count_nonzero(~self._unsaved[slots])) + len(self._gone) - before
         self._unsaved[slots] = True
-        self.count += added
-        return added
 
     def most_rest_bytes(self) -> int:
-        """Bound the records other than nodes: each factor's matrices, and the part-filled step."""
+        """Bound the records other than nodes: matrices, the part-filled step and the chunks."""
         sals = self._sals
         matrices = sum(len(factor.carries) + 2 for factor in sals.factors)
         matrix, entry = 8 * sals.settings.rank**2 + 64, 4 * sals.settings.order + 9
-        return matrices * matrix + sals.settings.step_entries * entry
+        chunks = sum(
+            np.count_nonzero(one.unsaved) * (CHUNK * one.row_bytes + 16)
+            for one in self._tables.values()
+        )
+        return matrices * matrix + sals.settings.step_entries * entry + _KEPT.size + int(chunks)
 
     def save(self, count: int, published: Published) -> Saved:
         gone = list(islice(self._gone, count))
@@ -181,17 +229,28 @@ class TensorSaver:
         self.count -= len(gone) + len(slots)
         absent = compress(gone, self._keys.find(encode(gone)) < 0)
         state = self._node_records(slots, published) | dict.fromkeys(map(node_key, absent))
-        if not self.count and (len(self._keys) or self.rest):
+        count -= len(gone) + len(slots)
+        for kind, table in self._tables.items():
+            chunks = np.flatnonzero(table.unsaved)[:count]
+            table.unsaved[chunks], count = False, count - len(chunks)
+            state |= pack_chunks(self._sals, ((kind, chunk) for chunk in chunks.tolist()))
+        if not self.outdated and self._keys.top:
             state |= self._changed_rest()
-        return _saved(state, not self.count)
+        return _saved(state, not self.outdated)
 
     def start_rewrite(self) -> None:
         self._unsaved[:], self._gone, self.count = False, {}, 0
         self._to_rewrite, self.rest = self._keys.in_use(), dict.fromkeys(self.rest, b"")
+        self._chunks_to_rewrite = all_chunks(self._sals)
+        for table in self._tables.values():
+            table.unsaved[:] = False
 
     def rewrite(self, count: int, published: Published) -> Saved:
         slots, self._to_rewrite = self._to_rewrite[:count], self._to_rewrite[count:]
-        return _saved(self._node_records(slots, published), not len(self._to_rewrite))
+        left, count = self._chunks_to_rewrite, count - len(slots)
+        chunks, self._chunks_to_rewrite = left[:count], left[count:]
+        state = self._node_records(slots, published) | pack_chunks(self._sals, chunks)
+        return _saved(state, not (len(self._to_rewrite) or self._chunks_to_rewrite))
 
     def _node_records(self, slots: NDArray[np.integer], published: Published) -> dict[bytes, bytes]:
         held = self._keys.in_use(slots)

@@ -1,6 +1,5 @@
 """Stochastic ALS over a stream of entries: when a step is taken, and what it stores."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ from numpy.typing import NDArray
 
 from edgewake.core.native.string_table import Slots
 from edgewake.core.tensor import factors as lazy
+from edgewake.core.tensor.dirty import DirtyNodes
 from edgewake.core.tensor.factors import Factor, Matrix, Nodes
 from edgewake.core.tensor.step import (
     Block,
@@ -37,16 +37,8 @@ class SalsSettings(NamedTuple):
     min_step_size: float
     l2: float
     max_nodes: int
-
-
-@dataclass
-class DirtyNodes:
-    """What has happened to the nodes since the last commit."""
-
-    named: set[int] = field(default_factory=set)  # slots that an event named
-    stored: set[int] = field(default_factory=set)  # slots whose rows were written
-    left: dict[int, str] = field(default_factory=dict)  # by slot, the first key evicted from it
-    evicted: int = 0
+    max_cells: int
+    gap_steps: int
 
 
 class Sals:
@@ -71,7 +63,7 @@ class Sals:
     @property
     def remaining(self) -> int:
         """How many more entries the part-filled step takes."""
-        return max(self.settings.step_entries - self.filled, 1)  # a restored one may be overfull
+        return max(self._step_entries() - self.filled, 1)  # a restored one may be overfull
 
     def add(self, entries: Slots, ts: NDArray[np.float64], weights: NDArray[np.float64]) -> None:
         """Add at most `remaining` entries, given as a row of slots for each mode."""
@@ -81,15 +73,30 @@ class Sals:
         self.filled, self._ahead = end, None
         self.nodes.stamp(entries, ts)
         if self.dirty_nodes is not None:
-            self.dirty_nodes.named.update(entries.ravel().tolist())
-        if end >= self.settings.step_entries:
+            self.dirty_nodes.named.add(entries.ravel())
+            self.dirty_nodes.entries += len(weights)
+            self.dirty_nodes.moved = True
+        if end >= self._step_entries():
             self._take_step()
 
     def resume(self, entries: Slots, weights: NDArray[np.float64]) -> None:
         """Take back a part-filled step, which may date from a larger `step_entries`."""
         self.filled = len(weights)
-        self.entries = np.pad(entries, ((0, 0), (0, self.remaining)))
-        self.weights = np.pad(weights, (0, self.remaining))
+        room = max(self.settings.step_entries - self.filled, 1)
+        self.entries, self.weights = (
+            np.pad(entries, ((0, 0), (0, room))),
+            np.pad(weights, (0, room)),
+        )
+
+    def erase(self, slots: Slots) -> None:
+        """Remove different nodes, and the entries of the part-filled step that name them."""
+        kept = np.flatnonzero(~np.isin(self.entries[:, : self.filled], slots).any(axis=0))
+        self.filled, self._ahead = len(kept), None
+        self.entries[:, : len(kept)] = self.entries[:, kept]
+        self.weights[: len(kept)] = self.weights[kept]
+        for one in slots[:, None]:  # so that the rounding does not depend on the batches
+            self._take_out_of_grams(one)
+        self._remove(slots)
 
     def read(self, mode: int, slots: Slots) -> Matrix:
         """Return a mode's rows, with the part-filled step counted in."""
@@ -133,6 +140,9 @@ class Sals:
         """Return what makes an id into its node's key. Words are shared by the modes."""
         return "" if self.settings.text else chr(ord("a") + mode)
 
+    def _step_entries(self) -> int:
+        return self.settings.step_entries
+
     def _read(self, factor: Factor, mode: int, slots: Slots) -> Matrix:
         return lazy.read_rows(factor, *self.nodes.fetch(slots, self.column(mode)))
 
@@ -140,7 +150,7 @@ class Sals:
         factor = self.factors[mode]
         self.nodes.store(slots, self.column(mode), lazy.stored_form(factor, rows), factor.era)
         if self.dirty_nodes is not None:
-            self.dirty_nodes.stored.update(slots.tolist())
+            self.dirty_nodes.stored.add(slots)
 
     def _look_ahead(self) -> tuple[Sample, Block]:
         """Work out the step on the entries so far, and change nothing."""
@@ -150,11 +160,14 @@ class Sals:
             rows = [self._read(self.factors[m], m, slots) for m, slots in enumerate(sample.slots)]
             block = Block(self.factors, rows)
             restart_dead(block, sample, (settings.seed, self.steps))
-            descend(block, sample, settings.optimizer, self._step_size(), settings.l2)
+            self._descend(block, sample)
             if settings.optimizer == "second":
                 balance(block)
             self._ahead = sample, block
         return self._ahead
+
+    def _descend(self, block: Block, sample: Sample) -> None:
+        descend(block, sample, self.settings.optimizer, self._step_size(), self.settings.l2)
 
     def _step_size(self) -> float:
         """Return step_size * c / (c + t), for a step that may weigh more or less than the mean."""
@@ -216,11 +229,19 @@ class Sals:
             self.factors[mode] = factor._replace(gram=gram)
 
     def _evict(self, slots: Slots) -> None:
+        self._take_out_of_grams(slots)
+        self._remove(slots)
+        if self.dirty_nodes is not None:
+            self.dirty_nodes.evicted += len(slots)
+
+    def _take_out_of_grams(self, slots: Slots) -> None:
         for mode, factor in enumerate(self.factors):
             rows = self._read(factor, mode, self.in_mode(mode, slots))
             self.factors[mode] = lazy.replace_rows(factor, rows, np.zeros_like(rows))
+
+    def _remove(self, slots: Slots) -> None:
         if self.dirty_nodes is not None:
-            self.dirty_nodes.evicted += len(slots)
+            self.dirty_nodes.moved = True
             for slot, key in zip(slots.tolist(), self.nodes.keys.of(slots).to_text(), strict=True):
                 self.dirty_nodes.left.setdefault(slot, key)
         self.nodes.remove(slots)

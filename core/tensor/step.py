@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from edgewake.core.native.jit import kernel
 from edgewake.core.native.string_table import Slots
-from edgewake.core.tensor.factors import Factor, Matrix, multiply, replace_rows
+from edgewake.core.tensor.factors import NEGLIGIBLE, Factor, Matrix, multiply, replace_rows
 
 Optimizer = Literal["first", "second"]
 
@@ -66,6 +66,26 @@ def descend(block: Block, sample: Sample, optimizer: Optimizer, eta: float, l2: 
         pull = _mttkrp(block.joined, block.starts, sample.places, sample.values, mode)
         np.add(shrunk, pull @ gain, out=rows[mode])
         factors[mode] = replace_rows(multiply(factors[mode], shrink), shrunk, rows[mode])
+
+
+def fold_in(block: Block, sample: Sample, eta: float, l2: float) -> None:
+    """Fit (1 - eta) * the model + eta * the sample, by a second-order step.
+
+    A plain step takes 1 - eta from a component in each mode, and trusts the sample to give it back.
+    Here later modes also make up for what the earlier ones have changed, so it is taken only once.
+    """
+    factors, rows, ratios = block.factors, block.rows, np.ones(block.joined.shape[1])
+    for mode, factor in enumerate(factors):
+        others = [one.gram for other, one in enumerate(factors) if other != mode]
+        shrink, gain = _second_order(np.prod(others, axis=0), eta, l2)
+        shrink, old = shrink * ratios, rows[mode].copy()
+        pull = _mttkrp(block.joined, block.starts, sample.places, sample.values, mode) @ gain
+        np.add(shrunk := old @ shrink, pull, out=rows[mode])
+        factors[mode] = replace_rows(multiply(factor, shrink), shrunk, rows[mode])
+        # Each old column, as a multiple of the new one. The bounds keep the scale invertible.
+        overlap = (factor.gram * shrink).diagonal() + np.einsum("ir,ir->r", old, pull)
+        squares = np.maximum(factors[mode].gram.diagonal(), NEGLIGIBLE)
+        ratios *= (overlap / squares).clip(1 - MAX_SHRINK, 1 / (1 - MAX_SHRINK))
 
 
 def _first_order(product: Matrix, eta: float, l2: float) -> tuple[Matrix, Matrix]:

@@ -73,6 +73,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The model of {{ $labels.job }} ranks worse than the trending baseline.
+      - alert: EdgewakeWorseThanZero
+        expr: min by (namespace, job) (edgewake_quality_fit) < 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The tensor of {{ $labels.job }} fits recent tuples worse than zeros would.
       - alert: EdgewakeServingStale
         expr: max by (namespace, job) (edgewake_serve_staleness_seconds) > 120
         for: 5m

@@ -1,11 +1,12 @@
 """The records of the mailbox topic. The key says which kind the value is."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import msgspec
 import zstandard
 
-from edgewake.schemas.events import EdgeEvent, Event
+from edgewake.schemas.events import EdgeEvent, Event, TextEvent, TupleEvent
 
 FORWARDED_EVENTS_KEY = b"events"
 ERASURES_KEY = b"erase"  # events from `edgewake erase`, which have yet to be routed
@@ -19,17 +20,26 @@ MARK = b"\xc1"
 EVENTS_PER_MESSAGE = 450  # under MESSAGE_BYTES even with the longest ids, but for erasures
 MESSAGE_BYTES = 512 << 10
 
+# After MARK, a tensor's events have a letter for their kind. No list in msgpack starts with one.
+_LETTERS = {TupleEvent: b"t", TextEvent: b"w"}
 _events = msgspec.msgpack.Decoder(list[EdgeEvent])
+_by_letter = {
+    b"t": msgspec.msgpack.Decoder(list[TupleEvent]),
+    b"w": msgspec.msgpack.Decoder(list[TextEvent]),
+}
 
 
 def encode_forwarded(events: Sequence[Event], most: int = EVENTS_PER_MESSAGE) -> Iterator[bytes]:
     for start in range(0, len(events), most):
-        value = MARK + msgspec.msgpack.encode(part := events[start : start + most])
+        part = events[start : start + most]
+        value = MARK + _LETTERS.get(type(part[0]), b"") + msgspec.msgpack.encode(part)
         yield from [value] if len(value) < MESSAGE_BYTES else encode_forwarded(part, most // 2)
 
 
-def decode_forwarded(value: bytes) -> list[EdgeEvent]:
-    return _events.decode(value.removeprefix(MARK))
+def decode_forwarded(value: bytes) -> list[Any]:
+    value = value.removeprefix(MARK)
+    of_tensor: Any = _by_letter.get(value[:1])
+    return list(of_tensor.decode(value[1:])) if of_tensor else _events.decode(value)
 
 
 def encode_message(message: bytes) -> bytes:

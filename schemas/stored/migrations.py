@@ -15,6 +15,8 @@ ADDED_SETTINGS: dict[str, Callable[[Fields], Any]] = {
     "dim": lambda stored: (
         {"default": 128, "paper": 40}[stored["preset"]] if stored["model"] == "edge" else None
     ),
+    "stop_words": lambda _: [],
+    "max_cells": lambda _: 500_000,  # those releases kept none, and an upgrade starts to
 }
 
 # For each older format, the function that turns its manifest's fields into the next format's.

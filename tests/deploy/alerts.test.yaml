@@ -147,6 +147,18 @@ tests:
           - exp_labels: {job: news, severity: warning}
             exp_annotations: {summary: The model of news ranks worse than the trending baseline.}
 
+  - name: a tensor falls behind its stream
+    interval: 1m
+    input_series:
+      - {series: 'edgewake_quality_fit{job="visits",tuples="recent"}', values: 0.4x5 -0.1x70}
+    alert_rule_test:
+      - {alertname: EdgewakeWorseThanZero, eval_time: 60m, exp_alerts: []}
+      - alertname: EdgewakeWorseThanZero
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {job: visits, severity: warning}
+            exp_annotations: {summary: The tensor of visits fits recent tuples worse than zeros would.}
+
   - name: a service stops reading the output
     interval: 1m
     input_series:

@@ -51,12 +51,13 @@ def test_the_manual_lists_every_metric_with_its_type_and_meaning():
 
 
 def test_every_query_finds_data_in_a_prometheus_that_scrapes_a_worker(deploy, tmp_path):
-    worker, service, server = (f"127.0.0.1:{free_port()}" for _ in range(3))
+    worker, service, tensor, server = (f"127.0.0.1:{free_port()}" for _ in range(4))
     config = {
         "global": {"scrape_interval": "500ms"},
         "rule_files": [str(ALERTS)],
         "scrape_configs": [
-            {"job_name": "news", "static_configs": [{"targets": [worker, service]}]}
+            {"job_name": "news", "static_configs": [{"targets": [worker, service]}]},
+            {"job_name": "visits", "static_configs": [{"targets": [tensor]}]},
         ],
     }
     (tmp_path / "prometheus.yml").write_text(json.dumps(config))
@@ -64,6 +65,9 @@ def test_every_query_finds_data_in_a_prometheus_that_scrapes_a_worker(deploy, tm
     deployment, events = deploy(), clicks()
     deployment.start(http=worker).wait_for_log("restored")
     deployment.spawn("serve", http=service)
+    deploy(topic=deployment.topics.input, model="tensor", modes=["src", "dst", "hour"]).start(
+        http=tensor
+    )
 
     def values(query: str) -> list[float]:
         filled = urlencode({"query": Template(query).substitute(VARIABLES)})
@@ -80,7 +84,8 @@ def test_every_query_finds_data_in_a_prometheus_that_scrapes_a_worker(deploy, tm
     with running([*command, f"--web.listen-address={server}"], tmp_path / "log", cwd=tmp_path):
         eventually(all_find_data, patience=90)
         deployment.wait_until(
-            lambda: values("edgewake_events_total") == [len(deployment.sent)], "the count of events"
+            lambda: values('edgewake_events_total{job="news"}') == [len(deployment.sent)],
+            "the count of events",
         )
 
 

@@ -176,3 +176,56 @@ def test_an_interrupted_replay_keeps_to_the_list_that_it_began_with(deploy):
     live.command("erase", "src", "u8")
     interrupted.command("replay")
     assert interrupted.digest() == calm.digest()
+
+
+def test_a_tensor_erases_in_any_mode_and_no_backfill_brings_the_id_back(deploy, tmp_path):
+    settings = {"model": "tensor", "modes": ["user", "page", "hour"], "rank": 3}
+    old = deploy(partitions=2, **settings)
+    events = [
+        {"user": f"user-{n % 7}", "page": f"p{n % 5}", "ts": FIRST_TIME + n} for n in range(300)
+    ]
+    old.send(events, key=None)
+    worker = old.start()
+    old.wait_until_caught_up()
+    old.command("backup", tmp_path / "before")
+    assert "are user, page, hour, not 'src'" in old.command("erase", "src", "u", code=1).stderr
+    receipt = json.loads(old.command("erase", "user", "user-1", "user-2", "p1", "--json").stdout)
+    assert (receipt["erased"], receipt["not_found"]) == (["user-1", "user-2"], ["p1"])
+    comeback = {"user": "user-2", "page": "p0", "ts": LATER}
+    old.send([{"op": "erase", "page": "p3", "ts": LATER}, comeback], key=lambda _: "in order")
+    wait_until_listed(old, 4)
+    old.wait_until_caught_up()
+    worker.kill()  # so only the journal has the erasures
+
+    def assert_erased(deployment):
+        model = deployment.snapshot().model
+        assert sorted(model.ids("user")) == [f"user-{n}" for n in (0, 2, 3, 4, 5, 6)]
+        assert sorted(model.ids("page")) == ["p0", "p1", "p2", "p4"]
+        assert len(list(model.erasures)) == 4
+
+    assert_erased(old)
+    last = {one.key(): one.value() for one in old.records(old.topics.outputs[0])}
+    assert (last[b"user:user-1"], last[b"page:p3"]) == (None, None)
+    history = write_lines(tmp_path / "history.jsonl", events)
+    for command in (["replay"], ["replay", history], ["restore", tmp_path / "before"]):
+        new = deploy(topic=old.topics.input, **settings)
+        new.command(*command)
+        if command[0] == "restore":
+            new.start()
+            new.wait_until_caught_up()
+        assert_erased(new)
+        assert not {"user:user-1", "page:p3"} & ever_published(new), command
+        new.close()
+
+
+def test_an_erased_word_leaves_all_three_modes_and_later_replays(deploy):
+    old = deploy(model="tensor", text="text")
+    old.send([{"text": "ask Müller about it"}, {"text": "a fine film"}] * 50, key=None)
+    old.start()
+    old.wait_until_caught_up()
+    assert "single words" in old.command("erase", "first", "a b", code=1).stderr
+    assert "Erased 1 of 1 second" in old.command("erase", "second", "MÜLLER").stdout
+    assert "müller" not in old.snapshot().model.ids("third")
+    new = deploy(topic=old.topics.input, model="tensor", text="text")
+    new.command("replay")
+    assert {key.partition(":")[2] for key in ever_published(new)} == {"a", "fine", "film"}

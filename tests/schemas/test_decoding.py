@@ -171,6 +171,23 @@ def test_tensors_take_tuples_or_text():
     assert decode({"r": {"t": "so good"}}, model="tensor", text="r.t") == TextEvent("so good", NOW)
 
 
+def test_a_tensor_erases_in_the_one_mode_that_is_named_whatever_the_filter():
+    tuples = {"model": "tensor", "modes": ["a", "b", "hour"], "mode_fields": {"b": "x.y"}}
+    tuples["filter"] = "keep"
+    for record in ({"op": "erase", "b": 7}, {"op": "erase", "x": {"y": 7}}):
+        assert decode(record, **tuples) == TupleEvent(("", "7", ""), NOW, erases="b")
+    assert "one mode only" in verdict({"op": "erase", "a": 1, "hour": 7}, **tuples).reason
+    assert "only add" in verdict({"op": "erase", "t": "a"}, model="tensor", text="t").reason
+
+
+def test_the_hour_and_the_weekday_come_from_the_time_unless_the_record_has_them():
+    tuples = {"model": "tensor", "modes": ["a", "hour", "weekday"]}
+    record = {"a": 1, "ts": "2017-10-01T23:30:00-03:00"}
+    assert decode(record, **tuples).ids == ("1", "2", "Mon")
+    assert decode(record | {"hour": 23}, **tuples).ids == ("1", "23", "Mon")
+    assert verdict(record, **tuples, mode_fields={"hour": "h"}).reason == "no hour id"
+
+
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
@@ -184,6 +201,7 @@ def test_tensors_take_tuples_or_text():
         ({"src_field": "a.key()"}, "cannot follow"),
         ({"text": "review"}, "model = tensor"),
         ({"model": "tensor"}, "either"),
+        ({"stop_words": ["the"]}, "needs the setting `text`"),
         ({"model": "tensor", "modes": ["a", "a", "b"]}, "all different"),
         ({"model": "tensor", "modes": ["a:b", "c", "d"]}, "cannot name a mode"),
     ],

@@ -1,11 +1,13 @@
 """The tensor model in real workers, on real Kafka."""
 
 import json
+from itertools import repeat
 
 import numpy as np
+import pytest
 
 from edgewake.core.protocol import Ownership
-from edgewake.schemas.events import TupleEvent
+from edgewake.schemas.mapping import Mapper
 from edgewake.worker.model import make_model
 from edgewake.worker.serving.follower import read_published
 from tests.core.invariants import assert_published
@@ -23,14 +25,13 @@ def visits(count):
 def undisturbed(settings, events):
     model = make_model(settings, Ownership())
     model.finish_load()
-    model.apply(
-        [TupleEvent(tuple(str(one[mode]) for mode in settings.modes), one["ts"]) for one in events]
-    )
+    model.apply(list(map(Mapper(settings).to_event, events, repeat(1e9))))
     return model
 
 
 def test_a_standby_takes_over_from_a_killed_worker_and_ends_in_the_same_model(deploy):
     settings = {"model": "tensor", "modes": MODES[:3], "step_entries": 64, "max_nodes": 600}
+    settings |= {"max_cells": 1_000, "gap_steps": 0}
     deployment, events = deploy(kafka=SHORT_SESSION, **settings), visits(6_000)
     deployment.send(events[:1_000])
     active = deployment.start("a")
@@ -46,6 +47,7 @@ def test_a_standby_takes_over_from_a_killed_worker_and_ends_in_the_same_model(de
     deployment.wait_until_caught_up()
     assert not standby.logs("restored")
 
+    events[4_000] = {"op": "erase", "region": 0, "ts": 4_000}
     deployment.send(events[2_000:5_000])
     active.kill()
     deployment.send([b'{"user": "no other mode"}', *events[5_000:]])
@@ -56,7 +58,7 @@ def test_a_standby_takes_over_from_a_killed_worker_and_ends_in_the_same_model(de
     assert deployment.digest() == model.digest()
     assert len(deployment.records(deployment.topics.dead_letters)) == 1
     vectors = {(m, id_): model.vectors(m, [id_])[0] for m in model.modes for id_ in model.ids(m)}
-    assert len(vectors) < len({(mode, one[mode]) for one in events for mode in model.modes})
+    assert len(vectors) < len({(mode, one.get(mode)) for one in events for mode in model.modes})
 
     def output_is_the_model():
         tables = read_published(deployment.settings).items()
@@ -70,13 +72,22 @@ def test_a_standby_takes_over_from_a_killed_worker_and_ends_in_the_same_model(de
 def test_texts_go_from_a_file_to_readable_components(deploy, tmp_path):
     deployment = deploy(partitions=3, model="tensor", text="text", rank=2, step_entries=20)
     file = tmp_path / "reviews.txt"
-    file.write_text("One of the\nA lot of\nOne of the!\n" * 200)
+    file.write_text("One of the\nA lot of\nOne of the!\n" * 200 + "Two of the\n" * 20)
     deployment.command("send", file)
     deployment.command("replay")
 
     components = json.loads(deployment.command("inspect", "--components", "--json").stdout)
     phrases = [" ".join(ids[0] for ids in one["top"].values()) for one in components]
     assert phrases == ["one of the", "a lot of"]
+
+    assert components[0]["loadings"]["first"] == pytest.approx([0.95, 0.05], abs=0.01)
+    keys = [record.key() for record in deployment.records(deployment.topics.outputs[0])]
+    assert len(keys) == len(set(keys))  # a replay publishes once
+    similar = json.loads(
+        deployment.command("recommend", "one", "--similar", "first", "--json").stdout
+    )
+    assert [one["id"] for one in similar] == ["two", "a"]
+    assert "use --similar with one of" in deployment.command("recommend", "one", code=1).stderr
 
     deployment.command("export", tmp_path / "factors.npz")
     saved = np.load(tmp_path / "factors.npz")

@@ -7,12 +7,14 @@ from hashlib import blake2b
 
 import msgspec
 
+from edgewake.core.tensor.words import TEXT_MODES, words_of
 from edgewake.schemas.erasures import Erasure, node_hash
 from edgewake.schemas.events import (
     Decoded,
     EdgeEvent,
     Event,
     Exploded,
+    TextEvent,
     TupleEvent,
     erasing,
     is_erasure,
@@ -76,12 +78,12 @@ class EventFilter:
         erasures: Iterable[Erasure] = (),
         times: TimeRange | None = None,
     ) -> None:
-        self._undirected, self._times = settings.undirected, times
+        self._undirected, self._modes, self._times = settings.undirected, settings.modes, times
         self._offsets: dict[bytes, list[dict[int, int]]] = {}  # of the erasures in this topic
         self._times_elsewhere: dict[bytes, float] = {}  # of all others
         self._times_anywhere: dict[bytes, float] = {}
         self._ends: dict[int, int] = {}
-        for one in erasures if settings.model == "edge" else ():
+        for one in erasures:
             _raise_to(self._times_anywhere, one.node, one.time)
             if one.is_in(settings.topic, topic_id):
                 ends = one.offsets
@@ -112,7 +114,7 @@ class EventFilter:
         if self._times and not self._times.holds(event, partition, offset):
             # An erasure counts whatever its time, unless the model was made without that past.
             return event if is_erasure(event) and not self._is_known(event) else None
-        if not isinstance(event, EdgeEvent) or event.op == "erase":
+        if is_erasure(event):
             return event
         if partition == IN_FILE:
             ts, times = -math.inf if offset == UNTIMED else event.ts, self._times_anywhere
@@ -127,16 +129,21 @@ class EventFilter:
                 offset < ends.get(partition, 0)
                 for ends in (() if partition == IN_FILE else self._offsets.get(node, ()))
             ):
+                if not isinstance(event, EdgeEvent):
+                    return None
                 into_erased = event.op == "merge" and place == 0 and event.src != event.dst
                 return erasing("src", event.dst, event.ts) if into_erased else None
         return event
 
     def _is_known(self, event: Event) -> bool:
-        assert isinstance(event, EdgeEvent)
         times = self._times_anywhere
         return any(times.get(node, -math.inf) >= event.ts for node in self._hashes(event))
 
-    def _hashes(self, event: EdgeEvent) -> list[bytes]:
+    def _hashes(self, event: Event) -> list[bytes]:
+        if isinstance(event, TextEvent):
+            return [node_hash(TEXT_MODES[0], word) for word in set(words_of(event.text))]
+        if isinstance(event, TupleEvent):
+            return list(map(node_hash, self._modes, event.ids))
         if self._undirected:
             return [node_hash(role, id) for _, id in nodes_of(event) for role in ("src", "dst")]
         return [node_hash(role, id) for role, id in nodes_of(event)]

@@ -221,7 +221,7 @@ class Feed:
                 self._erasures_waiting.remove(id(one))
                 offsets = {**elsewhere(), **{n: heads[n][1][at] for n, at in done.items()}}
                 for event in events_of(one):
-                    if isinstance(event, EdgeEvent) and event.op == "erase":
+                    if is_erasure(event):
                         where = self._topic, self._topic_id, offsets
                         event.erasure = Erasure(
                             node_hash(*nodes_of(event)[0]), *where, event.ts, number

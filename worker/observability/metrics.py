@@ -56,6 +56,11 @@ COVERAGE = Gauge(
     "The share of the recently chosen dst that recent top tens held, by ranker.",
     ["ranker"],
 )
+FIT = Gauge(
+    "edgewake_quality_fit",
+    "Tensor model: the share that it explains, by tuples: recent. Below 0, zeros fit better.",
+    ["tuples"],
+)
 
 CHECKPOINTS_BY_KIND = {kind: CHECKPOINTS.labels(kind) for kind in ("full", "partial")}
 EVICTIONS_BY_CAP = {cap: EVICTIONS.labels(cap) for cap in ("max_nodes", "max_edges", "max_degree")}

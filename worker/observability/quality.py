@@ -34,10 +34,14 @@ class Ranker(Protocol):
 
 
 class Quality(NamedTuple):
-    """Each by ranker: `model` and `trending`. `coverage` is a share of the candidates."""
+    """Each by ranker: `model` and `trending`. `coverage` is a share of the candidates.
+
+    A tensor has only `fit`, by the tuples that it is measured on.
+    """
 
     mrr: Mapping[str, float] = {}
     coverage: Mapping[str, float] = {}
+    fit: Mapping[str, float] = {}
 
 
 class LiveQuality:

@@ -1,12 +1,12 @@
-"""The lazy model against dense arithmetic."""
+"""Plain steps against dense arithmetic, and what holds with kept counts too."""
 
 import numpy as np
 import pytest
 
 from edgewake.core import TensorModel
 from edgewake.core.tensor.factors import KEPT_ERAS
+from edgewake.core.tensor.fit import Tensor, explained
 from edgewake.core.tensor.step import DAMPING, MAX_SHRINK
-from edgewake.worker.tools.evaluate.tensor_fit import Tensor, explained
 from tests.core.tensor.tensor_streams import MODES, dense, draw, error, factors_of, planted
 
 
@@ -113,10 +113,12 @@ def test_the_summed_loss_of_samples_differs_from_the_full_loss_by_a_constant():
         assert gap == pytest.approx(np.var(samples, axis=0).sum())
 
 
-def test_a_decaying_step_converges_and_a_constant_one_tracks_drift():
+@pytest.mark.parametrize("max_cells", [0, 100, 10_000])
+def test_a_decaying_step_converges_and_a_constant_one_tracks_drift(max_cells):
     def errors(min_step_size, seed):
         before, after = dense(planted(seed=seed)), dense(planted(seed=seed + 1))
-        model = TensorModel(MODES[:3], rank=3, step_entries=300, min_step_size=min_step_size)
+        settings = {"min_step_size": min_step_size, "max_cells": max_cells}
+        model = TensorModel(MODES[:3], rank=3, step_entries=300, **settings)
         model.learn(draw(before, 60_000))
         settled = error(model, before)
         model.learn(draw(after, 9_000))
@@ -130,9 +132,12 @@ def test_a_decaying_step_converges_and_a_constant_one_tracks_drift():
 
 
 @pytest.mark.parametrize("order", [3, 4])
-def test_components_start_again_when_every_id_is_replaced(order):
+@pytest.mark.parametrize("max_cells", [0, 10_000])
+def test_components_start_again_when_every_id_is_replaced(order, max_cells):
     tensor = dense(planted(order, rank=1))
-    model = TensorModel(MODES[:order], rank=1, step_entries=500, min_step_size=0.2)
+    model = TensorModel(
+        MODES[:order], rank=1, step_entries=500, min_step_size=0.2, max_cells=max_cells
+    )
     model.learn(draw(tensor, 10_000) + 100)
     model.learn(draw(tensor, 40_000))
     assert error(model, tensor) < 0.1
@@ -147,10 +152,11 @@ def test_a_heavier_step_counts_for_more():
     assert heavy > 10 * dense(factors_of(model, 3))[0, 0, 2] > 0
 
 
-def test_the_l2_penalty_shrinks_the_factors():
+@pytest.mark.parametrize("max_cells", [0, 10_000])
+def test_the_l2_penalty_shrinks_the_factors(max_cells):
     columns, norms = draw(dense(planted()), 20_000), []
     for l2 in (1e-12, 1e-3, 1e-2):
-        model = TensorModel(MODES[:3], rank=3, step_entries=500, l2=l2)
+        model = TensorModel(MODES[:3], rank=3, step_entries=500, l2=l2, max_cells=max_cells)
         model.learn(columns)
         norms.append(np.linalg.norm(factors_of(model, 12)))
     assert norms[0] > 1.01 * norms[1] > 1.02 * norms[2]
@@ -159,7 +165,7 @@ def test_the_l2_penalty_shrinks_the_factors():
 @pytest.mark.parametrize("optimizer", ["second", "first"])
 def test_gram_matrices_stay_true_through_eras_and_evictions(optimizer):
     floor = {"second": 0.8, "first": 1e5}[optimizer]
-    settings = {"optimizer": optimizer, "min_step_size": floor, "step_entries": 40}
+    settings = {"optimizer": optimizer, "min_step_size": floor, "step_entries": 40, "max_cells": 0}
     model = TensorModel(MODES[:3], rank=4, max_nodes=300, **settings)
     model.learn((500 * np.random.default_rng(0).random((3, 20_017)) ** 6).astype(int))
     assert model._sals.factors[0].era > KEPT_ERAS
@@ -168,10 +174,10 @@ def test_gram_matrices_stay_true_through_eras_and_evictions(optimizer):
         np.testing.assert_allclose(model._sals.gram(mode), gram, atol=1e-3 * gram.max())
 
 
-@pytest.mark.parametrize("optimizer", ["second", "first"])
+@pytest.mark.parametrize("settings", [{}, {"max_cells": 0}, {"optimizer": "first"}])
 @pytest.mark.parametrize("order", [3, 8])
-def test_factors_stay_finite_on_one_tuple_with_wild_weights(optimizer, order):
-    model = TensorModel(list("abcdefgh"[:order]), optimizer=optimizer, step_entries=3)
+def test_factors_stay_finite_on_one_tuple_with_wild_weights(settings, order):
+    model = TensorModel(list("abcdefgh"[:order]), step_entries=3, **settings)
     weights = 10.0 ** np.random.default_rng(0).integers(-300, 300, 300)
     model.learn([[0] * 300] * order, weights=weights)
     assert dense(factors_of(model, 1)).item() == pytest.approx(1, abs=0.15)

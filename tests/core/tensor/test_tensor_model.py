@@ -53,14 +53,23 @@ def test_triplets_never_span_texts_however_many_there_are():
 
 def test_a_text_is_learned_as_the_tuples_of_its_triplets():
     documents = texts(200)
-    of_texts = TensorModel(step_entries=100)
+    of_texts = TensorModel(step_entries=100, max_cells=0)
     of_texts.learn_texts(documents)
-    of_tuples = TensorModel(of_texts.modes, step_entries=100)
+    of_tuples = TensorModel(of_texts.modes, step_entries=100, max_cells=0)
     of_tuples.learn(list(zip(*spelled(documents), strict=True)))
     ids = of_texts.ids("first")
     for mode in of_texts.modes:
         assert of_texts.vectors(mode, ids).any()
         np.testing.assert_array_equal(of_texts.vectors(mode, ids), of_tuples.vectors(mode, ids))
+
+
+def test_stop_words_are_left_out_before_the_triplets_are_made(tmp_path):
+    TensorModel(stop_words=["@english", "BR"]).save(tmp_path / "model")
+    model = TensorModel.load(tmp_path / "model")
+    model.learn_texts(["It's the best film<br> that I have seen", "one of the few"])
+    assert model.ids("first") == ["best", "film", "seen"]
+    rows = [model.vectors(*one) for one in zip(model.modes, zip(model.ids("first")), strict=True)]
+    assert np.prod(rows, axis=0).sum() == pytest.approx(1, abs=0.2)
 
 
 def test_a_text_of_under_three_words_teaches_nothing():
@@ -115,6 +124,11 @@ def test_max_nodes_evicts_the_long_unseen_and_keeps_the_busy():
         ({"step_entries": 0}, "step_entries"),
         ({"l2": 0}, "l2"),
         ({"max_nodes": 5}, "max_nodes"),
+        ({"max_cells": 5}, "max_cells"),
+        ({"gap_steps": -1}, "gap_steps"),
+        ({"stop_words": "the"}, "list of words"),
+        ({"stop_words": ["@klingon"]}, "@english"),
+        ({"modes": [*"abc"], "stop_words": ["the"]}, "for texts"),
     ],
 )
 def test_a_wrong_setting_is_named(settings, cause):

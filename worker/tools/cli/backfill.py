@@ -332,7 +332,7 @@ class SnapshotPlan:
         listed = read_list(self.settings.model_copy(update={"topic": read})) if read else []
         # With no list, only the very same topic shows that this is the cluster that would have it.
         reached = listed or (same_topic and listed is not None)
-        if read and self.settings.model == "edge" and self._exported is None and not reached:
+        if read and self._exported is None and not reached:
             written = self._file.written_on()
             self.notes.append(
                 f"No list of erasures of {read} was found. The backup is of {written}, "

@@ -195,7 +195,7 @@ def _example(place: str, record: object, outcome: Outcome) -> dict[str, Any]:
             others = {"ts": first.ts, "weight": first.weight, "op": first.op}
             example["event"] = own_fields(first) | others
         else:
-            example["event"] = msgspec.structs.asdict(first)
+            example["event"] = {"weight": first.weight} | msgspec.to_builtins(first)
         if isinstance(outcome, Exploded):
             example["events"] = len(outcome.events)
     return example

@@ -46,7 +46,7 @@ from edgewake.worker.running import open_worker
 from edgewake.worker.service.server import serving, split_address
 from edgewake.worker.tools.cli.options import EVENT_FILES, FILES_HELP, with_settings
 from edgewake.worker.tools.cli.send import encode_event, flat_events
-from edgewake.worker.tools.cli.state import find_components, print_components
+from edgewake.worker.tools.components import factors_in, find_components, print_components
 from edgewake.worker.tools.files.history import read_history
 from edgewake.worker.tools.synthetic import news_catalogue, news_clicks
 from edgewake.worker.tools.terminal import print_table, show_progress
@@ -97,7 +97,7 @@ def demo(settings: Settings, file: tuple[Path, ...], limit: int, serve: bool) ->
     found = " and ".join(f"{count:,} {role}" for role, count in counts.items())
     click.echo(f"Learned {len(events):,} events; read {found or 'no'} vectors back from Kafka.\n")
     if tables:
-        print_components(find_components(tables, settings.modes))
+        print_components(find_components(factors_in(tables, settings.modes)))
     elif len(counts) == 2:
         print_table("Recommendations", ("src", "latest dst", "top unseen dst"), rows)
 

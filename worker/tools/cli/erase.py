@@ -11,6 +11,7 @@ import signal
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,9 +20,10 @@ import msgspec
 import structlog
 from confluent_kafka import KafkaException
 
+from edgewake.core.tensor.words import TEXT_MODES, words_of
 from edgewake.schemas.erasures import Erasure, node_hash
 from edgewake.schemas.errors import EdgewakeError
-from edgewake.schemas.events import MAX_ID_BYTES, erasing
+from edgewake.schemas.events import MAX_ID_BYTES, erasing, erasing_in
 from edgewake.schemas.settings import DeploymentSettings, Settings
 from edgewake.schemas.stored.mailbox import ERASURES_KEY, encode_forwarded
 from edgewake.schemas.stored.manifest import is_upgrade, recorded_settings
@@ -60,7 +62,7 @@ class Receipt(NamedTuple):
 
 
 @click.command()
-@click.argument("role", type=click.Choice(["src", "dst"]))
+@click.argument("role")
 @click.argument("ids", metavar="[ID]...", nargs=-1)
 @click.option(
     "--file",
@@ -74,7 +76,8 @@ def erase(
 ) -> None:
     """Erase nodes from a deployment, and wait until its workers have committed that.
 
-    The events that wait on the input topic are learned first, so none of them brings a node back.
+    ROLE is src or dst, or a tensor's mode. The events that wait on the input topic are learned
+    first, so none of them brings a node back.
     """
     wanted = list(dict.fromkeys([*ids, *(read_ids(file, settings.encoding) if file else ())]))
     if not wanted:
@@ -133,8 +136,13 @@ def erase_nodes(settings: Settings, role: str, ids: Sequence[str]) -> Receipt:
     first = manifests[min(manifests)]
     settings = recorded_settings(first, settings)
     topics = Topics.of(settings)
-    if settings.model != "edge":
-        raise EdgewakeError("only the edge model can erase; replay an input without those ids")
+    known = ("src", "dst") if settings.model == "edge" else settings.modes or TEXT_MODES
+    if role not in known:
+        raise EdgewakeError(f"the roles of {settings.name} are {', '.join(known)}, not {role!r}")
+    # A word is one node in all three modes, and the list has it under the first.
+    listed_as, nodes = known[0] if settings.text else role, {one: one for one in ids}
+    if settings.text:
+        nodes = {one: _word(one) for one in ids}
     if first.replay and not first.replay.finished:
         raise unfinished_replay(settings.name)
     if is_upgrade(manifests.values()):
@@ -147,7 +155,7 @@ def erase_nodes(settings: Settings, role: str, ids: Sequence[str]) -> Receipt:
             _wait_until_read(reader, partitions, "nothing was erased yet; run the command again")
         offsets = {one.partition: one.offset for one in reader.committed(inputs)}
         where = topics.input, first.topic_ids[topics.input], offsets, time.time()
-        erasures = {one: Erasure(node_hash(role, one), *where) for one in ids}
+        erasures = {one: Erasure(node_hash(listed_as, one), *where) for one in nodes.values()}
         roles = ("src", "dst") if settings.undirected else (role,)
         outputs = None
         with _unless_forbidden():
@@ -155,7 +163,8 @@ def erase_nodes(settings: Settings, role: str, ids: Sequence[str]) -> Receipt:
             outputs = reader.ends(partitions_of(describe(admin, names)))
 
         is_listed = extend_list(settings, list(erasures.values()))
-        events = [erasing(role, one, 0, erasure) for one, erasure in erasures.items()]
+        make = erasing if settings.model == "edge" else partial(erasing_in, settings.modes)
+        events = [make(listed_as, one, 0, erasure) for one, erasure in erasures.items()]
         # To shard 0, whose position a lone worker stores in every commit.
         messages = ((ERASURES_KEY, value) for value in encode_forwarded(events))
         sent = send_records(settings, topics.mailbox, messages)
@@ -168,7 +177,9 @@ def erase_nodes(settings: Settings, role: str, ids: Sequence[str]) -> Receipt:
     if outputs is not None:
         with _unless_forbidden():  # each node that a worker had gets a tombstone
             gone = _tombstones_since(settings, outputs)
-            found = {one for one in ids if any(vector_key(each, one) in gone for each in roles)}
+            found = {
+                one for one in ids if any(vector_key(each, nodes[one]) in gone for each in roles)
+            }
             erased = [one for one in ids if one in found]
             not_found = [one for one in ids if one not in found]
     others = other_deployments(settings, admin).items()
@@ -182,6 +193,13 @@ def erase_nodes(settings: Settings, role: str, ids: Sequence[str]) -> Receipt:
     ]
     listed_in = list_topic(settings) if is_listed else None
     return Receipt(settings.name, role, erased, not_found, listed_in, not_reached)
+
+
+def _word(given: str) -> str:
+    """Spell it as the model does."""
+    if len(words := words_of(given)) != 1:
+        raise EdgewakeError(f"a model of texts erases single words, and {given[:40]!r} is none")
+    return words[0]
 
 
 def _tombstones_since(settings: Settings, starts: dict[Partition, int]) -> set[bytes | None]:

@@ -13,8 +13,8 @@ from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.events import EdgeEvent
 from edgewake.schemas.settings import InputSettings, ModelSettings, Settings
 from edgewake.worker.tools.cli.options import EVENT_FILES, EXISTING_FILE, FILES_HELP, with_settings
+from edgewake.worker.tools.components import top_option
 from edgewake.worker.tools.evaluate.edge_quality import Options, evaluate_edges
-from edgewake.worker.tools.evaluate.figures import Evaluation
 from edgewake.worker.tools.evaluate.tensor_fit import evaluate_tensor
 from edgewake.worker.tools.evaluate.text import print_fit, print_tables
 from edgewake.worker.tools.evaluate.timeline import QUERIES
@@ -52,6 +52,7 @@ from edgewake.worker.tools.files.paths import find_files
     "recommendations (a table of src, dst, rank or score, and maybe ts). May be repeated.",
 )
 @click.option("--no-als", is_flag=True, help="Leave out ALS, the slowest baseline.")
+@top_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the tables.")
 @click.option(
     "--report",
@@ -68,6 +69,7 @@ def evaluate(
     min_weight: float,
     baselines: tuple[Path, ...],
     no_als: bool,
+    top: int,
     as_json: bool,
     report: Path | None,
 ) -> None:
@@ -82,7 +84,7 @@ def evaluate(
         events = history.first(limit)
     figures: Any
     if settings.model == "tensor":
-        figures = evaluate_tensor(settings, events)
+        figures = evaluate_tensor(settings, events, top)
     else:
         options = Options(
             queries, unseen, min_weight, not no_als, baselines, sweep=report is not None
@@ -104,10 +106,8 @@ def evaluate(
 
 def _prepare_report(
     settings: Settings, file: tuple[Path, ...], baselines: tuple[Path, ...], report: Path
-) -> Callable[[Evaluation, str], str]:
+) -> Callable[[Any, str], str]:
     """Return the page's renderer, having refused before the long run what would fail after it."""
-    if settings.model == "tensor":
-        raise EdgewakeError("--report plots the edge model only; for a tensor, use --json")
     if not report.parent.is_dir():
         raise EdgewakeError(f"--report: there is no folder {report.parent}")
     if report.exists() and any(one.exists() and report.samefile(one) for one in find_files(file)):
@@ -115,10 +115,10 @@ def _prepare_report(
     if report.exists() and any(map(report.samefile, baselines)):
         raise EdgewakeError("--report would overwrite a baseline's file; give it another name")
     try:
-        from edgewake.worker.tools.evaluate.report import render_report
+        from edgewake.worker.tools.evaluate.report import render_fit, render_report
     except ModuleNotFoundError as error:
         raise EdgewakeError(
             f"--report needs {error.name}: install edgewake with its extra `report`, "
             'as in pip install ".[report]"'
         ) from None
-    return render_report
+    return render_fit if settings.model == "tensor" else render_report

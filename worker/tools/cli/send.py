@@ -79,6 +79,8 @@ def encode_event(
             fields["op"] = event.op
     elif isinstance(event, TupleEvent):
         fields = dict(zip(settings.modes, event.ids, strict=True))
+        if event.erases:
+            fields = {"op": "erase", event.erases: fields[event.erases]}
     else:
         fields = {flat_text_field(settings.text or ""): event.text}
     if timed:

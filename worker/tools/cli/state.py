@@ -2,17 +2,14 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
-import numpy as np
 from msgspec.structs import asdict, replace
 
 from edgewake.core.snapshots import write_snapshot
-from edgewake.core.tensor.words import TEXT_MODES
 from edgewake.schemas.errors import EdgewakeError
 from edgewake.schemas.settings import DeploymentSettings, Settings
 from edgewake.schemas.stored.manifest import (
@@ -28,15 +25,18 @@ from edgewake.worker.kafka.clients import make_admin
 from edgewake.worker.kafka.offsets import OffsetReader
 from edgewake.worker.kafka.topics import Topics
 from edgewake.worker.serving.follower import read_published
-from edgewake.worker.serving.index import Table
 from edgewake.worker.store.committed import read_committed
 from edgewake.worker.store.deployments import read_deployment
 from edgewake.worker.tools.cli.options import NEW_FILE, with_settings
+from edgewake.worker.tools.components import (
+    factors_in,
+    find_components,
+    print_components,
+    top_option,
+)
 from edgewake.worker.tools.terminal import print_table, printable
 
 QUIET_TIMEOUT = 120.0  # how long a backup waits for a moment at which no worker is committing
-TOP = 4
-FAINT = 0.1  # of a mode's top entry; smaller entries say little of the component
 
 
 @click.command()
@@ -75,10 +75,11 @@ def backup(settings: Settings, file: Path) -> None:
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@click.option("--components", is_flag=True, help="Print only a tensor's top entries by component.")
+@click.option("--components", is_flag=True, help="Print only a tensor's components.")
+@top_option
 @click.option("--quick", is_flag=True, help="Do not load the model, and so print no digest.")
 @with_settings(DeploymentSettings)
-def inspect(settings: Settings, as_json: bool, components: bool, quick: bool) -> None:
+def inspect(settings: Settings, as_json: bool, components: bool, top: int, quick: bool) -> None:
     """Print a deployment's offsets, lag, counts and state digest, as committed to Kafka."""
     admin = make_admin(settings)
     if components or quick:
@@ -89,7 +90,7 @@ def inspect(settings: Settings, as_json: bool, components: bool, quick: bool) ->
             click.echo("Commits never paused, so there is no digest; try again.", err=True)
     first = manifests[min(manifests)]
     if components:
-        _inspect_components(recorded_settings(first, settings), as_json)
+        _inspect_components(recorded_settings(first, settings), top, as_json)
         return
     facts: dict[str, Any] = {
         "name": settings.name,
@@ -135,48 +136,11 @@ def _lags(reader: OffsetReader, topic: str, positions: dict[int, int]) -> list[d
     ]
 
 
-def _inspect_components(settings: Settings, as_json: bool) -> None:
+def _inspect_components(settings: Settings, top: int, as_json: bool) -> None:
     if settings.model != "tensor":
         raise EdgewakeError(f"only a tensor has components, and {settings.name} learns edges")
-    components = find_components(read_published(settings), settings.modes)
+    components = find_components(factors_in(read_published(settings), settings.modes), top)
     if as_json:
-        click.echo(json.dumps([component._asdict() for component in components]))
+        click.echo(json.dumps(list(map(asdict, components))))
     else:
         print_components(components)
-
-
-class Component(NamedTuple):
-    """A place in the vectors. `strength` is its norm, negative if it lowers its top tuple."""
-
-    component: int
-    strength: float
-    top: dict[str, list[str]]
-
-
-def find_components(tables: Mapping[str, Table], modes: Sequence[str]) -> list[Component]:
-    """Describe each component, strongest first. With no `modes`, the tensor is one of texts."""
-    by_mode = {mode: tables[mode] for mode in modes or TEXT_MODES}
-    rank = next(iter(by_mode.values())).rows.shape[1]
-    components = [_describe(by_mode, index) for index in range(rank)]
-    return sorted(components, key=lambda component: -abs(component.strength))
-
-
-def _describe(tables: Mapping[str, Table], index: int) -> Component:
-    strength, top = 1.0, {}
-    for mode, table in tables.items():
-        column = table.rows[:, index].astype(np.float64)
-        sign = np.sign(column[np.abs(column).argmax()])  # signs can move between modes in pairs
-        column *= sign
-        best = np.argsort(-column, kind="stable")[:TOP]
-        top[mode] = [table.ids[at] for at in best if column[at] > FAINT * column[best[0]]]
-        strength *= float(sign * np.linalg.norm(column))
-    return Component(index, strength, top)
-
-
-def print_components(components: Sequence[Component]) -> None:
-    rows = [
-        (index, f"{strength:.2e}", *(", ".join(ids) for ids in top.values()))
-        for index, strength, top in components
-    ]
-    header = ("component", "strength", *components[0].top)
-    print_table("Each component's top entries", header, rows)

@@ -19,6 +19,7 @@ from edgewake.worker.serving.follower import read_published, wait_for_vectors
 from edgewake.worker.serving.index import Table
 from edgewake.worker.store.deployments import with_own_output
 from edgewake.worker.tools.cli.options import NEW_FILE, with_settings
+from edgewake.worker.tools.components import common_ids, factors_in
 from edgewake.worker.tools.terminal import print_table
 
 
@@ -72,14 +73,21 @@ def recommend(
         raise click.UsageError("an audience has no tags")
     with Recommender(settings := with_own_output(settings) or settings) as client:
         wait_for_vectors(client, settings)
-        if not ({similar} if similar else {"src", "dst"}) <= (roles := client.counts()).keys():
-            listed = ", ".join(roles)
+        listed = ", ".join(roles := client.counts())
+        if (is_tensor := len(roles) > 2) and not similar:
+            raise EdgewakeError(
+                f"these are a tensor's vectors, which do not rank: use --similar with one of "
+                f"{listed}, or `inspect --components`. To recommend, run the edge model"
+            )
+        if not ({similar} if similar else {"src", "dst"}) <= roles.keys():
             raise EdgewakeError(f"the published roles are {listed}; use --similar with one")
         own = similar or ("dst" if others else "src")
         for role, id in ((own, node), *(("dst", one) for one in context)):
             if id:
                 _check_node(client, role, id)
         if similar:
+            if is_tensor and "among" not in filters:
+                filters["among"] = _common_ids(client.tables(), similar, node)
             title, best = f"Nearest to {own} {node}", client.similar(node, role=own, **filters)
         elif together:
             title, best = f"Chosen with dst {node}", client.together([node, *context], **filters)
@@ -99,6 +107,17 @@ def recommend(
     titled = any(one.title for one in best)
     rows = [(*one, one.reason.text, *[one.title or ""] * titled) for one in best]
     print_table(title, (*header, *["title"] * titled), rows)
+
+
+def _common_ids(tables: dict[str, Table], mode: str, node: str) -> list[str]:
+    """Return the ids of a tensor's mode that are not rare, and say so if `node` is."""
+    table = tables[mode]
+    if node in table.ids and not table.rows[table.ids.index(node)].any():
+        raise EdgewakeError(f"no component has the {mode} {node!r}; a higher `rank` may")
+    common = common_ids(factors_in(tables, list(tables)), mode)
+    if node not in common:
+        click.echo(f"The {mode} {node!r} is rare in the model, so this says little.", err=True)
+    return common
 
 
 def _check_node(client: Recommender, role: str, node: str) -> None:

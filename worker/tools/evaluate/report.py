@@ -11,8 +11,17 @@ import jinja2
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from edgewake.worker.tools.components import percent
 from edgewake.worker.tools.evaluate.figures import Evaluation, Split
-from edgewake.worker.tools.evaluate.text import describe, explain_methods, lay_out
+from edgewake.worker.tools.evaluate.tensor_fit import TensorFit
+from edgewake.worker.tools.evaluate.text import (
+    ABOUT_FIT,
+    describe,
+    explain_methods,
+    judge_fit,
+    lay_out,
+    lay_out_fit,
+)
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Baselines are dashed.
 STYLES: dict[str, dict[str, Any]] = {
@@ -39,19 +48,42 @@ class Plot(NamedTuple):
 
 
 def render_report(evaluation: Evaluation, file_name: str) -> str:
-    """Return the page."""
-    source = resources.files(__package__).joinpath("report.html").read_text("utf-8")
-    templates = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    return templates.from_string(source).render(
+    """Return the page for the edge model."""
+    return _render(
+        "report_edges.html",
         file_name=file_name,
         summary=describe(evaluation.protocol),
-        verdict=evaluation.verdict,
+        sentences=evaluation.verdict.sentences,
+        won=evaluation.verdict.winner == "model",
         methods=explain_methods(evaluation),
         notes=evaluation.notes,
         grids=lay_out(evaluation),
         neighbours=evaluation.neighbours,
         plots=[_over_time(evaluation), _by_age(evaluation), _by_steps(evaluation)],
     )
+
+
+def render_fit(fit: TensorFit, file_name: str) -> str:
+    """Return the page for a tensor. Its bars are HTML, so that ids in any script show as text."""
+    return _render(
+        "report_tensor.html",
+        file_name=file_name,
+        summary=ABOUT_FIT,
+        sentences=judge_fit(fit),
+        won=fit.structure,
+        methods={},
+        notes=[],
+        grids=[lay_out_fit(fit)],
+        components=fit.components,
+        percent=percent,
+    )
+
+
+def _render(template: str, **values: Any) -> str:
+    folder = resources.files(__package__)
+    loader = jinja2.FunctionLoader(lambda name: folder.joinpath(name).read_text("utf-8"))
+    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    return templates.get_template(template).render(values)
 
 
 def _over_time(evaluation: Evaluation) -> Plot:

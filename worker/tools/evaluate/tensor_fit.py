@@ -1,100 +1,92 @@
 """How well the tensor model fits events that it has not learned."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from edgewake.core import TensorModel
-from edgewake.core.native.byte_strings import encode
-from edgewake.core.native.string_table import StringTable
-from edgewake.core.tensor.words import triplets
+from edgewake.core.tensor.factors import Matrix
+from edgewake.core.tensor.fit import Numbering, Tensor, explained, summed, values_at
 from edgewake.schemas.errors import EdgewakeError
-from edgewake.schemas.events import Event, TextEvent
+from edgewake.schemas.events import Event, is_erasure
 from edgewake.schemas.settings import Settings
 from edgewake.worker.model import model_options
+from edgewake.worker.tools.components import TOP, Component, Factor, find_components
 
 HELD_OUT = 0.1
 FEWEST_EVENTS = 20
-_BLOCK = 1 << 16  # entries at a time, so that memory does not grow with entries times rank
-
-Matrix = NDArray[np.float64]
+PARTS = ("learned", "random", "latest")
 
 
-class Tensor(NamedTuple):
-    """A sparse tensor that sums to 1: `values[n]` is at `places[mode, n]` in each mode."""
+class TensorFit(msgspec.Struct):
+    """All that `edgewake evaluate` found of a tensor; its JSON output is this, encoded.
 
-    places: NDArray[np.int64]
-    values: NDArray[np.float64]
+    There is `structure` if the model beats the baseline on the random part, by more than twice
+    `error`, the standard error of their gap.
+    """
+
+    rank: int
+    learned_events: int
+    learned_explained: float
+    learned_baseline: float
+    random_events: int
+    random_explained: float
+    random_baseline: float
+    latest_events: int
+    latest_explained: float
+    latest_baseline: float
+    error: float
+    structure: bool
+    components: list[Component]
 
 
-def evaluate_tensor(settings: Settings, events: Sequence[Event]) -> dict[str, Any]:
+def evaluate_tensor(settings: Settings, events: Sequence[Event], top: int = TOP) -> TensorFit:
     """Learn most events, and say what share of the others' tensor the model explains.
 
     The `latest` tenth is held out, and so is a `random` tenth of the events before it.
     """
-    if len(events) < FEWEST_EVENTS:
-        raise EdgewakeError(f"evaluating needs {FEWEST_EVENTS} events, and there are {len(events)}")
     events = sorted(events, key=lambda event: event.ts)
-    end = round(len(events) * (1 - HELD_OUT))
-    hidden = np.random.default_rng(settings.seed).permutation(end) < HELD_OUT * end
-    parts = {
-        "learned": [events[at] for at in np.flatnonzero(~hidden)],
-        "random": [events[at] for at in np.flatnonzero(hidden)],
-        "latest": events[end:],
-    }
+    adds = np.flatnonzero([not is_erasure(event) for event in events])
+    if len(adds) < FEWEST_EVENTS:
+        raise EdgewakeError(f"evaluating needs {FEWEST_EVENTS} events, and there are {len(adds)}")
+    earlier, latest = np.split(adds, [round(len(adds) * (1 - HELD_OUT))])
+    hidden = np.random.default_rng(settings.seed).permutation(len(earlier)) < HELD_OUT * len(
+        earlier
+    )
+    parts = dict(zip(PARTS, (earlier[~hidden], earlier[hidden], latest), strict=True))
     model = TensorModel(**model_options(settings))
-    model.apply(parts["learned"])
+    taught = np.delete(np.arange(len(events)), [*parts["random"], *latest])  # erasures too
+    model.apply([events[at] for at in taught])
 
-    numbers = [StringTable() for _ in model.modes]
-    tensors = {name: tensor_of(part, numbers) for name, part in parts.items()}
-    factors = [
-        model.vectors(mode, ids.of(ids.in_use()).to_text()).astype(np.float64)
-        for mode, ids in zip(model.modes, numbers, strict=True)
-    ]
-    learned = tensors["learned"]
+    numbering = Numbering(model)
+    entries = {name: numbering.entries([events[at] for at in part]) for name, part in parts.items()}
+    if not all(len(one.values) for one in entries.values()):
+        raise EdgewakeError("too few texts have three words to hold some out; check `text`")
+    factors, learned = numbering.factors(), entries["learned"]
     margins = [
-        np.bincount(places, learned.values, len(ids))[:, None].astype(np.float64)
-        for places, ids in zip(learned.places, numbers, strict=True)
+        np.bincount(places, learned.values, len(factor))[:, None].astype(np.float64)
+        for places, factor in zip(learned.places, factors, strict=True)
     ]
-    figures: dict[str, Any] = {"rank": settings.rank}
-    for name, tensor in tensors.items():
+    figures: dict[str, Any] = {}
+    for name, tensor in zip(parts, map(summed, entries.values()), strict=True):
         figures[f"{name}_events"] = len(parts[name])
         figures[f"{name}_explained"] = explained(tensor, factors)
         figures[f"{name}_baseline"] = explained(tensor, margins)
-    return figures
+    error = _error_of_gap(entries["random"], factors, margins)
+    by_mode = dict(zip(model.modes, map(Factor, numbering.ids(), factors), strict=True))
+    return TensorFit(
+        rank=settings.rank,
+        error=error,
+        structure=figures["random_explained"] > max(figures["random_baseline"], 0) + 2 * error,
+        components=find_components(by_mode, top),
+        **figures,
+    )
 
 
-def explained(tensor: Tensor, factors: Sequence[Matrix]) -> float:
-    """Return 1 - |X - model|^2 / |X|^2, zeros included. A model of all zeros scores 0."""
-    inner = 0.0
-    for start in range(0, len(tensor.values), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        rows = [factor[at] for factor, at in zip(factors, tensor.places[:, block], strict=True)]
-        inner += float(tensor.values[block] @ np.prod(rows, axis=0).sum(axis=1))
-    square = np.prod([factor.T @ factor for factor in factors], axis=0).sum()
-    return float((2 * inner - square) / (tensor.values @ tensor.values))
-
-
-def tensor_of(events: Sequence[Event], numbers: Sequence[StringTable]) -> Tensor:
-    """Sum events into a tensor. `numbers` gives each mode's ids their places, and is extended."""
-    places, weights = map(np.hstack, zip(*_entries(events, numbers), strict=True))
-    if not len(weights):
-        raise EdgewakeError("too few texts have three words to hold some out; check `text`")
-    order = np.lexsort(places)
-    places, weights = places[:, order], weights[order]
-    starts = np.flatnonzero(np.diff(places, prepend=-1).any(axis=0))
-    return Tensor(places[:, starts], np.add.reduceat(weights, starts) / weights.sum())
-
-
-def _entries(events: Sequence[Any], numbers: Sequence[StringTable]) -> Iterator[Tensor]:
-    weights = np.array([event.weight for event in events])
-    if isinstance(events[0], TextEvent):
-        for found in triplets([event.text for event in events]):
-            words, places = found.to_words()
-            columns = [ids.admit(words)[0][at] for ids, at in zip(numbers, places, strict=True)]
-            yield Tensor(np.array(columns), weights[found.owners])
-    else:
-        by_mode = zip(zip(*(event.ids for event in events), strict=True), numbers, strict=True)
-        yield Tensor(np.array([ids.admit(encode(column))[0] for column, ids in by_mode]), weights)
+def _error_of_gap(entries: Tensor, one: Sequence[Matrix], other: Sequence[Matrix]) -> float:
+    """Two models' fits differ by a constant and the mean, over the entries, of twice their gap."""
+    gaps = 2 * (values_at(entries.places, one) - values_at(entries.places, other))
+    cells = summed(entries).values
+    return float(np.linalg.norm(entries.values * (gaps - entries.values @ gaps)) / (cells @ cells))

@@ -1,7 +1,7 @@
 """Puts an evaluation into tables and words, which the terminal and the report both show."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rich import box
 from rich.console import Console
@@ -9,11 +9,17 @@ from rich.table import Table
 from rich.text import Text
 
 from edgewake.schemas.values import quote
+from edgewake.worker.tools.components import print_components
 from edgewake.worker.tools.evaluate.figures import AlsSummary, Evaluation, FileSummary, Setup, Split
+from edgewake.worker.tools.evaluate.tensor_fit import PARTS, TensorFit
 
 NO_ALS = (
     "ALS was not compared. To add it, install edgewake with its extra `als`, "
     'as in pip install ".[als]".'
+)
+ABOUT_FIT = (
+    "The latest tenth of the events is held out, and a random tenth of the others. The "
+    "baseline, frequencies, multiplies the share that each id has in its mode."
 )
 
 
@@ -94,22 +100,43 @@ def print_tables(evaluation: Evaluation, console: Console) -> None:
     console.print("", *evaluation.verdict.sentences, sep="\n", style="bold")
 
 
-def print_fit(figures: dict[str, Any], console: Console) -> None:
-    """Print what `evaluate_tensor` found."""
-    parts = ["learned", "random", "latest"]
+def lay_out_fit(fit: TensorFit) -> Grid:
     shares = {
-        method: [figures[f"{part}_{measure}"] for part in parts]
+        method: [getattr(fit, f"{part}_{measure}") for part in PARTS]
         for method, measure in (("model", "explained"), ("frequencies", "baseline"))
     }
-    grid = _grid(f"Share of the tensor explained at rank {figures['rank']}", parts, shares)
-    grid.rows.append(["(events)", *(f"{figures[f'{part}_events']:,}" for part in parts)])
-    console.print(
-        "The latest tenth of the events is held out, and a random tenth of the others. The "
-        "baseline, frequencies, multiplies the share that each id has in its mode."
+    grid = _grid(f"Share of the tensor explained at rank {fit.rank}", list(PARTS), shares)
+    grid.rows.append(["(events)", *(f"{getattr(fit, f'{part}_events'):,}" for part in PARTS)])
+    return grid
+
+
+def judge_fit(fit: TensorFit) -> list[str]:
+    """Say whether the components describe more than the learned events, and the latest too."""
+    figures = (
+        f"on random held-out events the model explains {fit.random_explained:.3g}, and the ids' "
+        f"frequencies {fit.random_baseline:.3g} (the gap is ±{2 * fit.error:.1g})"
     )
-    _print_grid(grid, console)
-    wins = figures["latest_explained"] > figures["latest_baseline"]
-    console.print(f"\n[bold]The {'model' if wins else 'baseline'} wins on the latest events.")
+    if not fit.structure:
+        return [
+            f"These modes have no structure at rank {fit.rank}: {figures}.",
+            "The components only recall what was learned. Try modes whose tuples repeat, more "
+            "events, or another rank.",
+        ]
+    wins = fit.latest_explained > fit.latest_baseline
+    latest = f"The {'model' if wins else 'baseline'} wins on the latest events."
+    if fit.latest_explained < 0:
+        latest = "On the latest events the model is worse than zeros."
+    if fit.latest_explained < 0 or not wins:
+        latest += " The stream changes; to follow it, set min_step_size."
+    return [f"These modes have structure at rank {fit.rank}: {figures}.", latest]
+
+
+def print_fit(fit: TensorFit, console: Console) -> None:
+    """Print what `evaluate_tensor` found, with the verdict last."""
+    print_components(fit.components)
+    console.print(ABOUT_FIT)
+    _print_grid(lay_out_fit(fit), console)
+    console.print("", *judge_fit(fit), sep="\n", style="bold")
 
 
 def _print_grid(grid: Grid, console: Console) -> None:

@@ -93,6 +93,7 @@ def choose_columns(
     chosen = _find_columns(header, named, line)
     unnamed = [where for where in (*mapper.listing, mapper.visitor) if where not in named]
     optional = [where for where in named if (where.setting, where.text) in OPTIONAL]
+    optional += [mapper.ids[mode] for mode in mapper.time_modes]
     if mapper.is_edge and mapper.op and chosen.keys() >= set(mapper.op.fields()):
         chosen |= _find_columns(header, unnamed, line)
         # A file of tags needs no src, and one of merges no dst.

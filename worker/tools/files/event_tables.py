@@ -19,7 +19,7 @@ from edgewake.schemas.events import (
     TextEvent,
     TupleEvent,
 )
-from edgewake.schemas.mapping import Mapper
+from edgewake.schemas.mapping import TIME_MODES, Mapper
 from edgewake.schemas.settings import Settings
 from edgewake.schemas.values import FIRST_FINE_TIME, LAST_TIME, MAX_WEIGHT, PER_SECOND, to_tags
 from edgewake.worker.tools.files.source import Source
@@ -45,7 +45,7 @@ def bulk_events(table: Any, source: Source, first: int) -> pa.Table | None:
         ts = _times(table[timed.name], mapper) if timed else np.arange(count, dtype=float) + first
         weights = _numbers(table[mapper.weight.name]) if mapper.weight else np.ones(count)
         _require(weights.min() > 0 and weights.max() <= MAX_WEIGHT)
-        ids = [_ids(table[where.name]) for where in mapper.ids.values()]
+        ids = [_ids_in(table, mapper, role, ts) for role in mapper.ids]
     except (_Irregular, pa.ArrowInvalid):
         return None
     return _event_table(ids, ts, weights)
@@ -58,6 +58,14 @@ def _require(condition: object) -> None:
 
 def _is_text(column: pa.ChunkedArray) -> bool:
     return column.type in (pa.string(), pa.large_string())
+
+
+def _ids_in(table: pa.Table, mapper: Mapper, role: str, ts: NDArray[np.float64]) -> Any:
+    if (name := mapper.ids[role].name) in table.column_names:
+        return _ids(table[name])
+    _require(role in mapper.time_modes)
+    hours, places = np.unique(ts // 3600, return_inverse=True)
+    return pa.array([TIME_MODES[role](3600 * hour) for hour in hours]).take(places)
 
 
 def _ids(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -97,14 +105,15 @@ def _event_table(
 
 
 def to_table(events: Sequence[Any]) -> pa.Table:
-    """Take one event or more, all of one kind."""
+    """Take one event or more, all of one kind. A tensor's erasure has its mode in `tags`."""
     ts, weights = [one.ts for one in events], [one.weight for one in events]
     if isinstance(events[0], EdgeEvent):
         ids = [[event.src for event in events], [event.dst for event in events]]
         tags = list(map(_tags_cell, events))
         return _event_table(ids, ts, weights, [event.op for event in events], tags)
     parts = (one.ids if isinstance(one, TupleEvent) else (one.text,) for one in events)
-    return _event_table(list(map(list, zip(*parts, strict=True))), ts, weights)
+    ops, modes = ["erase" if one.erases else "add" for one in events], [e.erases for e in events]
+    return _event_table(list(map(list, zip(*parts, strict=True))), ts, weights, ops, modes)
 
 
 def _tags_cell(event: EdgeEvent) -> str:
@@ -134,7 +143,7 @@ def to_events(table: pa.RecordBatch, settings: Settings) -> list[Event]:
         return list(events)
     if settings.text:
         return list(map(TextEvent, ids[0], ts, weights))
-    return list(map(TupleEvent, zip(*ids, strict=True), ts, weights))
+    return list(map(TupleEvent, zip(*ids, strict=True), ts, weights, _shared(table["tags"])))
 
 
 def _shared(column: pa.Array) -> list[Any]:

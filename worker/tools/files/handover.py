@@ -99,15 +99,16 @@ class TopicCopy:
         Each follows its node's earlier records in its partition, whatever their times, and in
         other partitions those of no later time.
         """
-        if self._settings.model != "edge" or not self.events:
+        if self._settings.text or not self.events:
             return []
+        roles = [f"'{mode}'" for mode in self._settings.modes]  # which are plain names
+        mentions = " UNION ALL ".join(
+            f'SELECT {role} AS role, "{n}" AS id, op, ts, partition, "offset" FROM topic'
+            for n, role in enumerate(roles or ["'src'", "if(op = 'merge', 'src', 'dst')"])
+        )
         same = "e.id = m.id" + " AND e.role = m.role" * (not self._settings.undirected)
         rows = sorter.query(f"""
-            WITH mentions AS NOT MATERIALIZED (
-                SELECT 'src' AS role, "0" AS id, op, ts, partition, "offset" FROM topic
-                UNION ALL
-                SELECT if(op = 'merge', 'src', 'dst'), "1", op, ts, partition, "offset" FROM topic
-            ), dated AS (
+            WITH mentions AS NOT MATERIALIZED ({mentions}), dated AS (
                 SELECT e.role, e.id, e.partition, e."offset", greatest(max(e.ts), max(m.ts)) AS ts
                 FROM (FROM mentions WHERE op = 'erase' AND id <> '') e LEFT JOIN mentions m
                     ON {same} AND m.partition = e.partition AND m."offset" < e."offset"

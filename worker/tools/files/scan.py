@@ -82,6 +82,8 @@ class Scan:
 
     def _read(self, source: Source, judge: Judge | None, limit: int | None) -> Iterator[pa.Table]:
         rows, kept, tags = self._rows, self._kept, self._tags
+        if not source.timed:  # a row's number has no hour
+            source.mapper.time_modes.clear()
         self._doubts = doubts = self._doubts or Doubts(source.mapper)
         for batch in source.batches():
             self.timed = (self._first or source).timed

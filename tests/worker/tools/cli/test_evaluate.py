@@ -278,6 +278,26 @@ def test_a_tensor_is_judged_by_the_share_of_held_out_events_that_it_explains(fil
     assert f"{found['latest_explained']:.3f}" in run(*options)
 
 
+def test_a_tensor_s_report_draws_its_components_with_ids_as_text(file):
+    rows = [f"<i>u{n % 2},a{n % 2},{86_400 * n + 3600 * (8 + n % 2 * 12)}\n" for n in range(900)]
+    file.write_text("user,page,ts\n" + "".join(rows))
+    page = file.with_name("page.html")
+    options = "--model", "tensor", "--modes", "user,page,hour", "--rank", 2, "--top", 1
+    found = json.loads(run(file, *options, "--report", page, "--json"))["components"]
+    assert sorted([*one["top"].values()] for one in found) == [
+        [["<i>u0"], ["a0"], ["8"]],
+        [["<i>u1"], ["a1"], ["20"]],
+    ]
+    assert [one["share"] for one in found] == pytest.approx([0.5, 0.5], abs=0.1)
+    html = page.read_text()
+    assert "These modes have structure at rank 2" in html
+    assert (html.count("<i>u"), html.count("&lt;i&gt;u"), html.count('title="20: 100%"')) == (
+        0,
+        2,
+        1,
+    )
+
+
 def test_signals_are_learned_and_compared_with_a_model_that_gets_none(tmp_path):
     events = [{"op": "tag", "dst": f"a{j}", "tags": [j % 4], "ts": 0} for j in range(70)]
     for ts, (i, j) in enumerate(np.random.default_rng(0).integers(60, size=(EVENTS, 2)).tolist()):

@@ -221,6 +221,15 @@ def test_equal_or_absent_times_keep_the_files_order(save):
         assert not untimed.timed
 
 
+@pytest.mark.parametrize("op", ["", ",op"], ids=["in bulk", "row by row"])
+def test_a_time_is_a_mode_only_in_a_file_that_has_times(save, op):
+    tuples, add = Settings(model="tensor", modes=["a", "hour", "weekday"]), ",add" * bool(op)
+    events = read_events(save(f"a,ts{op}\nx,1506825423{add}\ny,1506913200{add}\n"), tuples)
+    assert [one.ids for one in events] == [("x", "2", "Sun"), ("y", "3", "Mon")]
+    with pytest.raises(EdgewakeError, match="no hour id"):
+        read_events(save(f"a{op}\nx{add}\n"), tuples)
+
+
 def test_tensors_read_columns_or_one_document_a_line(save):
     tuples = Settings(model="tensor", modes=["c", "a", "b"])
     assert read_events(save("a,b,c\n1,2,3\n"), tuples) == [TupleEvent(("3", "1", "2"), 0)]
