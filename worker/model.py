@@ -41,6 +41,7 @@ def make_model(settings: Settings, ownership: Ownership, lists: bool = True) -> 
 
 def compile_kernels(settings: Settings) -> None:
     """Run tiny models through a commit and a restore, so that no shard waits for the compiler."""
+    settings = settings.model_copy(update={"max_cells": 16})  # which the sample overfills
     model, restored = _empty(settings, Ownership()), make_model(settings, Ownership())
     model.apply(_sample_events(settings))
     model.train(1)
@@ -75,10 +76,10 @@ def _empty(settings: Settings, ownership: Ownership) -> Model:
 
 def _sample_events(settings: Settings) -> list[Event]:
     if settings.model == "tensor":
-        ids = tuple(settings.modes)
-        event = TupleEvent(ids, 0.0) if ids else TextEvent("x y z", 0.0)
-        mode = (ids or TEXT_MODES)[0]
-        return [*[event] * (FIRST_STEP + 1), erasing_in(ids, mode, mode if ids else "x"), event]
+        modes, ids = settings.modes, [str(number) for number in range(FIRST_STEP + 1)]
+        tuples = [TupleEvent((one,) * len(modes), 0.0) for one in ids]
+        events = tuples if modes else [TextEvent(f"x y {one}", 0.0) for one in ids]
+        return [*events, erasing_in(modes, (modes or TEXT_MODES)[0], "0")]
     adds = [EdgeEvent("a", "b", 0.0), EdgeEvent("a", "c", 1.0)]
     merge = EdgeEvent("d", "a", 2.0, op="merge")
     return [*adds] if merge.op in refused_ops(settings) else [*adds, merge]

@@ -9,6 +9,7 @@ from benchmarks import streams
 from benchmarks.speed.results import figure, heading
 from benchmarks.speed.timed_deployment import EVENTS, MIB, PARTITIONS, PEAK_MEMORY, Deployment, Rig
 from benchmarks.speed.traffic import read_vectors
+from edgewake.schemas.vectors import floats
 
 MODES = ("src", "dst", "region")
 
@@ -25,6 +26,6 @@ def measure_tuples(rig: Rig) -> None:
         figure("rate", metrics[EVENTS] / (time.monotonic() - replay.began), "events/s")
         figure("peak memory", metrics[PEAK_MEMORY] / MIB, "MiB")
         vectors = read_vectors(deployment)
-        counts = Counter(role for role, _, row, *_ in vectors if np.isfinite(row).all())
+        counts = Counter(one.role for one in vectors if np.isfinite(floats(one.vector)).all())
     for mode in MODES:
         figure(f"{mode} whose vector a plain consumer reads", counts[mode])
