@@ -293,10 +293,10 @@ class EdgeReplica(Copies):
         g, entries, kinds = self._g, message.entries, message.entries["kind"]
         dst, src = message.ids.cut(message.ids.sizes - entries["src_size"])
         slots = memory.admit_role(g, DST, dst)
-        accepted = self._accepts(message, slots)
-        used = np.flatnonzero(accepted & (kinds == USED))
+        used = np.flatnonzero(self._accepts(message, slots) & (kinds == USED))
         used = used[np.argsort(entries["ts"][used], kind="stable")]
         apply_to_dst(g, VISIT, slots[used], entries["ts"][used])
+        accepted = self._accepts(message, slots)  # again, as one use may have evicted another's dst
         alive = g.nodes.info["alive"][slots]
         counted = accepted & alive & (kinds >= SCORER_KINDS)
         interface.observe_causes(g.scorer, slots[counted], entries[counted])

@@ -230,3 +230,14 @@ def test_events_on_a_dst_that_has_just_expired_at_home_start_a_new_one(
     group.settle()
     assert group.edges().get((src, dst)) == count
     assert_consistent(group)
+
+
+def test_an_add_is_kept_when_an_earlier_one_of_its_message_evicts_its_dst():
+    group = Group(A, B, max_nodes=6)  # which is three dst at each home
+    src, (old, *others, new) = group.id_in(1, "u"), (group.id_in(0, name) for name in "abcd")
+    for ts, dst in enumerate([old, *others]):
+        group.apply(stream_of([src], [dst], ts))
+        group.settle()
+    group.apply(stream_of([src, src], [new, old], np.array([10.0, 11.0])))
+    group.settle()
+    assert group.edges() == {(src, others[1]): 1, (src, new): 1, (src, old): 1}
