@@ -1,5 +1,6 @@
 """Times live events, from when each is due to be produced until both its vectors can be read."""
 
+import gc
 import itertools
 import math
 import time
@@ -108,6 +109,7 @@ def measure_delays(
     Then wait for the vectors still unseen, until the output is silent for `patience` seconds.
     """
     stopwatch = Stopwatch(rate)
+    gc.freeze()  # or a collection would walk the stream's lists, and be timed as a delay
     with closing(Traffic(deployment)) as traffic:
         for _, messages in traffic.pace(encode(stopwatch.watch(events)), rate):
             stopwatch.note(messages)

@@ -68,8 +68,11 @@ class _Lists:
         self._g, self._which, self._entries, self._ends = g, which, entries[: ends[-1]], ends
 
     def ids(self) -> list[list[str]]:
-        names = self._g.ids.of(self._entries["slot"])
-        ids = (names.cut(1)[1] if self._which == TAGS else names).to_text()  # less a tag's mark
+        """The popular dst are on most lists, so each id is decoded once."""
+        slots, places = np.unique(self._entries["slot"], return_inverse=True)
+        names = self._g.ids.of(slots)
+        texts = (names.cut(1)[1] if self._which == TAGS else names).to_text()  # less a tag's mark
+        ids = np.array(texts, object)[places].tolist()
         return [ids[start:end] for start, end in pairwise(self._ends.tolist())]
 
     def packed(self, field: str) -> list[bytes]:
@@ -88,15 +91,17 @@ def seen_field(g: Graph, slots: Array, most: int) -> Fields:
 def src_fields(g: Graph, slots: Array) -> Fields:
     shortlists, repeats = _Lists(g, SHORTLIST, slots, MOST_ENTRIES), np.empty(len(slots))
     _write_repeats(g, slots.astype(np.int32), repeats)
-    dislikes = _edges(g, DISLIKES, slots, ALL * g.nodes.info["dislikes"][slots])
-    return {
+    fields: Fields = {
         "shortlist": shortlists.ids(),
         "weights": shortlists.packed("weight"),
         "kinds": shortlists.packed("kind"),
         "latest": _edges(g, LATEST, slots, MOST_LATEST),
-        "dislikes": [one or None for one in dislikes],
+        "dislikes": [None] * len(slots),
         "repeats": repeats.round(3).tolist(),
     }
+    if (most := ALL * g.nodes.info["dislikes"][slots]).any():
+        fields["dislikes"] = [one or None for one in _edges(g, DISLIKES, slots, most)]
+    return fields
 
 
 def dst_fields(g: Graph, slots: Array) -> Fields:

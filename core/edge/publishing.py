@@ -1,7 +1,5 @@
 """The vectors, and which to publish: the ends of events, and those that have drifted."""
 
-from functools import partial
-
 import numpy as np
 
 from edgewake.core.edge import lists
@@ -95,9 +93,10 @@ class Publisher:
             slots = self._to_check(np.concatenate((latest, self._next_slice(size))))
             moved, length = distances(g, slots)
             self.make_due(slots[g.nodes.info["moved"][slots] + moved > self._drift * length])
-        if self._preset.twins:
-            twins = self._twins_of_changed()
-            (self.make_due if self._with_lists else partial(mark_nodes, g.dirty))(twins)
+        if self._preset.twins and self._with_lists:
+            self.make_due(self._twins_of_changed())
+        elif self._preset.twins:
+            mark_nodes(g.dirty, self._twins_of_changed())
 
     def _owe_seen(self) -> None:
         """Owe the src that lost an edge as its dst left. They may be too many for one commit."""

@@ -30,6 +30,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 _WORDS = 3  # for each field: its address, rows and columns
+_ROOM = 16  # times the size that an array asks for
 _SLICE = 8 << 20  # bytes: whole pages of any size
 
 
@@ -46,7 +47,7 @@ def resized(array: Array, size: int, used: int | None = None) -> Array:
 def extended(array: Array, size: int, used: int | None = None) -> Array:
     """Do as `resized` for an array that only grows, with no second copy. `array` is given up.
 
-    The result is the start of a mapping twice as long. An array that outgrows its mapping moves to
+    The result is the start of a far longer mapping. An array that outgrows its mapping moves to
     a new one a slice at a time, and each slice's memory goes back to the system at once.
     Items from `used` on may keep their values.
     """
@@ -56,10 +57,7 @@ def extended(array: Array, size: int, used: int | None = None) -> Array:
         return whole[:size]
     if sys.platform == "win32":  # which cannot give back part of a mapping
         return resized(array, size, used)
-    try:
-        whole = _mapped(array, 2 * size)
-    except OSError:  # Linux refuses a mapping that is larger than all its memory
-        whole = _mapped(array, size)
+    whole = _mapped(array, size, _ROOM)
     source, target = (one.reshape(-1).view(np.uint8) for one in (array[:used], whole))
     for start in range(0, len(source), _SLICE):
         part = source[start : start + _SLICE]
@@ -69,10 +67,15 @@ def extended(array: Array, size: int, used: int | None = None) -> Array:
     return whole[:size]
 
 
-def _mapped(like: Array, size: int) -> Array:
-    """Make `size` items of zeros, which take no memory until they are written."""
-    shape = (size, *like.shape[1:])
-    memory = mmap.mmap(-1, like.itemsize * math.prod(shape), flags=mmap.MAP_PRIVATE)
+def _mapped(like: Array, size: int, times: int) -> Array:
+    """Make up to `times * size` items of zeros, which take no memory until they are written."""
+    shape = (times * size, *like.shape[1:])
+    try:
+        memory = mmap.mmap(-1, like.itemsize * math.prod(shape), flags=mmap.MAP_PRIVATE)
+    except OSError:  # Linux refuses a mapping that is larger than all its memory
+        if times == 1:
+            raise
+        return _mapped(like, size, times // 2)
     with suppress(AttributeError, OSError):  # as numpy asks for its large arrays
         memory.madvise(mmap.MADV_HUGEPAGE)
     return np.ndarray(shape, like.dtype, memory)

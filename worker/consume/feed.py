@@ -143,10 +143,8 @@ class Feed:
         """`read` a few batches without waiting for any, unless `enough` is set first."""
         others = self.read(0)
         for _ in range(AHEAD):
-            if (
-                enough.is_set()
-                or sum(one.waiting for one in self._buffers.values()) > AHEAD * BATCH
-            ):
+            fewest = min((one.waiting for one in self._fetching.values()), default=0)
+            if enough.is_set() or fewest * len(self._fetching) > AHEAD * BATCH:
                 break
             others += self.read(0)
         return others

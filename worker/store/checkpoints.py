@@ -8,6 +8,7 @@ the last of them completes it, and only then does a manifest name its blocks.
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count, islice, takewhile
@@ -45,11 +46,13 @@ GAIN = 2  # or this many records for each that the commit outdated, so as to gai
 BRISK = 2  # slices in a lone worker's commit: a slow copy would be outdated as it goes
 HURRY = 16  # slices in a commit that ends a task's work
 MOSTLY = 0.5  # with this share outdated, full checkpoints alone cost less than both kinds
-STEP = 4_096  # records that are held uncompressed at once
+STEP = 1_024  # records that are compressed while the next are written
 GROUP_PARTIALS = 4  # times the full checkpoint, as a member's restore has no journal to run
 LEAST_PARTIAL_BYTES = 4 << 20  # so that a small model is not written again and again
 BLOCK_OVERHEAD = 1_000  # bytes that a block weighs besides its own, as a restore reads each apart
 ERASURE_DELAY = 1 / 24  # of `delete.retention.ms`, until a full checkpoint drops an erased id
+
+_packer = ThreadPoolExecutor(1, "pack")
 
 
 class Stored(NamedTuple):
@@ -97,8 +100,8 @@ class Checkpoints:
         self._incomplete = start.unstored  # until a full checkpoint
         over_format_1 = any(one.over_format_1 for one in self.named.values())
         self._must_rewrite = start.unstored or over_format_1
-        replaying = start.replay and not start.replay.finished
-        self._journal_seconds = REPLAY_JOURNAL_SECONDS if replaying else JOURNAL_SECONDS
+        self._replaying = bool(start.replay and not start.replay.finished)
+        self._journal_seconds = REPLAY_JOURNAL_SECONDS if self._replaying else JOURNAL_SECONDS
         self._saving, self._departed = False, 0
         self._rewrite: _Rewrite | None = None
         self._later_offsets: dict[Partition, int] = {}
@@ -139,13 +142,15 @@ class Checkpoints:
         """
         journal, records = self.journal, {topic: Records([], [], []) for topic in self._topics}
         self._note(publication, now)
-        journaling = self._alone and not closing
+        # Publishing outdates every record, so a replay's checkpoint waits for the last vector.
+        journaling = self._alone and (not closing or (self._replaying and self._model.unsettled()))
         least = SLICE * (HURRY if closing else BRISK if journaling else 1)
         share = max(least, int(GAIN * publication.outdated))
         urgent = share if journal.is_whole else ALL  # without a journal, this commit needs it all
         self._garbage.delete(least, records)
         due = self._checkpoint_is_due(now)
-        if due and journal.is_whole and self._partial_would_be_large():
+        ends_replay = self._replaying and not journaling
+        if (due or ends_replay) and journal.is_whole and self._partial_would_be_large():
             self._start_rewrite(replaces_partial=True)
         self._saving |= due or not (journaling and journal.is_whole)
         blocked = False
@@ -157,8 +162,10 @@ class Checkpoints:
         saved = saving and self._write(self._model.save_records, urgent, records)
         if saved and (full or not self._alone):
             kind = self._complete(now)
+            had_entries = bool(journal.stored.numbers)
             journal.restart(is_open=journaling)
-            self._find_old_entries()
+            if had_entries:
+                self._find_old_entries()
             return Stored(records, kind)
         journal.write_entry(records[self._topics[0]])
         return Stored(records, None)
@@ -192,18 +199,23 @@ class Checkpoints:
         self, take: Callable[[int], Saved], count: int, records: Mapping[str, Records]
     ) -> bool:
         """Add blocks of about `count` of the model's records. Say whether none is left."""
+        packing: list[tuple[str, Future[list[tuple[int, bytes]]]]] = []
+        done = False
         for left in range(count, 0, -STEP):
             saved = take(min(left, STEP))
+            wait([blocks for _, blocks in packing[-2:]])  # or all would wait uncompressed
             for topic, parts in zip(self._topics, (saved.private, saved.shared), strict=True):
-                for shard, payload in pack_blocks(parts):
-                    blocks = self._written[topic, shard]
-                    key = numbered_key(BLOCK, blocks.end)
-                    records[topic].add(shard, key, seal(key, payload))
-                    size = blocks.size + len(payload) + BLOCK_OVERHEAD
-                    self._written[topic, shard] = replace(blocks, end=blocks.end + 1, size=size)
-            if saved.done:
-                return True
-        return False
+                packing.append((topic, _packer.submit(list, pack_blocks(parts))))
+            if done := saved.done:
+                break
+        for topic, packed in packing:
+            for shard, payload in packed.result():
+                blocks = self._written[topic, shard]
+                key = numbered_key(BLOCK, blocks.end)
+                records[topic].add(shard, key, seal(key, payload))
+                size = blocks.size + len(payload) + BLOCK_OVERHEAD
+                self._written[topic, shard] = replace(blocks, end=blocks.end + 1, size=size)
+        return done
 
     def _complete(self, now: float) -> str:
         """Name the blocks written so far, and begin a full checkpoint if one is due."""

@@ -23,7 +23,9 @@ from edgewake.schemas.stored.manifest import Blocks, Journal, ShardManifest
 from edgewake.worker.kafka.offsets import Partition
 from edgewake.worker.kafka.topics import Topics
 
-LOAD_BATCH, MOST_BLOCKS = 10_000, 32  # the model takes records at once up to either
+BATCH_BYTES, MOST_BLOCKS = 4 << 20, 64  # the model takes blocks at once up to either
+
+_Batch = dict[int, bytes | None]  # stored blocks, by their numbers
 
 _unpacker = ThreadPoolExecutor(1, "unpack")
 
@@ -67,8 +69,11 @@ def ownership(
 
 def read_payload(copy: StateCopy, partition: Partition, kind: bytes, number: int) -> memoryview:
     """Raises MissingRecord."""
-    key = numbered_key(kind, number)
-    if (payload := unseal(key, copy.read(partition, key))) is None:
+    return _payload(partition, kind, number, copy.read(partition, numbered_key(kind, number)))
+
+
+def _payload(partition: Partition, kind: bytes, number: int, value: bytes | None) -> memoryview:
+    if (payload := unseal(numbered_key(kind, number), value)) is None:
         raise MissingRecord(partition, kind, number)
     return payload
 
@@ -78,7 +83,8 @@ def latest_records(
 ) -> Iterator[RecordColumns]:
     """Yield the latest record of each key that has one, in batches. Raises MissingRecord."""
     seen, shard = StringTable(), partition[1]
-    unpacking = (_unpacker.submit(_unpack, one) for one in _batches(copy, partition, blocks, seen))
+    batches = _read_backwards(copy, partition, blocks)
+    unpacking = (_unpacker.submit(_unpack, partition, one, seen) for one in batches)
     for batch, _ in pairwise(chain(unpacking, [None])):  # the next is under way meanwhile
         assert batch
         yield batch.result()
@@ -87,23 +93,25 @@ def latest_records(
         yield records.take(seen.find(records.keys) < 0)
 
 
-def _batches(
-    copy: StateCopy, partition: Partition, blocks: Blocks, seen: StringTable
-) -> Iterator[list[tuple[Block, Array]]]:
-    """Yield blocks from the last, each with the places of its latest records."""
-    batch: list[tuple[Block, Array]] = []
+def _read_backwards(copy: StateCopy, partition: Partition, blocks: Blocks) -> Iterator[_Batch]:
+    batch: _Batch = {}
+    size = 0
     for number in reversed(blocks.numbers):
-        block = Block.read(partition[1], read_payload(copy, partition, BLOCK, number))
-        if len(latest := _unseen(seen, block.keys)):
-            batch.append((block, latest))
-        if len(batch) >= MOST_BLOCKS or sum(len(latest) for _, latest in batch) >= LOAD_BATCH:
+        batch[number] = value = copy.read(partition, numbered_key(BLOCK, number))
+        size += len(value or b"")
+        if size >= BATCH_BYTES or len(batch) >= MOST_BLOCKS:
             yield batch
-            batch = []
+            batch, size = {}, 0
     yield batch
 
 
-def _unpack(batch: list[tuple[Block, Array]]) -> RecordColumns:
-    records = RecordColumns.concatenate([block.records().take(latest) for block, latest in batch])
+def _unpack(partition: Partition, batch: _Batch, seen: StringTable) -> RecordColumns:
+    parts = []
+    for number, value in batch.items():
+        block = Block.read(partition[1], _payload(partition, BLOCK, number, value))
+        if len(latest := _unseen(seen, block.keys)):
+            parts.append(block.records().take(latest))
+    records = RecordColumns.concatenate(parts)
     return records.take(records.values.sizes > 0)
 
 

@@ -29,7 +29,7 @@ CAUSE = np.dtype(
     ],
     align=True,
 )
-_REMOVAL = np.dtype([("pair", "i8"), ("stamp", "i8")])
+_REMOVAL = np.dtype([("pair", "i8"), ("stamp", "i8"), ("shard", "i8")])
 
 
 @dataclass(eq=False)
@@ -54,12 +54,33 @@ class Causes(Struct):
         self.scalars["count"] = 0
         return taken
 
+    def drop(self, dst: Array) -> None:
+        """Forget what was done to some dst since the last commit."""
+        noted = self.take()
+        kept = noted[~np.isin(noted["slot"], dst)]
+        self.entries[: len(kept)], self.scalars["count"] = kept, len(kept)
+
     def join_group(self) -> None:
         self.removals = np.zeros(REMOVALS, _REMOVAL)
 
+    def take_removals(self) -> Array:
+        """Return those that no record holds yet: of each pair, the last."""
+        _, removed, stored = self.scalars.item()
+        self.scalars["stored"] = removed
+        newest_first = np.arange(removed - 1, max(stored, removed - REMOVALS) - 1, -1) % REMOVALS
+        _, last = np.unique(self.removals["pair"][newest_first], return_index=True)
+        return self.removals.take(newest_first[last])
+
+    def load_removals(self, pairs: Array, stamps: Array) -> None:
+        """Keep the latest. Even a lone worker may find adds that came back to its predecessors."""
+        loaded = np.zeros(REMOVALS + len(pairs), _REMOVAL)
+        loaded[: len(self.removals)] = self.removals
+        loaded["pair"][REMOVALS:], loaded["stamp"][REMOVALS:] = pairs, stamps
+        self.removals = loaded[np.argsort(loaded["stamp"])[-REMOVALS:]]
+
 
 def new_causes(nodes: Nodes) -> Causes:
-    scalars = np.zeros(1, [("count", "i8"), ("removed", "i8")])
+    scalars = np.zeros(1, [("count", "i8"), ("removed", "i8"), ("stored", "i8")])
     return Causes(scalars, nodes, np.zeros(0, CAUSE), np.zeros(0, _REMOVAL))
 
 
@@ -87,11 +108,11 @@ def note(causes: Causes, dst: int, kind: int, amount: float, other: int) -> None
 
 
 @routine
-def note_removal(causes: Causes, src_key: int, dst_key: int, stamp: int) -> None:
-    """The keys are the hashes of the ids."""
+def note_removal(causes: Causes, shard: int, src_key: int, dst_key: int, stamp: int) -> None:
+    """The keys are the hashes of the ids, and `shard` is the src's home."""
     now = causes.scalars[0]
     removal, now.removed = causes.removals[now.removed % REMOVALS], now.removed + 1
-    removal.pair, removal.stamp = scramble_pair(src_key, dst_key), stamp
+    removal.pair, removal.stamp, removal.shard = scramble_pair(src_key, dst_key), stamp, shard
 
 
 @routine

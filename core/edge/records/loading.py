@@ -6,7 +6,7 @@ import numpy as np
 
 from edgewake.core.edge import memory
 from edgewake.core.edge.graph.clock import restore_budget
-from edgewake.core.edge.graph.dirty import mark_edges, mark_nodes
+from edgewake.core.edge.graph.dirty import mark_chunk, mark_edges, mark_nodes, reserve_stale
 from edgewake.core.edge.graph.edges import EDGE
 from edgewake.core.edge.graph.nodes import DST, FOREIGN, HOME, SRC, forget
 from edgewake.core.edge.memory import Graph
@@ -53,6 +53,7 @@ class Loader:
             (records.CHUNK_KEY, self._read_closed_chunks),
             (records.DST_KEY, self._read_dst),
             (records.COPY_KEY, self._read_copies),
+            (records.REMOVAL_KEY, self._read_removals),
         ):
             which = all_keys.starting(kind)
             rest[which] = False
@@ -133,6 +134,9 @@ class Loader:
         g.nodes.info["stored"][slots], g.nodes.info["stamp"][slots] = True, copies["stamp"]
         g.inner.trees["tag"][slots] = copies["tag"]
 
+    def _read_removals(self, pairs: ByteStrings, stamps: ByteStrings) -> None:
+        self._g.causes.load_removals(pairs.to_array("<i8"), stamps.to_array("<i8"))
+
     def _read_single(self, shard: int, key: bytes, value: bytes) -> None:
         kind = key[:1]
         if kind == records.CLOCK_KEY:
@@ -162,19 +166,12 @@ class Loader:
         memory.reserve_nodes(g, 1, 0)
         g.nodes.info["holds"] = 0
         g.nodes.info["published"] = g.nodes.info["stored"]
-        edges = np.concatenate([part.view(np.uint8) for part in self._edges]).view(_LOADED_EDGE)
-        self._edges.clear()
-        self._resume_worker(int(max(edges["stamp"].max(initial=0), g.nodes.info["stamp"].max())))
-        void = _void(g, edges, self.pending_erasures)
-        mark_edges(g.dirty, edges[void], urgent=False)
-        kept = np.flatnonzero(~void)
-        order = (
-            edges["stamp"][kept] * len(g.clock.shards)
-            + g.nodes.info["shard"].copy()[edges["src"][kept]]
-        )
-        edges = edges.take(kept[np.argsort(order)])
-        _create_unconfirmed(g, edges[edges["generation"] == 0])
-        _build_trees(g, edges)
+        stamps = (one["stamp"].max(initial=0) for one in (g.nodes.info, *self._edges))
+        self._resume_worker(int(max(stamps)))
+        _drop_void(g, self._edges, self.pending_erasures)
+        unconfirmed = np.concatenate([part[part["generation"] == 0] for part in self._edges])
+        _create_unconfirmed(g, unconfirmed[np.argsort(unconfirmed["stamp"])])
+        _build_trees(g, _fill_log(g, self._edges))
         unused = (g.nodes.info["order"] == FOREIGN) & (g.inner.trees["live"] == 0)
         mark_nodes(g.dirty, np.flatnonzero(unused & g.nodes.info["stored"]))
         if self._worker is None:
@@ -229,13 +226,18 @@ def load_clock(g: Graph, shard: int, value: bytes) -> int:
     return int(new)
 
 
-def _void(g: Graph, edges: Array, pending_erasures: Collection[int]) -> Array:
-    """Find the edges to a dst that has since left."""
-    generations = g.nodes.info["generation"].copy()[edges["dst"]]
-    void: Array = (edges["generation"] != generations) & (edges["generation"] != 0)
-    unknown = np.flatnonzero(generations == 0)
-    void[unknown] |= np.isin(g.ids.entries["hash"][edges["dst"][unknown]], list(pending_erasures))
-    return void
+def _drop_void(g: Graph, parts: list[Array], pending_erasures: Collection[int]) -> None:
+    """Drop the edges to a dst that has since left."""
+    known = g.nodes.info["generation"].copy()
+    for number, edges in enumerate(parts):
+        generations = known[edges["dst"]]
+        void = (edges["generation"] != generations) & (edges["generation"] != 0)
+        unknown = np.flatnonzero(generations == 0)
+        keys = g.ids.entries["hash"][edges["dst"][unknown]]
+        void[unknown] |= np.isin(keys, list(pending_erasures))
+        if void.any():
+            mark_edges(g.dirty, edges[void], urgent=False)
+            parts[number] = edges[~void]
 
 
 @lean_kernel
@@ -262,25 +264,50 @@ def _create_unconfirmed(g: Graph, edges: Array) -> None:
     mark_edges(g.dirty, edges[nodes["generation"][edges["dst"]] != 0])
 
 
-def _build_trees(g: Graph, edges: Array) -> None:
-    """Fill the log and the nested tree from edges in order."""
-    count, nodes = len(edges), g.nodes.info
-    size = count + count // 3 + 1024
+@lean_kernel
+def _place_edges(g: Graph, edges: Array, places: Array, leaves: Array) -> None:
+    for i in range(len(edges)):
+        given, edge, node = edges[i], g.edges.log[places[i]], g.nodes.info[edges[i].src]
+        edge.src, edge.dst, edge.weight, edge.count = (
+            given.src,
+            given.dst,
+            given.weight,
+            given.count,
+        )
+        edge.chunk, edge.stamp, edge.seen = given.chunk, given.stamp, given.seen
+        node.open += edge.chunk == node.chunk
+        node.dislikes |= edge.count == 0
+        # A group stores steps late, so a leaf may be set against a later tag than its node's.
+        src_leaf = max(given.src_leaf, -g.inner.trees[edge.src].tag)
+        dst_leaf = max(given.dst_leaf, -g.inner.trees[edge.dst].tag)
+        leaves[2 * places[i]], leaves[2 * places[i] + 1] = src_leaf, dst_leaf
+        if src_leaf != given.src_leaf or dst_leaf != given.dst_leaf:
+            mark_chunk(g.dirty, edge.src, edge.chunk, True)
+
+
+def _fill_log(g: Graph, parts: list[Array]) -> Array:
+    """Move the edges to the log, a part at a time and by their stamps. Return their leaves."""
+    homes, shards = g.nodes.info["shard"].copy(), len(g.clock.shards)
+    order = np.argsort(np.concatenate([one["stamp"] * shards + homes[one["src"]] for one in parts]))
+    count, places = len(order), np.empty(len(order), np.int32)
+    places[order] = np.arange(count, dtype=np.int32)
+    size, leaves = count + count // 3 + 1024, np.empty(2 * count, np.int64)
     g.edges.log, g.inner.places = np.zeros(size, EDGE), np.zeros(2 * size, np.int32)
-    g.edges.log[:count].view(f"V{EDGE.itemsize}")[:] = edges.getfield(f"V{EDGE.itemsize}")
     g.edges.scalars["live"] = g.edges.scalars["logged"] = count
+    while parts:
+        edges = parts.pop()
+        count -= len(edges)
+        reserve_stale(g.dirty, len(edges))
+        _place_edges(g, edges, places[count : count + len(edges)], leaves)
+    return leaves
+
+
+def _build_trees(g: Graph, leaves: Array) -> None:
+    """Fill the nested tree from the log."""
+    nodes, edges = g.nodes.info, g.edges.log[: len(leaves) // 2]
     ends = np.column_stack((edges["src"], edges["dst"])).ravel()
-    leaves = np.column_stack((edges["src_leaf"], edges["dst_leaf"])).ravel()
-    # A group stores steps late, so a leaf may have been set against a later tag than its node's.
-    tags = g.inner.trees["tag"].copy()
-    below = np.flatnonzero(leaves + tags[ends] < 0)
-    leaves[below] = -tags[ends[below]]
-    mark_edges(g.dirty, edges[below // 2])
-    bulk_append(g.inner, ends, np.arange(2 * count, dtype=np.int32), leaves)
+    bulk_append(g.inner, ends, np.arange(len(ends), dtype=np.int32), leaves)
     memory.reserve_edges(g)
-    in_open = edges["chunk"] == nodes["chunk"].copy()[edges["src"]]
-    nodes["open"] = np.bincount(edges["src"][in_open], minlength=len(nodes))
-    nodes["dislikes"][edges["src"][edges["count"] == 0]] = True
     slots = np.flatnonzero(nodes["alive"])
     slots = slots[
         np.lexsort((g.ids.entries["hash"][slots], nodes["is_tag"][slots], nodes["stamp"][slots]))

@@ -273,6 +273,7 @@ class EdgeReplica(Copies):
         apply_to_dst(g, DROP, slots[ended & nodes["alive"] & (nodes["order"] == FOREIGN)])
         forget(g.ids, g.nodes, slots)
         erased = entries["erased"]
+        g.causes.drop(slots[erased])  # they would follow the acknowledgement
         self.heard_of_erasure |= bool(erased.any())
         for home, key in zip(nodes["shard"][erased].tolist(), keys[erased].tolist(), strict=True):
             if home in self._owned:
@@ -282,12 +283,19 @@ class EdgeReplica(Copies):
 
     def _accepts(self, message: Message, slots: Array) -> Array:
         """Say of each entry whether it is for the dst in its slot, or for a new one."""
-        g, generations = self._g, message.entries["generation"]
-        accepted: Array = (generations == 0) | (generations == g.nodes.info["generation"][slots])
-        for i in np.flatnonzero(generations == 0).tolist() if self.pending_erasures else ():
-            _, waiting = self.pending_erasures.get(int(g.ids.entries["hash"][slots[i]]), (0, []))
-            accepted[i] = set(waiting).isdisjoint(message.senders)
+        generations = message.entries["generation"]
+        known = generations == self._g.nodes.info["generation"][slots]
+        accepted: Array = np.where(generations, known, ~self._precede_erasure(message, slots))
         return accepted
+
+    def _precede_erasure(self, message: Message, slots: Array) -> Array:
+        """Say of each dst whether it was erased, and the sender had yet to hear of that."""
+        found = np.zeros(len(slots), bool)
+        keys = self._g.ids.entries["hash"][slots].tolist() if self.pending_erasures else ()
+        for i, key in enumerate(keys):
+            _, waiting = self.pending_erasures.get(key, (0, []))
+            found[i] = not set(waiting).isdisjoint(message.senders)
+        return found
 
     def _take_causes(self, message: Message) -> None:
         g, entries, kinds = self._g, message.entries, message.entries["kind"]
@@ -300,8 +308,9 @@ class EdgeReplica(Copies):
         alive = g.nodes.info["alive"][slots]
         counted = accepted & alive & (kinds >= SCORER_KINDS)
         interface.observe_causes(g.scorer, slots[counted], entries[counted])
-        forget(g.ids, g.nodes, slots[~alive])
         refused = ~accepted & (kinds < SCORER_KINDS) & (entries["generation"] != 0)
+        refused &= (kinds == USED) | ~self._precede_erasure(message, slots)
+        forget(g.ids, g.nodes, slots[~alive])
         if refused.any():
             self._refuse(message.take(refused), src.take(refused))
 
@@ -315,12 +324,13 @@ class EdgeReplica(Copies):
         self._take_refusals(refusals.take(wanted & here))
 
     def _were_erased(self, message: Message) -> Array:
-        """Say of each cause whether either of its ends ever was, as far as this worker knows."""
+        """Say of each cause whether either of its ends was since, as far as this worker knows."""
         ends = message.ids.cut(message.ids.sizes - message.entries["src_size"])
-        erased, found = self._erasures.nodes, np.zeros(len(message.entries), bool)
-        for role, ids in zip(("dst", "src"), ends, strict=True) if erased else ():
-            names = (name.decode(errors="replace") for name in join(ids).to_bytes())
-            found |= np.array([node_hash(role, name) in erased for name in names], bool)
+        found = np.zeros(len(message.entries), bool)
+        for role, ids in zip(("dst", "src"), ends, strict=True) if self._erasures.nodes else ():
+            for i, name in enumerate(join(ids).to_text()):
+                erasures = self._erasures.of(node_hash(role, name))
+                found[i] |= any(one.follows(None, message.entries["ts"][i]) for one in erasures)
         return found
 
     def _take_refusals(self, message: Message) -> None:

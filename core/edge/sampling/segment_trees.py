@@ -254,7 +254,7 @@ def repack(f: Forest, coming: Array | int = 0) -> None:
     tall = capacities[capacities > FAN]
     cells = int(capacities.sum() + (tall // (FAN - 1) + np.log2(tall) // SHIFT + 1).sum())
     # A tree of four items or more now has a free leaf, so `has_capacity` holds for any two.
-    cells += max(cells, len(f.trees)) // 6 + 4096
+    cells += max(cells, len(f.trees)) // 3 + 4096
     if cells >= 2**31:
         raise ValueError("the graph has outgrown one model: lower max_edges, or add workers")
     sums, marks = f.sums, f.marks
@@ -278,7 +278,8 @@ def _append_all(f: Forest, trees: Array, items: Array, weights: Array) -> None:
 def bulk_append(f: Forest, trees: Array, items: Array, leaves: Array) -> None:
     """Append many items, each to its tree. `leaves` are their weights without the tag."""
     repack(f, np.bincount(trees, minlength=len(f.trees)))
-    _append_all(f, trees.astype(np.int32), items.astype(np.int32), np.ascontiguousarray(leaves))
+    trees, items = (np.ascontiguousarray(one, np.int32) for one in (trees, items))
+    _append_all(f, trees, items, np.ascontiguousarray(leaves))
 
 
 def items_of(f: Forest, tree: int, newest: int | None = None) -> Array:

@@ -125,12 +125,21 @@ def predict(s: Scorer, src: int, dst: int, weight: float, ts: float) -> None:
 
 
 @routine
-def observe(s: Scorer, src: int, edge: Any, weight: float) -> None:
-    """Take note of an added edge, before its steps. This must age the dst up to now."""
+def will_count(s: Scorer, src: int, key: int, weight: float, ts: float) -> bool:
+    """Say whether `weigh` is sure to give a src's next event some weight."""
+    return weight > 0 if s.scalars[0].kind == PAPER else weights.will_count(s, src, key, weight, ts)
+
+
+@routine
+def observe(s: Scorer, src: int, edge: Any, weight: float, superseded: bool) -> None:
+    """Take note of an added edge, before its steps. This must age the dst up to now.
+
+    If it is `superseded`, an add of some weight follows before anyone sees the src's vector.
+    """
     if s.scalars[0].kind == PAPER:
         paper.observe(s, edge.dst)
     else:
-        observing.observe(s, src, edge, weight)
+        observing.observe(s, src, edge, weight, superseded)
 
 
 @routine

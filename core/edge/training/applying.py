@@ -87,9 +87,18 @@ def apply(g: Graph, batch: EventColumns, before_kernel: BeforeKernel = None) -> 
             events = SlotEvents(src_slots, dst_slots, *columns, tag_slots)
         else:
             events = SlotEvents(*memory.admit(g, src, dst), *columns)
+        events = events._replace(following=_following(events.src))
         if before_kernel:
             before_kernel()
         run(g, events)
+
+
+def _following(src: Array) -> Array:
+    """Find each event's next one with the same src, or 0."""
+    by_src, order = np.divmod(np.sort(src.astype(np.int64) * _BATCH + np.arange(len(src))), _BATCH)
+    following = np.zeros(len(src), np.int64)
+    following[order[:-1]] = order[1:] * (by_src[1:] == by_src[:-1])
+    return following
 
 
 def _admit_with_tags(

@@ -39,6 +39,7 @@ class SlotEvents(NamedTuple):
     op: Array
     tags: Array = np.zeros((0, MOST_TAGS), np.int32)  # empty, or a row as `has_tags` takes for each
     adds: Array = np.zeros(0, np.int64)  # the count of each inherited edge
+    following: Array = np.zeros(0, np.int64)  # empty, or the next event of each one's src, or 0
 
 
 @routine
@@ -98,7 +99,19 @@ def _is_disliked(g: Graph, src: int, dst: int) -> bool:
 
 
 @routine
-def _add(g: Graph, src: int, dst: int, ts: float, weight: float, tags: Array) -> None:
+def _is_superseded(g: Graph, events: SlotEvents, i: int) -> bool:
+    """Say whether the batch has a further add that makes the vector of this event's src anew."""
+    j = events.following[i] if len(events.following) else 0
+    if not j or events.op[j] != ADD:
+        return False
+    key, weight = g.ids.entries[events.dst[j]].hash, float(events.weight[j])
+    return interface.will_count(g.scorer, events.src[j], key, weight, events.ts[j])
+
+
+@routine
+def _add(
+    g: Graph, src: int, dst: int, ts: float, weight: float, tags: Array, superseded: bool
+) -> None:
     now = g.clock.scalars[0]
     interface.predict(g.scorer, src, dst, weight, ts)
     lifetime.detach_or_create(g, src)
@@ -108,7 +121,7 @@ def _add(g: Graph, src: int, dst: int, ts: float, weight: float, tags: Array) ->
     lifetime.touch(g, dst, ts)
     _set_or_use_tags(g, dst, tags, ts)
     lifetime.limit_degree(g, src)
-    interface.observe(g.scorer, src, g.edges.log[edge], weight)
+    interface.observe(g.scorer, src, g.edges.log[edge], weight, superseded)
     if g.settings[0].eager:
         sampler.diffuse(g.sampler, edge)
     refill(g.budget)
@@ -178,7 +191,8 @@ def _note_edge_to_copy(g: Graph, src: int, dst: int, op: int, weight: float, ts:
     """The dst may have left its home already, which then sends the event back."""
     stamp = g.clock.scalars[0].stamp
     if op == REMOVE:
-        causes.note_removal(g.causes, g.ids.entries[src].hash, g.ids.entries[dst].hash, stamp)
+        keys = g.ids.entries[src].hash, g.ids.entries[dst].hash
+        causes.note_removal(g.causes, g.nodes.info[src].shard, *keys, stamp)
     elif (op == ADD) | (op == DISLIKE) and g.nodes.info[dst].generation:
         kind = causes.ADDED if op == ADD else causes.DISLIKED
         causes.note_edge(g.causes, dst, kind, weight, stamp, src, ts)
@@ -225,7 +239,8 @@ def apply_events(g: Graph, events: SlotEvents, start: int) -> int:
                 now.events += 1
             lifetime.advance_clock(g, -1 if op == TAG else src, dst, ts)
         if op == ADD:
-            _add(g, src, dst, ts, float(np.float32(weight)), events.tags[i : i + 1])
+            superseded = _is_superseded(g, events, i)
+            _add(g, src, dst, ts, float(np.float32(weight)), events.tags[i : i + 1], superseded)
             _take_steps(g, settings.steps - settings.eager)
         elif op == REMOVE:
             _remove(g, src, dst, ts)

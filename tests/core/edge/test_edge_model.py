@@ -172,3 +172,17 @@ def test_rows_of_another_width_need_no_compiling():
     wide.learn(["u"], ["a"], [0])
     assert wide.dst_vectors(["a"])[0, 255]
     assert len(apply_events.signatures) == compiled
+
+
+def test_a_vector_that_a_batch_makes_only_once_is_the_one_that_each_event_would_make():
+    """The last event of a src may be a duplicate, or weigh nothing, and so make no vector."""
+    random = np.random.default_rng(0)
+    src, dst, ts = random.integers(60, size=600), random.integers(40, size=600), np.arange(600)
+    weight = random.choice([0, 1e-30, 1, 1, 5], 600)
+    twice = np.repeat(np.arange(600), random.integers(1, 3, 600))
+    events = [column[twice] for column in (src, dst, ts, weight)]
+    whole, apart = EdgeModel(), EdgeModel()
+    whole.learn(*events)
+    for at in range(len(twice)):
+        apart.learn(*(column[at : at + 1] for column in events))
+    assert whole.digest() == apart.digest()

@@ -165,7 +165,7 @@ def update_vector(s: Scorer, src: int) -> None:
 
 
 @routine
-def observe(s: Scorer, src: int, edge: Any, weight: float) -> None:
+def observe(s: Scorer, src: int, edge: Any, weight: float, superseded: bool) -> None:
     """Learn an added edge.
 
     In what all src share, an event counts influence * weight / (1 + its edge's earlier weight):
@@ -190,7 +190,8 @@ def observe(s: Scorer, src: int, edge: Any, weight: float) -> None:
     if _happens(s, weight / SLIGHT_WEIGHT):
         _make_latest(s, user, twin, dst, weight, earlier)
     counts.count_pace(s, user, weight)
-    update_vector(s, src)
+    if user.disliked[0] or not superseded:
+        update_vector(s, src)
     if any_tags(s.nodes):
         embeddings.refresh_idle(s)
 

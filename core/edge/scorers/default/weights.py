@@ -20,6 +20,7 @@ from edgewake.core.native.jit import inline_routine, routine
 from edgewake.core.native.rng import scramble_pair
 
 USUAL_EVENTS = 5000  # the usual weight is a mean over about this many
+LEAST_WEIGHT = 1e-16  # what is not 0 stays so
 OUTLIER = 8  # in that mean, a weight counts as at most this many times the usual one
 
 
@@ -29,12 +30,23 @@ def tells_time(s: Scorer, ts: float) -> bool:
     return bool(ts != state_fields(s.state, 0).first_ts)
 
 
+@inline_routine
+def _fingerprint(key: int, weight: float, ts: float) -> int:
+    bits = scramble_pair(int(np.float64(ts).view(np.int64)), int(np.float64(weight).view(np.int64)))
+    return 1 + scramble_pair(key, bits) % (WRAP - 1)
+
+
+@routine
+def will_count(s: Scorer, src: int, key: int, weight: float, ts: float) -> bool:
+    prints = src_fields(s.nodes.rows[src], embedding_dim(s)).fingerprints
+    return weight > 0 and place_of(prints, _fingerprint(key, weight, ts)) < 0
+
+
 @routine
 def _repeats_event(s: Scorer, src: int, key: int, weight: float, ts: float) -> bool:
     """Say whether one of a src's latest events had this dst, weight and time, and note these."""
     prints = src_fields(edit(s.dirty, src), embedding_dim(s)).fingerprints
-    bits = scramble_pair(int(np.float64(ts).view(np.int64)), int(np.float64(weight).view(np.int64)))
-    own = 1 + scramble_pair(key, bits) % (WRAP - 1)
+    own = _fingerprint(key, weight, ts)
     if place_of(prints, own) >= 0:
         return True
     for i in range(FINGERPRINTS - 1, 0, -1):
@@ -47,7 +59,7 @@ def _repeats_event(s: Scorer, src: int, key: int, weight: float, ts: float) -> b
 def relative_weight(s: Scorer, weight: float) -> float:
     """Return log2(1 + weight / the usual weight), which is 1 for the usual one."""
     usual = state_fields(s.state, 0).usual_weight or weight
-    return min(math.log2(1 + weight / usual), MAX_WEIGHT) if weight else 0.0
+    return min(max(math.log2(1 + weight / usual), LEAST_WEIGHT), MAX_WEIGHT) if weight else 0.0
 
 
 @routine
