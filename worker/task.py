@@ -129,7 +129,11 @@ class Task:
 
     def train_in_gap(self) -> None:
         """Spend a slice of the gap's budget. A replay has no gaps, and a checkpoint uses them."""
-        if self.replaying or self.checkpoints.is_copying:
+        if self.replaying:
+            return
+        if self.checkpoints.is_copying:
+            if self._positions() == self._committed_positions:  # the model is as it was committed
+                self.checkpoints.copy_ahead()
             return
         steps = 0
         if not self._budget_spent:

@@ -43,7 +43,6 @@ REPLAY_JOURNAL_SECONDS = 60.0  # as nobody waits for the vectors of an interrupt
 MOST_DEPARTED = 65_536  # nodes that have left, whose slots are held until a checkpoint
 SLICE = 2_048  # records, and tombstones, in one commit
 GAIN = 2  # or this many records for each that the commit outdated, so as to gain on learning
-BRISK = 2  # slices in a lone worker's commit: a slow copy would be outdated as it goes
 HURRY = 16  # slices in a commit that ends a task's work
 MOSTLY = 0.5  # with this share outdated, full checkpoints alone cost less than both kinds
 STEP = 1_024  # records that are compressed while the next are written
@@ -104,6 +103,7 @@ class Checkpoints:
         self._journal_seconds = REPLAY_JOURNAL_SECONDS if self._replaying else JOURNAL_SECONDS
         self._saving, self._departed = False, 0
         self._rewrite: _Rewrite | None = None
+        self._records, self._next_slice, self._copied_ahead = self._no_records(), 0, False
         self._later_offsets: dict[Partition, int] = {}
         self._garbage = Garbage(disk)
         for partition, blocks in self.named.items():
@@ -140,26 +140,21 @@ class Checkpoints:
 
         Only a `full` commit completes a lone worker's checkpoint, which must lack no SGD step.
         """
-        journal, records = self.journal, {topic: Records([], [], []) for topic in self._topics}
+        journal, records, self._records = self.journal, self._records, self._no_records()
         self._note(publication, now)
         # Publishing outdates every record, so a replay's checkpoint waits for the last vector.
         journaling = self._alone and (not closing or (self._replaying and self._model.unsettled()))
-        least = SLICE * (HURRY if closing else BRISK if journaling else 1)
+        least = SLICE * (HURRY if closing else 1)
         share = max(least, int(GAIN * publication.outdated))
-        urgent = share if journal.is_whole else ALL  # without a journal, this commit needs it all
         self._garbage.delete(least, records)
         due = self._checkpoint_is_due(now)
         ends_replay = self._replaying and not journaling
         if (due or ends_replay) and journal.is_whole and self._partial_would_be_large():
             self._start_rewrite(replaces_partial=True)
         self._saving |= due or not (journaling and journal.is_whole)
-        blocked = False
-        if (rewrite := self._rewrite) and not rewrite.copied:
-            count = urgent if rewrite.replaces_partial else share
-            rewrite.copied = self._write(rewrite.take, count, records)
-            blocked = rewrite.replaces_partial and not rewrite.copied
-        saving = self._saving and not blocked
-        saved = saving and self._write(self._model.save_records, urgent, records)
+        has_its_slice = self._copied_ahead and journaling and journal.is_whole
+        self._next_slice, self._copied_ahead = share, False
+        saved = not has_its_slice and self._copy(share, records)
         if saved and (full or not self._alone):
             kind = self._complete(now)
             had_entries = bool(journal.stored.numbers)
@@ -169,6 +164,25 @@ class Checkpoints:
             return Stored(records, kind)
         journal.write_entry(records[self._topics[0]])
         return Stored(records, None)
+
+    def copy_ahead(self) -> None:
+        """Copy the next commit's slice in the gap before it, so that no vector waits for that."""
+        if self._next_slice and self.journal.is_whole:
+            self._copied_ahead = not self._copy(self._next_slice, self._records)
+        self._next_slice = 0
+
+    def _no_records(self) -> dict[str, Records]:
+        return {topic: Records([], [], []) for topic in self._topics}
+
+    def _copy(self, share: int, records: Mapping[str, Records]) -> bool:
+        """Add a slice of each checkpoint that is under way. Say whether one can be completed."""
+        urgent = share if self.journal.is_whole else ALL  # without a journal, all is needed now
+        if (rewrite := self._rewrite) and not rewrite.copied:
+            count = urgent if rewrite.replaces_partial else share
+            rewrite.copied = self._write(rewrite.take, count, records)
+            if rewrite.replaces_partial and not rewrite.copied:
+                return False
+        return self._saving and self._write(self._model.save_records, urgent, records)
 
     def _note(self, publication: Publication, now: float) -> None:
         self._departed += sum(len(one.gone) for one in publication.vectors)

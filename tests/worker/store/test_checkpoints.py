@@ -176,6 +176,23 @@ def test_a_long_journal_is_copied_in_slices_and_every_commit_between_restores(co
     assert not copying.committed[0].journal.numbers
 
 
+def test_a_slice_that_is_copied_in_the_gap_goes_with_the_next_commit(copying, monkeypatch):
+    store, kinds, in_commits = copying, [], 0
+    save = store.model.save_records
+    calls = []
+    monkeypatch.setattr(store.model, "save_records", lambda most: calls.append(most) or save(most))
+    for event in EVENTS[:200]:
+        store.checkpoints.copy_ahead()
+        before = len(calls)
+        kinds.append(store.commit([event]).checkpoint)
+        in_commits += len(calls) - before
+        assert store.restored().digest() == store.model.digest()
+        if kinds[-1]:
+            break
+    assert kinds[-1] == "partial"
+    assert in_commits == 1 < len(calls)
+
+
 def test_the_blocks_of_a_checkpoint_that_a_crash_cut_short_are_deleted(copying):
     copying.commit()
     digest = copying.model.digest()
