@@ -91,6 +91,7 @@ class Traffic:
         self._topic = deployment.topic
         self._producer = _producer(deployment, linger_ms=5)
         self._reader = open_reader(deployment.brokers, [deployment.output], from_start=from_start)
+        time.sleep(1)  # a new producer holds its records for half a second, until it has an id
 
     def pace(self, records: Iterable[Record], rate: float) -> Iterator[tuple[int, list[Message]]]:
         """Produce record n at n / rate seconds from now.
