@@ -53,7 +53,8 @@ log = structlog.get_logger()
 LATEST_TIME = 1e11  # seconds; a larger number is most likely in milliseconds
 LIBRARY_ONLY = {"optimizer": "second", "step_size": None}  # keywords, with what a worker uses
 # Secrets, and what belongs to one process or one start.
-NOT_FOR_RUN = {"kafka", "registry_auth", "instance_id", "http", "accept_gap", "republish", "shards"}
+NOT_FOR_RUN = {"kafka", "registry_auth", "instance_id", "http", "accept_gap", "republish"}
+NOT_FOR_RUN |= {"shards", "publish_lists"}  # which the deployment keeps
 
 
 def offsets(text: str) -> int | dict[int, int]:
@@ -347,10 +348,12 @@ class SnapshotPlan:
         for name, value in LIBRARY_ONLY.items():
             if (own := stored.pop(name, value)) != value:
                 raise EdgewakeError(f"{path} has {name}={own!r}, which no worker can run")
-        if self._origin:
-            stored |= {"shards": self._origin.shards, "publish_seen": self._origin.publish_seen}
-            stored |= {} if self._origin.publish_lists else {"publish_lists": False}
         chosen = {name: getattr(given, name) for name in given.model_fields_set}
+        if origin := self._origin:
+            stored |= {"shards": origin.shards, "publish_seen": origin.publish_seen}
+            same_format = (stored | chosen).get("output_format") == stored.get("output_format")
+            if same_format or not origin.publish_lists:  # or else the new format's default holds
+                stored["publish_lists"] = origin.publish_lists
         for name in chosen.keys() & stored.keys() & set(FIXED_MODEL_SETTINGS):
             if chosen[name] != stored[name]:
                 raise EdgewakeError(

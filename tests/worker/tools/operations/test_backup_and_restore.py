@@ -68,6 +68,18 @@ def test_a_restore_takes_another_topic_and_output_format(deploy, tmp_path):
     assert edges_of(new.snapshot()) == edges_after(events)
 
 
+@pytest.mark.parametrize(("output_format", "lists"), [("msgpack", False), ("connect", True)])
+def test_a_restore_keeps_the_choice_of_lists_with_no_flag(deploy, tmp_path, output_format, lists):
+    old = deploy(output_format=output_format, publish_lists=lists)
+    old.send(islice(clicks(), 100))
+    old.command("replay")
+    old.command("backup", tmp_path / "snapshot")
+    new = deploy(topic=old.topics.input)
+    flags = new.command("restore", tmp_path / "snapshot").stdout.splitlines()[-1]
+    assert "publish-lists" not in flags
+    assert {one.publish_lists for one in new.manifests().values()} == {lists}
+
+
 def test_a_model_from_the_library_becomes_a_deployment(deploy, tmp_path):
     model, deployment = EdgeModel(), deploy()
     model.learn(["u1", "u2"], ["a1", "a2"], [1.0, 2.0])
