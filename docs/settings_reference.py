@@ -17,8 +17,8 @@ INTRODUCTION = """\
 A setting can come from a TOML file (`--config FILE` or `EDGEWAKE_CONFIG`), an environment variable
 or a flag. A flag overrides a variable, and a variable overrides the file. `state_dir` in the file
 is the variable `EDGEWAKE_STATE_DIR` and the flag `--state-dir`. In a variable, write a list or a
-table as JSON. The [glossary](architecture.md#glossary) explains floor, gap, drift and shard.
-In Python, they are the keywords of `edgewake.schemas.settings.Settings`.
+table as JSON. In Python, settings are the keywords of `edgewake.schemas.settings.Settings`.
+The [glossary](architecture.md#glossary) explains floor, gap, drift and shard.
 
 ```toml
 name = "news"

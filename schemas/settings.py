@@ -126,8 +126,8 @@ class InputSettings(BaseModel):
     ts_unit: TimeUnit = Field("s", description="The unit of times that are numbers.")
     weight_field: str | None = Field(
         None,
-        description="The weight, or the event type if `weights` is set. Default: `weight`, which a "
-        "file that has it must confirm. Empty: none.",
+        description="The weight, or the event type if `weights` is set. Default: `weight`, but a "
+        "file with such a column is refused until this is set. Empty: none.",
     )
     weights: dict[str, NonNegativeFloat] = Field(
         default_factory=dict,
@@ -351,7 +351,8 @@ class WorkerSettings(BaseModel):
         None,
         description="Edge model: publish what exact scores and shelves need: shortlists, latest "
         "dst, dislikes, related dst, tags, titles and availability. A change republishes every "
-        "vector, and lasts. Default: on in a new deployment, unless its format is `connect`.",
+        "vector, and the deployment keeps it. Default: on in a new deployment, unless its format "
+        "is `connect`.",
     )
     max_bad_share: float = Field(
         0.95,
@@ -386,8 +387,8 @@ class ServiceSettings(BaseModel):
     )
     token: SecretStr | None = Field(
         None,
-        description="The bearer token that requests must carry. `serve` needs one on any address "
-        "but loopback.",
+        description="The bearer token that requests must carry, of 16 to 512 ASCII characters. "
+        "`serve` needs one on any address but loopback.",
     )
     allow_anonymous: bool = Field(
         False, description="Serve on any address without a token, to anyone who can connect."

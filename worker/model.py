@@ -45,6 +45,8 @@ def compile_kernels(settings: Settings) -> None:
     model, restored = _empty(settings, Ownership()), make_model(settings, Ownership())
     model.apply(_sample_events(settings))
     model.train(1)
+    if isinstance(model, WorkerEdgeModel):
+        model.scores("a", ["b"])  # for the live quality
     model.publish(hurry=True)
     private, shared, _ = model.save_records(ALL)
     restored.load_records(RecordColumns.concatenate(private + shared))

@@ -32,7 +32,7 @@ from edgewake.worker.tools.files.paths import find_files
     type=click.IntRange(min=1),
     default=QUERIES,
     show_default=True,
-    help="About how many events to rank; more take longer and lessen the sampling error.",
+    help="About how many events to sample; more take longer and lessen the sampling error.",
 )
 @click.option(
     "--unseen", is_flag=True, help="Judge only by the dst that are new to the src of each query."
