@@ -57,8 +57,6 @@ SEE_CHECK = "`edgewake check` shows the records"
 # librdkafka unpacks a whole fetch at once, and zstd can shrink records 5,000 times. A larger
 # batch still comes, alone.
 SMALL_FETCHES = {"fetch.max.bytes": 65_536}
-# A steady trickle would otherwise be fetched hundreds of times a second, for a fifth of all CPU.
-FEW_FETCHES = {"fetch.min.bytes": 16_384, "fetch.wait.max.ms": 30}
 NO_PRODUCING = {"message.max.bytes": 1_000}  # a producer's limit, which no fetch may be under
 
 
@@ -106,7 +104,7 @@ class Feed:
         self._erasures_waiting: set[int] = set()  # the `id` of each buffered event that has one
         self._leaders = Leaders(make_lazy_admin(settings), self._topic, leaderless)
         self._stuck = StuckPartitions(self._topic, clock)
-        self._consumer = make_consumer(settings, NO_PRODUCING, SMALL_FETCHES | FEW_FETCHES)
+        self._consumer = make_consumer(settings, NO_PRODUCING, SMALL_FETCHES)
         self._consumer.incremental_assign([TopicPartition(*key, at) for key, at in others.items()])
         self._steer_fetching()
 
