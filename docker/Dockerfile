@@ -1,4 +1,4 @@
-# From the checkout: docker build --file docker/Dockerfile --tag edgewake:0.2.0 .
+# From the checkout: docker build --file docker/Dockerfile --tag edgewake:0.3.0 .
 ARG PYTHON_IMAGE=python:3.11-slim-bookworm
 ARG BUILD_IMAGE=${PYTHON_IMAGE}
 

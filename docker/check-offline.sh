@@ -54,18 +54,18 @@ END
 }
 
 build() {
-    docker build --file docker/Dockerfile --tag edgewake:0.2.0 \
+    docker build --file docker/Dockerfile --tag edgewake:0.3.0 \
         --build-arg PYTHON_IMAGE=stand-in/python --build-arg BUILD_IMAGE=stand-in/build .
     docker images --format '{{.Repository}} {{.Size}}' | grep -E '^(edgewake|stand-in/python) '
 }
 
 check_image() {
     build
-    [ "$(docker run --rm --entrypoint id edgewake:0.2.0 -u)" = 10001 ]
+    [ "$(docker run --rm --entrypoint id edgewake:0.3.0 -u)" = 10001 ]
     for level in "" "${levels[@]}"; do
         echo "== kernels for: ${level:-this CPU}"
         docker run --rm --read-only --tmpfs /tmp --cap-drop ALL ${level:+--env NUMBA_CPU_NAME=$level} \
-            --entrypoint sh edgewake:0.2.0 -c 'edgewake demo && ! find kernels -type f | grep .'
+            --entrypoint sh edgewake:0.3.0 -c 'edgewake demo && ! find kernels -type f | grep .'
     done
 }
 
@@ -74,7 +74,7 @@ compose() { KAFKA_IMAGE=stand-in/kafka docker-compose --file docker/compose.yaml
 has_learned() { curl -sf "http://127.0.0.1:$1/metrics" | grep '^edgewake_events_total [1-9]'; }
 
 check_compose() {
-    docker image inspect edgewake:0.2.0 >/dev/null 2>&1 || build
+    docker image inspect edgewake:0.3.0 >/dev/null 2>&1 || build
     compose up --no-build --wait || { compose logs --tail 30; return 1; }
     retry has_learned 9464
     retry has_learned 9465

@@ -3,7 +3,7 @@
 name: edgewake
 
 x-edgewake: &edgewake
-  image: edgewake:0.2.0
+  image: edgewake:0.3.0
   pull_policy: never
   read_only: true
   tmpfs: [/tmp]
