@@ -1,4 +1,4 @@
-"""Real workers of earlier releases, stopped and replaced under traffic; and the first chart.
+"""Real workers of earlier releases, stopped and replaced under traffic; and their charts.
 
 These need the repository's history: `pytest -m on_demand tests/compatibility`. To skip installing
 the release of format 1, set TEST_RELEASE_VENV_1 to a virtual environment that has it; likewise 2.
@@ -32,6 +32,7 @@ MUTABLE = {
     "persistentVolumeClaimRetentionPolicy",
     "minReadySeconds",
 }
+RELEASED_VALUES = {key: value for key, value in EVERYTHING_ON.items() if key != "serve"}
 
 
 @pytest.fixture(scope="module", params=COMMITS, ids="format {}".format)
@@ -95,11 +96,11 @@ def test_new_workers_lose_nothing_of_the_old_ones_which_then_refuse_the_state(
         check_promises(deployment)
 
 
-@pytest.mark.parametrize("values", [{}, EVERYTHING_ON], ids=["defaults", "everything on"])
+@pytest.mark.parametrize("values", [{}, RELEASED_VALUES], ids=["defaults", "everything on"])
 def test_the_charts_upgrade_rolls_the_pods_and_changes_no_immutable_field(
     tmp_path, old_format, values
 ):
-    unpack_source(tmp_path, COMMITS[1])
+    unpack_source(tmp_path, COMMITS[old_format])
     old, new = render("news", values, tmp_path / "helm"), render("news", values)
 
     def fixed(manifests):
