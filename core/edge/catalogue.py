@@ -10,7 +10,7 @@ from itertools import islice
 import msgspec
 import numpy as np
 
-from edgewake.core.edge.graph.nodes import find_homes
+from edgewake.core.edge.graph.nodes import homes_of
 from edgewake.core.native.byte_strings import encode
 from edgewake.core.records import RecordColumns
 from edgewake.schemas.events import EdgeEvent
@@ -68,8 +68,7 @@ class Catalogue:
         return self.records(ids, shards)
 
     def records(self, ids: list[str], shards: int) -> list[RecordColumns]:
-        homes = np.empty(len(ids), np.int64)
-        find_homes(encode(ids), shards, homes)
+        homes = homes_of(encode(ids), shards)
         values = (one and msgspec.msgpack.encode(one) for one in map(self.listings.get, ids))
         keys = (KEY_MARK + id.encode() for id in ids)
         return RecordColumns.of_rows(list(zip(homes.tolist(), keys, values, strict=True)))

@@ -14,6 +14,7 @@ from edgewake.core.edge.graph.clock import EventClock, GapBudget, new_budget, ne
 from edgewake.core.edge.graph.dirty import DirtyTracker, new_tracker, reserve_stale
 from edgewake.core.edge.graph.edges import EdgeLog, index_edges, new_edge_log
 from edgewake.core.edge.graph.nodes import DST, MOST_TAGS, NODE, SRC, Nodes, assign_slots
+from edgewake.core.edge.graph.recent import Recent, new_recent
 from edgewake.core.edge.sampling.sampler import Sampler, new_sampler, pack_log
 from edgewake.core.edge.sampling.segment_trees import Forest, repack
 from edgewake.core.edge.scorers.base import Preset, Scorer, new_scorer
@@ -61,6 +62,7 @@ class Graph(Struct):
     causes: Causes
     sampler: Sampler
     scorer: Scorer
+    recent: Recent
     evicted: Array  # what each cap has removed since the last commit
 
 
@@ -78,7 +80,7 @@ def new_graph(preset: Preset) -> Graph:
     outer, inner = sampler.outer, sampler.inner
     scorer = new_scorer(preset, nodes, dirty, causes, rng, edges, clock, budget, outer, inner)
     parts = nodes, edges, outer, inner, clock, rng, budget, dirty, causes, sampler, scorer
-    return Graph(settings, StringTable(), *parts, evicted=np.zeros(1, _EVICTED))
+    return Graph(settings, StringTable(), *parts, new_recent(), evicted=np.zeros(1, _EVICTED))
 
 
 def _grow_nodes(g: Graph, size: int) -> None:

@@ -115,7 +115,8 @@ class WorkerEdgeModel(EdgeModel):
         nodes = dirty["count"] * (src + dst if preset.twins else max(src, dst))
         others = (dirty["stale"] + self._saver.unsaved.count) * max(src, chunk)
         changed = nodes + others + vectors * (4 * preset.dim + 8 + longest)
-        changed += self.replica.encoded_bytes + len(self._catalogue.unsaved) * MOST_RECORD_BYTES
+        changed += self.replica.outbox.queued_bytes
+        changed += len(self._catalogue.unsaved) * MOST_RECORD_BYTES
         changed += self._graph.causes.scalars["count"][0] * cause
         size = int(changed and changed + self._saver.most_progress_bytes)
         return Dirty(size, vectors, len(self._publisher.to_republish))
@@ -231,8 +232,8 @@ class WorkerEdgeModel(EdgeModel):
             unavailable.append(None if available else False)
         return dst._replace(fields={**dst.fields, "title": titles, "available": unavailable})
 
-    def _hand_over(self, history: VisitorHistory) -> None:
-        self.replica.hand_over(history)
+    def _hand_over(self, visitor: bytes, history: VisitorHistory) -> None:
+        self.replica.histories.hand_over(visitor, history)
 
     def _record_erasures(self, events: Sequence[EdgeEvent]) -> None:
         """Date each no sooner than its node's last event, whose clock may have been ahead."""

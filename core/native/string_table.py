@@ -53,6 +53,12 @@ class StringTable(Struct):
         _find_all(self, namespace, strings, slots)
         return slots
 
+    def find_hashed(self, hashes: Array, namespace: int = 0) -> Slots:
+        """Do as `find`, by the strings' hashes."""
+        slots = np.empty(len(hashes), np.int32)
+        _find_hashed(self, namespace, hashes, slots)
+        return slots
+
     def admit(self, strings: ByteStrings) -> tuple[Slots, Slots]:
         """Add strings to namespace 0. Return their slots, and those of them that are new."""
         count, size = len(strings.sizes), int(strings.sizes.sum())
@@ -182,6 +188,19 @@ def _find_all(table: StringTable, namespace: int, strings: ByteStrings, slots: S
     for i in range(len(slots)):
         string = strings.data[strings.starts[i] : strings.starts[i] + strings.sizes[i]]
         slots[i] = table.cells[_probe(table, namespace, _hash(string), string)] - 1
+
+
+@lean_kernel
+def _find_hashed(table: StringTable, namespace: int, hashes: Array, slots: Slots) -> None:
+    mask = len(table.cells) - 1
+    for i in range(len(slots)):
+        cell = hashes[i] & mask
+        while table.cells[cell]:
+            entry = table.entries[table.cells[cell] - 1]
+            if entry.hash == hashes[i] and entry.namespace == namespace:
+                break
+            cell = (cell + 1) & mask
+        slots[i] = table.cells[cell] - 1
 
 
 @lean_kernel

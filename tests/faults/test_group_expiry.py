@@ -89,8 +89,8 @@ def test_what_expires_in_a_group_leaves_the_state_and_the_output(deploy):
     )
 
 
-@pytest.mark.parametrize("crash", [False, True])
-def test_an_add_is_kept_when_its_dst_has_just_expired_on_another_worker(deploy, crash):
+@pytest.mark.parametrize(("crash", "merged"), [(False, False), (True, False), (True, True)])
+def test_an_add_is_kept_when_its_dst_has_just_expired_on_another_worker(deploy, crash, merged):
     deployment = deploy(partitions=2, node_ttl=DAY, kafka=NO_EVICTION)
     a, b = deployment.start_group("ab")
     [old] = islice((f"old{n}" for n in count() if at_home(f"old{n}", 0, 2)), 1)
@@ -103,7 +103,12 @@ def test_an_add_is_kept_when_its_dst_has_just_expired_on_another_worker(deploy, 
     a.wake()
     deployment.wait_until_trapped("a", "begun")
 
-    deployment.send(raced := [add | {"ts": later[-1]["ts"]}] * 2)
+    raced, user = [add | {"ts": later[-1]["ts"]}] * 2, later[0]["src"]
+    deployment.send(raced)
+    if merged:
+        merge = {"op": "merge", "src": user, "visitor": add["src"], "ts": later[-1]["ts"]}
+        deployment.send([merge], key=lambda event: event["visitor"])
+        raced = [event | {"src": user} for event in raced]
     deployment.wait_until(lambda: deployment.lag(deployment.topics.input) == len(later), "b")
     if crash:
         b.kill()

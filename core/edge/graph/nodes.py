@@ -106,10 +106,15 @@ def _murmur2(name: Array) -> int:
 
 
 @lean_kernel
-def find_homes(given: ByteStrings, shards: int, homes: Array) -> None:
-    """Write the shard of each id."""
+def _write_homes(given: ByteStrings, shards: int, homes: Array) -> None:
     for i in range(len(homes)):
         homes[i] = _murmur2(given.data[given.starts[i] : given.starts[i] + given.sizes[i]]) % shards
+
+
+def homes_of(given: ByteStrings, shards: int) -> Array:
+    """Return the shard of each id."""
+    _write_homes(given, shards, homes := np.empty(len(given.sizes), np.int64))
+    return homes
 
 
 @routine

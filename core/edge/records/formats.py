@@ -11,7 +11,7 @@ from edgewake.core.native.structs import Array
 
 # A key's first byte. The last three kinds are shared, and the others private.
 SRC_KEY, CHUNK_KEY, COPY_KEY, WORKER_KEY, ERASURE_KEY = b"s", b"c", b"f", b"w", b"g"
-SWEEP_KEY, REMOVAL_KEY = b"e", b"r"
+SWEEP_KEY, RECENT_KEY = b"e", b"r"
 DST_KEY, CLOCK_KEY, SCORER_KEY = b"d", b"t", b"l"
 
 _SEEN = [("tag", "<i8"), ("stamp", "<i8"), ("seen", "<f8"), ("ts", "<f8"), ("tick", "<i8")]

@@ -53,7 +53,7 @@ class Loader:
             (records.CHUNK_KEY, self._read_closed_chunks),
             (records.DST_KEY, self._read_dst),
             (records.COPY_KEY, self._read_copies),
-            (records.REMOVAL_KEY, self._read_removals),
+            (records.RECENT_KEY, self._read_recent),
         ):
             which = all_keys.starting(kind)
             rest[which] = False
@@ -134,8 +134,8 @@ class Loader:
         g.nodes.info["stored"][slots], g.nodes.info["stamp"][slots] = True, copies["stamp"]
         g.inner.trees["tag"][slots] = copies["tag"]
 
-    def _read_removals(self, pairs: ByteStrings, stamps: ByteStrings) -> None:
-        self._g.causes.load_removals(pairs.to_array("<i8"), stamps.to_array("<i8"))
+    def _read_recent(self, keys: ByteStrings, heirs: ByteStrings) -> None:
+        self._g.recent.load(*(one.to_array("<i8") for one in (*keys.cut(8), heirs)))
 
     def _read_single(self, shard: int, key: bytes, value: bytes) -> None:
         kind = key[:1]
@@ -166,8 +166,8 @@ class Loader:
         memory.reserve_nodes(g, 1, 0)
         g.nodes.info["holds"] = 0
         g.nodes.info["published"] = g.nodes.info["stored"]
-        stamps = (one["stamp"].max(initial=0) for one in (g.nodes.info, *self._edges))
-        self._resume_worker(int(max(stamps)))
+        stamped = g.nodes.info, g.recent.ring, *self._edges
+        self._resume_worker(int(max(one["stamp"].max(initial=0) for one in stamped)))
         _drop_void(g, self._edges, self.pending_erasures)
         unconfirmed = np.concatenate([part[part["generation"] == 0] for part in self._edges])
         _create_unconfirmed(g, unconfirmed[np.argsort(unconfirmed["stamp"])])

@@ -179,8 +179,8 @@ class Saver:
             own += [(shard, records.shard_key(records.SWEEP_KEY, shard), keys) for shard in owned]
         for _ in range(min(OBSOLETE_SLICE, len(self._obsolete))):
             own.append((*self._obsolete.pop(), None))
-        if len(removals := g.causes.take_removals()):
-            private.append(writing.removal_records(removals))
+        if len(recent := g.recent.take_unstored()):
+            private.append(writing.recent_records(recent))
         private += RecordColumns.of_rows(own)
         shared += RecordColumns.of_rows(common)
         self.resume()

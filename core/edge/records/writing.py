@@ -174,10 +174,12 @@ def copy_records(g: Graph, slots: Array, shard: int) -> RecordColumns:
     return RecordColumns(np.full(len(slots), shard), keys, ByteStrings.of_rows(values))
 
 
-def removal_records(removals: Array) -> RecordColumns:
-    pairs, stamps = (ByteStrings.of_rows(removals[one].astype("<i8")) for one in ("pair", "stamp"))
-    keys = join(_repeated(records.REMOVAL_KEY, len(removals)), pairs)
-    return RecordColumns(removals["shard"].astype(np.int32), keys, stamps)
+def recent_records(recent: Array) -> RecordColumns:
+    keys, stamps, heirs = (
+        ByteStrings.of_rows(recent[one].astype("<i8")) for one in ("key", "stamp", "heir")
+    )
+    keys = join(_repeated(records.RECENT_KEY, len(recent)), keys, stamps)
+    return RecordColumns(recent["shard"].astype(np.int32), keys, heirs)
 
 
 def worker_value(g: Graph) -> bytes:

@@ -17,6 +17,7 @@ from edgewake.core.native.structs import Array
 
 # Only formats 1 and 2 sent WHOLE_ROWS, and only format 2 the OLD_REFUSALS.
 REMOVALS, ACKS, WHOLE_ROWS, HISTORY, OLD_REFUSALS, SWEEPS, CAUSES, STEPS, REFUSALS = range(1, 10)
+FORWARDS = 10  # refused causes of merged visitors: the id is the dst's, and `other` a ticket
 
 MAX_BODY = 480 * 1024
 HISTORY_EDGES = 900  # fit in that even with the longest ids
@@ -33,6 +34,7 @@ _FIELDS: dict[int, list[Any]] = {
     SWEEPS: [("key", "<i8"), ("role", "<i8")],
     CAUSES: [*_CAUSE, ("src_size", "<u2")],
     REFUSALS: [*_CAUSE, ("src_size", "<u2")],
+    FORWARDS: [*_CAUSE, ("src_size", "<u2")],
     OLD_REFUSALS: [_GENERATION],
 }
 

@@ -1,41 +1,31 @@
 """The edge model's part in a group: the messages between copies of dst and their homes."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 
 from edgewake.core.edge import memory
-from edgewake.core.edge.graph.causes import ADDED, SCORER_KINDS, USED, was_removed
+from edgewake.core.edge.graph.causes import SCORER_KINDS, USED
 from edgewake.core.edge.graph.dirty import dirty_slots
-from edgewake.core.edge.graph.nodes import DST, FOREIGN, HOME, SRC, find_homes, forget
+from edgewake.core.edge.graph.nodes import DST, FOREIGN, HOME, SRC, forget, homes_of
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.records import formats
 from edgewake.core.edge.replication import merging, messages
 from edgewake.core.edge.replication.copies import Copies
+from edgewake.core.edge.replication.histories import Histories
 from edgewake.core.edge.replication.messages import Message
+from edgewake.core.edge.replication.outbox import Outbox, Outgoing
+from edgewake.core.edge.replication.refusals import Refusals
 from edgewake.core.edge.scorers import interface
 from edgewake.core.edge.scorers.base import Preset
-from edgewake.core.edge.training.applying import EventColumns, apply, apply_to_dst
-from edgewake.core.edge.training.kernels import ADD, DISLIKE, DROP, VISIT
-from edgewake.core.edge.training.visitors import VisitorHistory, absorb
+from edgewake.core.edge.training.applying import apply_to_dst
+from edgewake.core.edge.training.kernels import DROP, VISIT
+from edgewake.core.edge.training.visitors import VisitorHistory
 from edgewake.core.erasures import ErasureRecords
 from edgewake.core.native.byte_strings import ByteStrings, encode, join
-from edgewake.core.native.jit import lean_kernel
 from edgewake.core.native.structs import Array
 from edgewake.core.records import RecordColumns
-from edgewake.schemas.erasures import node_hash
 from edgewake.schemas.events import EdgeEvent, Event, both_ways, first_home, tags_apart
-
-Outgoing = Iterator[tuple[int, bytes]]
-
-
-@lean_kernel
-def _write_standing(g: Graph, src: Array, dst: Array, stamps: Array, out: Array) -> None:
-    """Say of each edge's event whether its src is still here, and has not removed it since."""
-    for i in range(len(out)):
-        keys = g.ids.entries[src[i]].hash, g.ids.entries[dst[i]].hash
-        out[i] = g.nodes.info[src[i]].alive and not was_removed(g.causes, *keys, stamps[i])
 
 
 class EdgeReplica(Copies):
@@ -44,7 +34,7 @@ class EdgeReplica(Copies):
     An event's home is its visitor's, or else its src's, or else its dst's.
 
     A cause names the generation of the dst that it was made to. If that one has left, the home
-    refuses it. The sender then drops its copy, and applies an edge's event again, to a new dst.
+    refuses it. The sender then drops its copy.
 
     A cause for a copy that its home never confirmed names no generation. So that it cannot bring
     back an erased dst, the home keeps the erasure pending until each shard has acknowledged it.
@@ -55,11 +45,11 @@ class EdgeReplica(Copies):
 
     def __init__(self, g: Graph, preset: Preset, erasures: ErasureRecords) -> None:
         super().__init__(g, preset)
-        self._erasures = erasures
         self._owned: list[int] = np.flatnonzero(g.clock.shards["owned"]).tolist()
         self._foreign: list[int] = np.flatnonzero(~g.clock.shards["owned"]).tolist()
         if self._foreign:
-            g.causes.join_group()
+            g.causes.scalars["in_group"] = True
+            g.recent.join_group()
         # By the hash of the id: its home, and the shards that have yet to acknowledge.
         self.pending_erasures: dict[int, tuple[int, list[int]]] = {}
         self._changed_erasures: dict[int, int] = {}
@@ -67,13 +57,12 @@ class EdgeReplica(Copies):
         self.heard_of_erasure = False  # on any shard; the reader resets it
         self._acks: list[tuple[int, int, int]] = []  # home, key, the acknowledging shard
         self._sweeps: list[tuple[int, int]] = []  # key, role
-        self._encoded: list[tuple[int, bytes]] = []  # histories and refusals, with their shards
-        self.encoded_bytes = 0
+        self.outbox = Outbox(self._rows, self._owned)
+        self.histories = Histories(g, self.outbox, erasures)
+        self._refusals = Refusals(g, self.outbox, erasures)
 
     def homes(self, ids: list[str]) -> list[int]:
-        homes = np.empty(len(ids), np.int64)
-        find_homes(encode(ids), len(self._g.clock.shards), homes)
-        shards: list[int] = homes.tolist()
+        shards: list[int] = homes_of(encode(ids), len(self._g.clock.shards)).tolist()
         return shards
 
     def route(self, events: list[EdgeEvent]) -> tuple[list[EdgeEvent], dict[int, list[Event]]]:
@@ -93,24 +82,8 @@ class EdgeReplica(Copies):
         return here, elsewhere
 
     def unsettled(self) -> bool:
-        return bool(self._acks or self._sweeps or self._changed_erasures or self._encoded)
-
-    def hand_over(self, history: VisitorHistory) -> None:
-        """Give a visitor's history to its user: at once, or with the next commit."""
-        g = self._g
-        [slot] = slots = memory.admit_role(g, SRC, ByteStrings.of_bytes([history.user]))
-        if (home := int(g.nodes.info["shard"][slot])) not in self._owned:
-            self._queue((home, part) for part in messages.encode_history(self._rows, history))
-        elif history.place:  # even on a lone worker, as it may have waited in a mailbox
-            self._take_history(history)
-        else:
-            absorb(g, history)
-        forget(g.ids, g.nodes, slots)
-
-    def _queue(self, mail: Outgoing) -> None:
-        for shard, part in mail:
-            self._encoded.append((shard, part))
-            self.encoded_bytes += len(part)
+        unsent = self._acks or self._sweeps or self.outbox.queued_bytes or self._refusals.forwarded
+        return bool(unsent or self._changed_erasures)
 
     def note_erased(self, src: Array, slots: Array) -> None:
         """Note that src and dst at home were erased."""
@@ -145,45 +118,38 @@ class EdgeReplica(Copies):
         return RecordColumns.of_rows(rows)
 
     def outgoing(self, full: bool) -> list[tuple[int, bytes]]:
-        """Make one commit's messages. Acknowledgements go first: they admit later causes."""
+        """Make one commit's messages.
+
+        Acknowledgements go first, as they admit later causes; and causes before histories, whose
+        dst they create.
+        """
+        self._refusals.queue_forwarded()
         if not self._foreign:
-            return []
+            return self.outbox.take()
         dirty = dirty_slots(self._g.dirty)
         orders = self._g.nodes.info["order"][dirty]
         home, copies = dirty[orders == HOME], dirty[orders == FOREIGN]
-        encoded, self._encoded, self.encoded_bytes = self._encoded, [], 0
         return [
             *(self._send_acks() if self._acks else ()),
-            *encoded,
-            *self._send_removals(home),
             *self._send_causes(copies),
+            *self.outbox.take(),
+            *self._send_removals(home),
             *(self._send_steps(copies) if full else ()),
             *(self._send_sweeps() if self._sweeps else ()),
         ]
 
-    def _message(self, kind: int, ids: ByteStrings, /, **columns: object) -> Message:
-        entries = messages.entries_of(self._rows, kind, len(ids.sizes), **columns)
-        return Message(kind, self._owned, entries, ids)
-
-    def _send(self, message: Message, homes: Array) -> Outgoing:
-        for home in np.flatnonzero(np.bincount(homes)).tolist():
-            own = message.take(np.flatnonzero(homes == home))
-            yield from ((home, part) for part in messages.encode(self._rows, own))
-
-    def _send_to_each(self, message: Message, shards: list[int]) -> Outgoing:
-        return ((shard, part) for part in messages.encode(self._rows, message) for shard in shards)
-
     def _send_acks(self) -> Outgoing:
         (homes, keys, shards), self._acks = np.array(self._acks).T, []
         no_ids = ByteStrings.of_bytes([b""] * len(keys))
-        return self._send(self._message(messages.ACKS, no_ids, key=keys, shard=shards), homes)
+        message = self.outbox.message(messages.ACKS, no_ids, key=keys, shard=shards)
+        return self.outbox.to_homes(message, homes)
 
     def _send_sweeps(self) -> Outgoing:
         """Owned shards get them too, behind the causes that wait in their mailboxes."""
         (keys, roles), self._sweeps = np.array(self._sweeps).T, []
         no_ids = ByteStrings.of_bytes([b""] * len(keys))
-        message = self._message(messages.SWEEPS, no_ids, key=keys, role=roles)
-        return self._send_to_each(message, self._owned + self._foreign)
+        message = self.outbox.message(messages.SWEEPS, no_ids, key=keys, role=roles)
+        return self.outbox.to_each(message, self._owned + self._foreign)
 
     def _send_removals(self, slots: Array) -> Outgoing:
         g, nodes = self._g, self._g.nodes.info
@@ -194,8 +160,8 @@ class EdgeReplica(Copies):
         self._erased.clear()
         if len(left):
             columns = {"generation": generations[left], "erased": erased[left]}
-            message = self._message(messages.REMOVALS, g.ids.of(slots[left]), **columns)
-            yield from self._send_to_each(message, self._foreign)
+            message = self.outbox.message(messages.REMOVALS, g.ids.of(slots[left]), **columns)
+            yield from self.outbox.to_each(message, self._foreign)
 
     def _send_causes(self, copies: Array) -> Outgoing:
         """Of a copy that was dropped since, only the edges matter: its home will send them back."""
@@ -208,14 +174,13 @@ class EdgeReplica(Copies):
         uses = np.zeros(len(used), noted.dtype)
         uses["slot"], uses["src"], uses["kind"] = used, -1, USED
         uses["generation"], uses["ts"] = nodes["generation"][used], nodes["ts"][used]
-        kept = np.where(noted["src"] >= 0, nodes["alive"][noted["src"]], is_live)
-        causes = np.concatenate((uses, noted[kept]))
+        causes = np.concatenate((uses, noted[is_live | (noted["src"] >= 0)]))
         src = g.ids.of(np.maximum(causes["src"], 0))
         src = src._replace(sizes=src.sizes * (causes["src"] >= 0))
         columns = {name: causes[name] for name in ("other", "ts", "amount", "generation", "kind")}
         ids = join(g.ids.of(causes["slot"]), src)
-        message = self._message(messages.CAUSES, ids, src_size=src.sizes, **columns)
-        return self._send(message, nodes["shard"][causes["slot"]])
+        message = self.outbox.message(messages.CAUSES, ids, src_size=src.sizes, **columns)
+        return self.outbox.to_homes(message, nodes["shard"][causes["slot"]])
 
     def _send_steps(self, slots: Array) -> Outgoing:
         g, nodes, trained = self._g, self._g.nodes.info, self._rows.trained
@@ -225,14 +190,14 @@ class EdgeReplica(Copies):
         steps = np.empty((len(slots), 2, len(trained)), np.float32)
         merging.read_steps(g, slots, trained, steps)
         columns = {"generation": nodes["generation"][slots], "seen": seen, "own": own}
-        message = self._message(messages.STEPS, g.ids.of(slots), steps=steps, **columns)
-        return self._send(message, nodes["shard"][slots])
+        message = self.outbox.message(messages.STEPS, g.ids.of(slots), steps=steps, **columns)
+        return self.outbox.to_homes(message, nodes["shard"][slots])
 
     def receive(self, shard: int, data: bytes) -> None:
         self.hold_expiry()
         for message in messages.decode(self._rows, data):
             if isinstance(message, VisitorHistory):
-                self._take_history(message)
+                self.histories.take(message)
             elif message.kind == messages.CAUSES:
                 self._take_causes(message)
             elif message.kind == messages.STEPS:
@@ -240,19 +205,17 @@ class EdgeReplica(Copies):
             elif message.kind == messages.REMOVALS:
                 self._take_removals(shard, message)
             elif message.kind == messages.REFUSALS:
-                self._take_refusals(message)
+                self._refusals.take(message)
+            elif message.kind == messages.FORWARDS:
+                self._take_causes(self._refusals.take_forwarded(message))
             elif message.kind == messages.SWEEPS:
                 roles, keys = (message.entries[name].copy() for name in ("role", "key"))
                 interface.note_erasures(self._g.scorer, roles, keys)
             else:
                 for key, sender, _ in message.entries.tolist():
                     self._take_ack(key, sender)
-
-    def _take_history(self, history: VisitorHistory) -> None:
-        """It went by the visitor's home, so its user's erasure may have overtaken it."""
-        erasures = self._erasures.of(node_hash("src", history.user.decode()))
-        if not any(one.follows(history.place, history.ts) for one in erasures):
-            absorb(self._g, history)
+        while arrived := self._refusals.take_arrived():
+            self._take_causes(self._refusals.take_forwarded(arrived))
 
     def _take_ack(self, key: int, sender: int) -> None:
         home, waiting = self.pending_erasures.get(key, (0, []))
@@ -312,41 +275,7 @@ class EdgeReplica(Copies):
         refused &= (kinds == USED) | ~self._precede_erasure(message, slots)
         forget(g.ids, g.nodes, slots[~alive])
         if refused.any():
-            self._refuse(message.take(refused), src.take(refused))
-
-    def _refuse(self, message: Message, src: ByteStrings) -> None:
-        """Send each edge back to its src's home, and all else to the sender."""
-        find_homes(src, len(self._g.clock.shards), homes := np.empty(len(src.sizes), np.int64))
-        homes[src.sizes == 0] = message.senders[0]
-        refusals = message._replace(kind=messages.REFUSALS, senders=self._owned)
-        wanted, here = (src.sizes == 0) | ~self._were_erased(message), np.isin(homes, self._owned)
-        self._queue(self._send(refusals.take(wanted & ~here), homes[wanted & ~here]))
-        self._take_refusals(refusals.take(wanted & here))
-
-    def _were_erased(self, message: Message) -> Array:
-        """Say of each cause whether either of its ends was since, as far as this worker knows."""
-        ends = message.ids.cut(message.ids.sizes - message.entries["src_size"])
-        found = np.zeros(len(message.entries), bool)
-        for role, ids in zip(("dst", "src"), ends, strict=True) if self._erasures.nodes else ():
-            for i, name in enumerate(join(ids).to_text()):
-                erasures = self._erasures.of(node_hash(role, name))
-                found[i] |= any(one.follows(None, message.entries["ts"][i]) for one in erasures)
-        return found
-
-    def _take_refusals(self, message: Message) -> None:
-        g, entries = self._g, message.entries
-        dst, src = message.ids.cut(message.ids.sizes - entries["src_size"])
-        src_slots, dst_slots = memory.admit(g, src, dst)
-        ended = g.nodes.info["generation"][dst_slots] == entries["generation"]
-        apply_to_dst(g, DROP, dst_slots[ended])
-        again = np.flatnonzero((src.sizes > 0) & ~self._were_erased(message))
-        stamps, stands = entries["other"][again], np.empty(len(again), bool)
-        _write_standing(g, src_slots[again], dst_slots[again], stamps, stands)
-        again = again[stands]
-        ops = np.where(entries["kind"][again] == ADDED, ADD, DISLIKE)
-        columns = entries["ts"][again], entries["amount"][again], ops
-        forget(g.ids, g.nodes, np.append(src_slots[src_slots >= 0], dst_slots))
-        apply(g, EventColumns(src.take(again), dst.take(again), *columns))
+            self._refusals.refuse(message.take(refused), src.take(refused))
 
     def _take_steps(self, message: Message) -> None:
         g, slots = self._g, self._g.ids.find(message.ids, DST)

@@ -9,6 +9,7 @@ from edgewake.core.edge.graph.clock import refill, stamp_event
 from edgewake.core.edge.graph.dirty import mark
 from edgewake.core.edge.graph.edges import find_edge
 from edgewake.core.edge.graph.nodes import FOREIGN, MOST_TAGS, any_tags
+from edgewake.core.edge.graph.recent import note_removal
 from edgewake.core.edge.memory import MOST_USED, Graph
 from edgewake.core.edge.sampling import sampler
 from edgewake.core.edge.sampling.sampler import ONE, WALKS, draw_edge, random_edge
@@ -192,7 +193,7 @@ def _note_edge_to_copy(g: Graph, src: int, dst: int, op: int, weight: float, ts:
     stamp = g.clock.scalars[0].stamp
     if op == REMOVE:
         keys = g.ids.entries[src].hash, g.ids.entries[dst].hash
-        causes.note_removal(g.causes, g.nodes.info[src].shard, *keys, stamp)
+        note_removal(g.recent, g.nodes.info[src].shard, *keys, stamp)
     elif (op == ADD) | (op == DISLIKE) and g.nodes.info[dst].generation:
         kind = causes.ADDED if op == ADD else causes.DISLIKED
         causes.note_edge(g.causes, dst, kind, weight, stamp, src, ts)

@@ -30,14 +30,16 @@ class VisitorHistory(NamedTuple):
     row: bytes
     edges: list[tuple[bytes, int, float, int]]  # dst, its generation, weight, count; oldest first
     place: Place | None = None  # of the merge
+    ticket: int = 0  # in a group, names the merge to the visitor's adds that come after it
+    unconfirmed: bool = False  # its edges name no generations, which their dst's home is to add
 
 
 def between_merges(
-    g: Graph, batch: EventColumns, hand_over: Callable[[VisitorHistory], None]
+    g: Graph, batch: EventColumns, hand_over: Callable[[bytes, VisitorHistory], None]
 ) -> Iterator[EventColumns]:
     """Yield the runs of other events, which the caller applies, and carry out each merge between.
 
-    `hand_over` gets each merged visitor's history.
+    `hand_over` gets each merged visitor, with its history.
     """
     start, merges = 0, np.flatnonzero(batch.op == MERGE)
     src, dst = join(batch.src).to_bytes(), join(batch.dst).to_bytes()
@@ -48,7 +50,7 @@ def between_merges(
             yield _without_merges(batch.part(start, at))
             start = at + 1
             if history := _give_up(g, dst[at], src[at], float(batch.ts[at])):
-                hand_over(history._replace(place=batch.places.get(at)))
+                hand_over(dst[at], history._replace(place=batch.places.get(at)))
     yield _without_merges(batch.part(start, len(batch.op)))
 
 
@@ -84,6 +86,9 @@ def absorb(g: Graph, history: VisitorHistory) -> None:
     op = np.append(MERGE, np.full(len(kept), INHERIT))
     weights, counts = np.append(0, weights[kept]), np.append(0, counts[kept])
     _run(g, user, np.append(-1, dst[kept]), history.ts, op, weights, counts)
+    if history.ticket:
+        shard, key = g.nodes.info["shard"][user], g.ids.entries["hash"][user]
+        g.recent.note(shard, history.ticket, g.clock.scalars["stamp"][0], key)
     if history.row and g.nodes.info["alive"][user]:
         row = np.frombuffer(history.row, np.float32).copy()
         interface.combine_rows(g.scorer, int(user), row, bool(is_later))

@@ -7,7 +7,7 @@ from itertools import compress, count
 import numpy as np
 from confluent_kafka import murmur2
 
-from edgewake.core.edge.replication.messages import SWEEPS
+from edgewake.core.edge.replication.messages import FORWARDS, SWEEPS
 from edgewake.core.edge.worker_model import WorkerEdgeModel
 from edgewake.core.protocol import Ownership
 from edgewake.core.records import RecordColumns
@@ -75,7 +75,7 @@ class Group:
         for each in changes.vectors:
             assert {self.home(name) for name in each.ids + each.gone} <= set(owned)
         for shard, mail in changes.mail:
-            assert shard not in owned or mail[1] == SWEEPS
+            assert shard not in owned or mail[1] in (SWEEPS, FORWARDS)
             assert len(mail) < MAX_VALUE
             self.mailboxes[shard].append(mail)
         for other, logs in self.unfollowed.items():

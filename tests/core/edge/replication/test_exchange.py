@@ -5,11 +5,7 @@ from edgewake.core.edge.graph.nodes import DST
 from edgewake.core.edge.replication.messages import CAUSES, STEPS
 from edgewake.core.edge.scorers.default.declaration import HALF_LIVES
 from tests.core.edge.edge_streams import (
-    ADD,
-    DISLIKE,
     ERASE_DST,
-    ERASE_SRC,
-    REMOVE,
     club_auc,
     clubs,
     expected_edges,
@@ -186,105 +182,3 @@ def test_steps_wait_for_a_full_commit_and_an_event_does_not():
     published = [id for each in then.vectors if each.role == "src" for id in each.ids]
     assert sorted(stored_src(then)) == sorted(b"s" + id.encode() for id in published) != []
     assert [mail[1] for _, mail in then.mail] == [STEPS]
-
-
-def expire_at_home(group):
-    """Return a src of B's, and a dst that has left A though B has yet to hear of that."""
-    src, dst = group.id_in(1, "u"), group.id_in(0, "old")
-    group.apply(stream_of([src], [dst]))
-    group.settle()
-    others = [group.id_in(0, f"v{n}-") for n in range(40)]
-    group.apply(stream_of(others, [group.id_in(0, "new")] * 40, ts=1000.0))
-    group.commit(A)
-    assert ("dst", dst) not in group.topics.output
-    return src, dst
-
-
-@pytest.mark.parametrize("limit", [{"node_ttl": 100}, {"max_nodes": 16}])
-@pytest.mark.parametrize("then", ["a commit", "the news", "a crash", "a rebalance"])
-@pytest.mark.parametrize(
-    ("ops", "later", "count"),
-    [
-        ([ADD], [], 1),
-        ([ADD, ADD], [ADD], 3),
-        ([DISLIKE], [ADD], 0),
-        ([ADD, ADD], [REMOVE], None),
-        ([ADD, ADD], [REMOVE, ADD], 1),
-        ([ADD], [ERASE_SRC], None),
-    ],
-)
-def test_events_on_a_dst_that_has_just_expired_at_home_start_a_new_one(
-    limit, then, ops, later, count
-):
-    group = Group(A, B, **limit)
-    src, dst = expire_at_home(group)
-
-    def send(ops):
-        for op in ops:
-            group.apply(stream_of([src], ["" if op == ERASE_SRC else dst], 1001.0, op))
-
-    send(ops)
-    if then == "a commit":
-        group.commit(B)
-    elif then == "a crash":
-        group.restart(B, full=False)
-    elif then == "a rebalance":
-        group.assign(B, A)
-    group.follow(B)
-    group.receive(B)
-    send(later)
-    group.settle()
-    assert group.edges().get((src, dst)) == count
-    assert_consistent(group)
-
-
-@pytest.mark.parametrize("successors", [None, (A, B), ((0, 1),)])
-def test_a_remove_cancels_an_add_that_comes_back_to_a_restored_worker(successors):
-    group = Group(A, B, node_ttl=100)
-    src, dst = expire_at_home(group)
-    group.apply(stream_of([src, src], [dst, dst], 1001.0, np.array([ADD, REMOVE])))
-    if successors:
-        group.assign(*successors)
-    else:
-        group.restart(B, full=False)
-    group.settle()
-    assert (src, dst) not in group.edges()
-
-
-@pytest.mark.parametrize("op", [ERASE_SRC, ERASE_DST])
-def test_an_add_comes_back_though_an_end_was_erased_long_before(op):
-    group = Group(A, B, node_ttl=100)
-    ends = ([group.id_in(1, "u")], [""]) if op == ERASE_SRC else ([""], [group.id_in(0, "old")])
-    group.apply(stream_of(*ends, 0.0, op))
-    group.settle()
-    src, dst = expire_at_home(group)
-    group.apply(stream_of([src], [dst], 1001.0))
-    group.settle()
-    assert group.edges()[src, dst] == 1
-
-
-@pytest.mark.parametrize("hears_first", [False, True])
-def test_an_add_from_a_fast_clock_does_not_bring_back_an_erased_dst(hears_first):
-    group = Group(A, B)
-    src, dst = group.id_in(1, "u"), group.id_in(0, "a")
-    group.apply(stream_of([src], [dst]))
-    group.settle()
-    group.apply(stream_of([src], [dst], 60.0))
-    group.apply(stream_of([""], [dst], 2.0, ERASE_DST))
-    group.commit(A)
-    if hears_first:
-        group.receive(B)
-    group.settle()
-    assert group.edges() == {}
-    assert ("dst", dst) not in group.topics.output
-
-
-def test_an_add_is_kept_when_an_earlier_one_of_its_message_evicts_its_dst():
-    group = Group(A, B, max_nodes=6)  # which is three dst at each home
-    src, (old, *others, new) = group.id_in(1, "u"), (group.id_in(0, name) for name in "abcd")
-    for ts, dst in enumerate([old, *others]):
-        group.apply(stream_of([src], [dst], ts))
-        group.settle()
-    group.apply(stream_of([src, src], [new, old], np.array([10.0, 11.0])))
-    group.settle()
-    assert group.edges() == {(src, others[1]): 1, (src, new): 1, (src, old): 1}

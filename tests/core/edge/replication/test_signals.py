@@ -76,12 +76,17 @@ def test_a_history_reaches_the_user_even_before_its_dst_does(home, known, then):
 
 
 @pytest.mark.parametrize("home", [1, 2])
-def test_a_late_history_does_not_bring_back_an_erased_dst(home):
+@pytest.mark.parametrize("known", [False, True])
+@pytest.mark.parametrize("sent", [False, True])
+def test_a_late_history_does_not_bring_back_an_erased_dst(home, known, sent):
     group = Group(A, B, C, seen=5)
     visitor, user, dst = group.id_in(0, "v"), group.id_in(1, "u"), group.id_in(home, "secret")
     group.apply(stream_of([visitor] * 2, [dst, "kept"]))
-    group.settle()
+    if known:
+        group.settle()
     group.apply(stream_of([user], [visitor], op=MERGE))
+    if sent:
+        group.commit(A)
     group.apply(stream_of([""], [dst], op=ERASE_DST))
     for _ in range(2):
         for act in (group.commit, group.receive, group.follow):

@@ -1,0 +1,116 @@
+"""Carries an edge's event on when its dst had already left its home."""
+
+import numpy as np
+
+from edgewake.core.edge import memory
+from edgewake.core.edge.graph.causes import ADDED
+from edgewake.core.edge.graph.nodes import DST, SRC, forget, homes_of
+from edgewake.core.edge.graph.recent import ticket_of
+from edgewake.core.edge.memory import Graph
+from edgewake.core.edge.replication import messages
+from edgewake.core.edge.replication.messages import Message
+from edgewake.core.edge.replication.outbox import Outbox
+from edgewake.core.edge.training.applying import EventColumns, apply, apply_to_dst
+from edgewake.core.edge.training.kernels import ADD, DISLIKE, DROP
+from edgewake.core.erasures import ErasureRecords
+from edgewake.core.native.byte_strings import ByteStrings, join
+from edgewake.core.native.structs import Array
+from edgewake.schemas.erasures import node_hash
+
+
+class Refusals:
+    """A refused cause goes back to its src's home, which applies the event again, to a new dst.
+
+    If the src was merged meanwhile, the cause is forwarded to the user's home, behind the history.
+    It names the user by the merge's ticket, so that no worker keeps an id for it.
+    """
+
+    def __init__(self, g: Graph, outbox: Outbox, erasures: ErasureRecords) -> None:
+        self._g, self._outbox, self._erasures = g, outbox, erasures
+        self.forwarded: list[tuple[int, Message]] = []  # not yet sent, with their users' shards
+
+    def refuse(self, message: Message, src: ByteStrings) -> None:
+        """Send each edge back to its src's home, and all else to the sender."""
+        homes = homes_of(src, len(self._g.clock.shards))
+        homes[src.sizes == 0] = message.senders[0]
+        refusals = message._replace(kind=messages.REFUSALS, senders=self._outbox.owned)
+        wanted = (src.sizes == 0) | ~self._were_erased(message)
+        self.take(self._send_or_keep(refusals.take(wanted), homes[wanted]))
+
+    def take(self, message: Message) -> None:
+        g, entries = self._g, message.entries
+        dst, src = message.ids.cut(message.ids.sizes - entries["src_size"])
+        src_slots, dst_slots = memory.admit(g, src, dst)
+        again = np.flatnonzero((src.sizes > 0) & ~self._were_erased(message))
+        src_keys, dst_keys = (g.ids.entries["hash"][one[again]] for one in (src_slots, dst_slots))
+        ended = g.nodes.info["generation"][dst_slots] == entries["generation"]
+        apply_to_dst(g, DROP, dst_slots[ended])
+        edges = message._replace(ids=dst).take(again)
+        again = again[self._find_src(edges, src_keys, dst_keys, entries["other"][again]) >= 0]
+        ops = np.where(entries["kind"][again] == ADDED, ADD, DISLIKE)
+        columns = entries["ts"][again], entries["amount"][again], ops
+        forget(g.ids, g.nodes, np.append(src_slots[src_slots >= 0], dst_slots))
+        apply(g, EventColumns(src.take(again), dst.take(again), *columns))
+
+    def take_forwarded(self, message: Message) -> Message:
+        """Send them as the users' own causes, as only a dst's home knows if it is erased by now.
+
+        Return the causes for the homes that are here.
+        """
+        g, receipts = self._g, self._g.recent.receipts(message.entries["other"])
+        absorbed = receipts["stamp"] > 0
+        message, receipts = message.take(absorbed), receipts[absorbed]
+        dst = memory.admit_role(g, DST, message.ids)
+        homes, keys = g.nodes.info["shard"][dst], g.ids.entries["hash"][dst]
+        forget(g.ids, g.nodes, dst)
+        users = self._find_src(message, receipts["heir"].copy(), keys, receipts["stamp"].copy())
+        found = users >= 0
+        message, src = message.take(found), g.ids.of(users[found])
+        message.entries["other"], message.entries["src_size"] = receipts["stamp"][found], src.sizes
+        ids = join(message.ids, src)
+        causes = Message(messages.CAUSES, self._outbox.owned, message.entries, ids)
+        return self._send_or_keep(causes, homes[found])
+
+    def take_arrived(self) -> Message | None:
+        """Return a forwarded cause that needs no mail, as its history was absorbed here."""
+        for i, (_, message) in enumerate(self.forwarded):
+            if self._g.recent.receipts(message.entries["other"])["stamp"].all():
+                return self.forwarded.pop(i)[1]
+        return None
+
+    def queue_forwarded(self) -> None:
+        for shard, message in self.forwarded:
+            self._outbox.queue(self._outbox.to_each(message, [shard]))
+        self.forwarded.clear()
+
+    def _send_or_keep(self, message: Message, homes: Array) -> Message:
+        """Queue the entries for other workers, and return the rest."""
+        here = np.isin(homes, self._outbox.owned)
+        self._outbox.queue(self._outbox.to_homes(message.take(~here), homes[~here]))
+        return message.take(here)
+
+    def _find_src(self, edges: Message, src: Array, dst: Array, stamps: Array) -> Array:
+        """Return the slot of each edge's src, or -1 if it or the edge has left since the stamp.
+
+        `src` and `dst` are hashes. The edge of a src that was merged is forwarded.
+        """
+        g = self._g
+        removed, merges = g.recent.trace(src, dst, stamps)
+        merged = merges["stamp"] > 0
+        for i in np.flatnonzero(merged & ~removed).tolist():
+            edge = edges.take(np.array([i]))._replace(kind=messages.FORWARDS)
+            edge.entries["other"] = ticket_of(merges[i]["key"], merges[i]["stamp"])
+            self.forwarded.append((int(merges[i]["heir"]), edge))
+        slots = g.ids.find_hashed(src, SRC)
+        slots[removed | merged] = -1
+        return np.where((slots >= 0) & g.nodes.info["alive"][slots], slots, -1)
+
+    def _were_erased(self, message: Message) -> Array:
+        """Say of each cause whether either of its ends was since, as far as this worker knows."""
+        ends = message.ids.cut(message.ids.sizes - message.entries["src_size"])
+        found = np.zeros(len(message.entries), bool)
+        for role, ids in zip(("dst", "src"), ends, strict=True) if self._erasures.nodes else ():
+            for i, name in enumerate(join(ids).to_text()):
+                erasures = self._erasures.of(node_hash(role, name))
+                found[i] |= any(one.follows(None, message.entries["ts"][i]) for one in erasures)
+        return found
