@@ -34,6 +34,7 @@ SIGNS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 LISTED = 10
 SAMPLE_RECORDS = 100
 COMMON_IDS = 200  # that are counted for each role
+CATEGORIES = 30  # a mode with no more values, such as kinds of device, may well be lopsided
 LEAST_EVENTS = 10  # for a share of them to mean anything
 EMPTY_SHARE = 0.1
 DUPLICATE_SECONDS, DUPLICATE_SHARE, DUPLICATE_SAMPLE = 1.0, 0.2, 200_000
@@ -269,6 +270,8 @@ class Doubts:
 
 def _outsized(counts: Counter[str], total: int, role: str) -> list[str]:
     """List the ids that are far more common than the fifth. A dst may just be a best seller."""
+    if role not in ("src", "dst") and len(counts) <= CATEGORIES:
+        return []
     ranked = counts.most_common(5)
     found = []
     for id, count in ranked if len(ranked) > 2 else ():

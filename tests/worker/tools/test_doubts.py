@@ -168,6 +168,14 @@ def test_an_id_with_a_huge_share_is_named_with_the_settings_that_skip_or_replace
     assert {event.src for event in replaced} == {*customers, *(f"m{n}" for n in range(30))}
 
 
+@pytest.mark.parametrize(("values", "warned"), [(6, False), (200, True)])
+def test_a_lopsided_mode_is_doubted_unless_it_has_few_values(tmp_path, values, warned):
+    rows = (f"{'pc' if n % 3 else n // 3 % values},a{n % 7},b{n % 11}\n" for n in range(900))
+    (path := tmp_path / "a.csv").write_text("device,page,place\n" + "".join(rows))
+    found = warnings(path, model="tensor", modes=["device", "page", "place"])
+    assert any("device 'pc' (600)" in one for one in found) == warned
+
+
 def test_a_best_seller_and_a_user_numbered_0_are_ids(tmp_path):
     rows = (f"{n % 50},{int(1000 ** random.Random(n).random())}\n" for n in range(2_000))
     (path := tmp_path / "a.csv").write_text("src,dst\n" + "".join(rows))
