@@ -20,7 +20,7 @@ from benchmarks.speed import (
 from benchmarks.speed.latency import measure_delays
 from benchmarks.speed.targets import print_summary
 from benchmarks.speed.timed_deployment import Deployment, Rig
-from tests.support.broker import FULL_SPEED, Broker
+from tests.support.broker import FULL_SPEED, ONE_NODE, Broker
 
 # Kafka's own defaults, in place of the tests' hurried cleaning.
 BROKER = {
@@ -60,7 +60,6 @@ PYTHON = click.Path(exists=True, dir_okay=False, path_type=Path)
     type=PYTHON,
     help="The Python of an environment with benchmarks/requirements-speed.txt.",
 )
-@click.option("--brokers", help="A running Kafka to use, rather than one started for the run.")
 @click.option("--events", type=click.IntRange(5_000), help="Cut each stream short, for a trial.")
 @click.option(
     "--longest-cycle",
@@ -73,7 +72,6 @@ def main(
     data: Path,
     chosen: tuple[str, ...],
     peer_python: Path | None,
-    brokers: str | None,
     events: int | None,
     longest_cycle: int,
 ) -> None:
@@ -81,9 +79,16 @@ def main(
     if parts & {"peers", "client-search"} and not peer_python:
         raise click.UsageError("the parts `peers` and `client-search` need --peer-python")
     with ExitStack() as stack:
-        brokers = brokers or stack.enter_context(Broker(BROKER, java_options=FULL_SPEED)).address
+        broker = stack.enter_context(Broker(BROKER, java_options=FULL_SPEED, in_container=False))
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="edgewake-speed-"))
-        rig = Rig(brokers, Path(folder), data, events, longest_cycle)
+        rig = Rig(
+            broker.address,
+            broker.folder / ONE_NODE["log.dirs"],
+            Path(folder),
+            data,
+            events,
+            longest_cycle,
+        )
         _warm_up(rig)
         if parts & set(globo.PARTS):
             stream = streams.load(data, "globo", events)

@@ -48,7 +48,6 @@ class Stopwatch:
     def __init__(self, rate: float) -> None:
         self.delays: list[float] = []
         self.longest_pause = 0.0  # between two arrivals of any vectors
-        self.bytes_read = 0
         self._rate = rate
         self._arrived_at = math.inf
         self._awaited: dict[bytes, deque[tuple[float, float]]] = defaultdict(deque)  # ts, due
@@ -78,9 +77,7 @@ class Stopwatch:
         now, awaited = time.monotonic(), self._awaited
         self.longest_pause = max(self.longest_pause, now - self._arrived_at)
         self._arrived_at = now
-        headers = sum(len(name) + len(value) for name, value in messages[0].headers() or ())
         for message in messages:
-            self.bytes_read += len(message.key()) + len(message) + headers
             if (waiting := awaited.get(message.key())) and (value := message.value()):
                 learned_until = decode_vector("msgpack", value).ts
                 while waiting and waiting[0][0] <= learned_until:

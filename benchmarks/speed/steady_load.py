@@ -5,10 +5,10 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
+from benchmarks.speed.broker_disk import counting_bytes
 from benchmarks.speed.checkpoint_cycle import Cycle, has_cycle
 from benchmarks.speed.latency import LiveEvents, Stopwatch, measure_delays
 from benchmarks.speed.results import figure
-from benchmarks.speed.state_traffic import counting_state
 from benchmarks.speed.timed_deployment import (
     COMMIT_SECONDS,
     COMMITS,
@@ -29,7 +29,6 @@ from benchmarks.speed.timed_deployment import (
 LIVE_RATE, GROUP_RATE = 1_400, 4_000
 WARM_UP_SECONDS = 3
 TIMED_SECONDS = 40
-COUNTED_SECONDS = 20
 SCRAPE_EVERY = 1.0
 COMMIT_BUCKET = "edgewake_commit_seconds_bucket:"
 
@@ -61,18 +60,15 @@ def measure_load(
 ) -> Load:
     """Print the figures of so many `seconds`, or of a cycle of checkpoints where there is one.
 
-    A cycle is timed and counted at once. Otherwise state bytes are counted afterwards: where a
-    row is a record, reading them all would slow the workers. `cycle` follows the first worker.
+    `cycle` follows the first worker.
     """
     rig = deployment.rig
     measure_delays(deployment, live.take(WARM_UP_SECONDS, rate), rate)
-    if seconds is None and has_cycle(total(deployment.workers)):
-        with counting_state(deployment) as written:
-            timed = counted = _run(deployment, live, rate, None, cycle)
-    else:
-        timed = _run(deployment, live, rate, rig.seconds(seconds or TIMED_SECONDS), cycle)
-        with counting_state(deployment) as written:
-            counted = _run(deployment, live, rate, rig.seconds(COUNTED_SECONDS), cycle)
+    if seconds or not has_cycle(total(deployment.workers)):
+        seconds = rig.seconds(seconds or TIMED_SECONDS)
+    with counting_bytes(deployment) as written:
+        timed = _run(deployment, live, rate, seconds, cycle)
+    state = sum(written[topic] for topic in deployment.state_topics())
     sizes = [worker.metrics() for worker in deployment.workers]
     load = Load(
         p99=timed.stopwatch.percentile(99),
@@ -80,12 +76,12 @@ def measure_load(
         peak_memory=max(size[PEAK_MEMORY] for size in sizes) / MIB,
         mean_commit=timed.spent[COMMIT_SECONDS] / timed.spent[COMMITS],
         longest_pause=timed.stopwatch.longest_pause,
-        bytes_an_event=written.total() / counted.spent[EVENTS],
+        bytes_an_event=state / timed.spent[EVENTS],
     )
     _report_times(load, timed)
     figure("memory, the most of any worker", max(size[MEMORY] for size in sizes) / MIB, "MiB")
     figure("at its peak", load.peak_memory, "MiB")
-    _report_bytes(load, counted.spent, written, deployment.name)
+    _report_bytes(load, timed.spent, written, deployment)
     return load
 
 
@@ -125,17 +121,20 @@ def _report_times(load: Load, timed: _Stretch) -> None:
     figure("longest commit, at most (its histogram's bucket)", 1000 * _longest_commit(spent), "ms")
     figure("longest pause of the output", 1000 * load.longest_pause, "ms")
     figure("CPU of the busiest worker", load.cpu, "core")
-    figure("output, keys and values and headers", stopwatch.bytes_read / spent[EVENTS], "B/event")
 
 
-def _report_bytes(load: Load, spent: Counter[str], written: Counter[str], name: str) -> None:
-    figure("state and mailbox, keys and values", load.bytes_an_event, "B/event")
-    for topic, size in sorted(written.items()):
-        figure(f"  in NAME{topic.removeprefix(name)}", size / spent[EVENTS], "B/event")
+def _report_bytes(
+    load: Load, spent: Counter[str], written: Counter[str], deployment: Deployment
+) -> None:
+    figure("state and mailbox, on the broker's disk", load.bytes_an_event, "B/event")
+    for topic in sorted(deployment.state_topics()):
+        name = topic.replace(deployment.name, "NAME")
+        figure(f"  in {name}", written[topic] / spent[EVENTS], "B/event")
     figure(
         "  by the workers' counter of state bytes", spent[STATE_BYTES] / spent[EVENTS], "B/event"
     )
-    figure("  in a commit", written.total() / spent[COMMITS], "B")
+    figure("  in a commit", load.bytes_an_event * spent[EVENTS] / spent[COMMITS], "B")
+    figure("output, on the broker's disk", written[deployment.output] / spent[EVENTS], "B/event")
     figure("vectors published", spent[PUBLISHED] / spent[EVENTS], "an event")
 
 

@@ -46,6 +46,7 @@ class Rig(NamedTuple):
     """
 
     brokers: str
+    log_dir: Path  # the broker's
     folder: Path
     data: Path
     events: int | None

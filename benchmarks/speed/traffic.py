@@ -41,9 +41,7 @@ def pour(deployment: Deployment, records: Iterable[Record]) -> None:
     producer.flush()
 
 
-def open_reader(
-    brokers: str, topics: Iterable[str], *, from_start: bool, isolation: str = "read_committed"
-) -> Consumer:
+def open_reader(brokers: str, topics: Iterable[str], *, from_start: bool) -> Consumer:
     """Return a consumer that reports the end of each partition, and any record that it missed."""
     consumer = Consumer(
         {
@@ -52,7 +50,7 @@ def open_reader(
             "enable.auto.commit": False,
             "enable.partition.eof": True,
             "auto.offset.reset": "error",
-            "isolation.level": isolation,
+            "isolation.level": "read_committed",
             "fetch.queue.backoff.ms": 10,
             "fetch.wait.max.ms": 100,
         }

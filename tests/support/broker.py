@@ -94,10 +94,11 @@ class Broker:
         java_options: Sequence[str] = QUICK_START,
         node: int = 1,
         voters: Mapping[int, str] | None = None,
+        in_container: bool = True,  # where Docker answers
     ) -> None:
         self.node = node
         # Nodes that advertise loopback could not reach each other from containers.
-        host = ContainerHost if docker_answers() and not voters else JavaHost
+        host = ContainerHost if in_container and docker_answers() and not voters else JavaHost
         ports = {name: free_port() for name in filter(None, ["PLAINTEXT", secure_protocol])}
         self.address = f"127.0.0.1:{ports['PLAINTEXT']}"
         self.secure_address = secure_protocol and f"127.0.0.1:{ports[secure_protocol]}"
