@@ -23,7 +23,7 @@ ALERTS = CHART / "files/alerts.yaml"
 ALERT_TESTS = Path(__file__).with_name("alerts.test.yaml")
 RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
 DASHBOARD = json.loads((CHART / "files/dashboard.json").read_text())
-VARIABLES = {"job": "news", "namespace": ".*", "__rate_interval": "1m"}
+VARIABLES = {"namespace": ".*", "__rate_interval": "1m"}
 
 
 def test_promtool_accepts_the_rules_and_each_fires_when_it_should():
@@ -70,7 +70,8 @@ def test_every_query_finds_data_in_a_prometheus_that_scrapes_a_worker(deploy, tm
     )
 
     def values(query: str) -> list[float]:
-        filled = urlencode({"query": Template(query).substitute(VARIABLES)})
+        job = "visits" if "edgewake_quality_fit" in query else "news"
+        filled = urlencode({"query": Template(query).substitute(VARIABLES, job=job)})
         body = fetch(f"http://{server}/api/v1/query?{filled}")
         return (
             [float(one["value"][1]) for one in json.loads(body)["data"]["result"]] if body else []
