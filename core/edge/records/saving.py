@@ -132,6 +132,10 @@ class Saver:
         self, slots: Array, private: list[RecordColumns], shared: list[RecordColumns]
     ) -> None:
         g, lowest, orders = self._g, self._lowest, self._g.nodes.info["order"][slots]
+        if not g.dirty.scalars["stores_steps"][0]:
+            # Steps that no commit has measured go into these records, so the next must take them.
+            src = slots[orders == SRC]
+            g.nodes.info["urgent"][src] |= g.nodes.info["dirty"][src] > 0
         for order, key, write, parts in (
             (SRC, records.SRC_KEY, writing.src_records, private),
             (HOME, records.DST_KEY, writing.dst_records, shared),

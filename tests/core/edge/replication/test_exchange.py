@@ -182,3 +182,24 @@ def test_steps_wait_for_a_full_commit_and_an_event_does_not():
     published = [id for each in then.vectors if each.role == "src" for id in each.ids]
     assert sorted(stored_src(then)) == sorted(b"s" + id.encode() for id in published) != []
     assert [mail[1] for _, mail in then.mail] == [STEPS]
+
+
+@pytest.mark.parametrize("dst", ["new", "expired"])
+def test_a_src_that_was_stored_between_its_steps_is_stored_again_once_they_are_measured(dst):
+    group = Group(A, B, preset="paper", node_ttl=100)
+    src, old, new = group.id_in(1, "u"), group.id_in(0, "old"), group.id_in(0, "new")
+    group.apply(stream_of([src], [old]))
+    group.settle()
+    if dst == "new":
+        group.apply(stream_of([src], [new]))
+    else:
+        group.apply(stream_of([src], [old.upper()], 90.0))
+        group.settle()
+        group.apply(stream_of([group.id_in(0, f"v{n}-") for n in range(40)], [new] * 40, 150.0))
+    group.commit(B)
+    group.receive(A)
+    group.commit(A)
+    group.models[B].train(1)
+    group.follow(B)
+    assert b"s" + src.encode() in group.commit(B, full=False).private.keys
+    assert b"s" + src.encode() in group.commit(B).private.keys
