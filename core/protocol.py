@@ -1,6 +1,7 @@
 """The one interface between a model and the worker. What only a group needs is in `Replica`."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -90,6 +91,9 @@ class Replica(Protocol):
 
         An undirected model adds each event's reverse.
         """
+
+    def applying_forwarded(self) -> AbstractContextManager[None]:
+        """Enclose the `apply` of forwarded events, which may overtake another mailbox's mail."""
 
     def receive(self, shard: int, data: bytes) -> None:
         """Apply one message that another worker's `publish` addressed to an owned shard."""

@@ -80,7 +80,7 @@ def new_graph(preset: Preset) -> Graph:
     outer, inner = sampler.outer, sampler.inner
     scorer = new_scorer(preset, nodes, dirty, causes, rng, edges, clock, budget, outer, inner)
     parts = nodes, edges, outer, inner, clock, rng, budget, dirty, causes, sampler, scorer
-    return Graph(settings, StringTable(), *parts, new_recent(), evicted=np.zeros(1, _EVICTED))
+    return Graph(settings, StringTable(), *parts, new_recent(clock), evicted=np.zeros(1, _EVICTED))
 
 
 def _grow_nodes(g: Graph, size: int) -> None:
@@ -153,7 +153,7 @@ def grow(g: Graph) -> None:
     """Enlarge the array that is most likely to have stopped `apply_events`."""
     if g.edges.scalars["logged"][0] == len(g.edges.log):
         reserve_edges(g)
-    elif not (reserve_steps(g, g.settings["steps"][0]) or g.causes.reserve()):
+    elif not (reserve_steps(g, g.settings["steps"][0]) or g.causes.reserve() or g.recent.reserve()):
         trees = g.outer.trees
         growing = trees["live"][trees["used"] + MOST_USED > trees["capacity"]].sum()
         cramped = g.outer.taken[0] + 4 * growing + 1024 > len(g.outer.sums)

@@ -294,7 +294,7 @@ class EdgeModel:
         for run in between_merges(g, batch, self._hand_over) if MERGE in batch.op else [batch]:
             apply(g, run, before_kernel)
 
-    def _hand_over(self, visitor: bytes, history: VisitorHistory) -> None:
+    def _hand_over(self, history: VisitorHistory) -> None:
         absorb(self._graph, history)
 
     def _relisted(self, ids: list[str]) -> None:

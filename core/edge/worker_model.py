@@ -232,8 +232,8 @@ class WorkerEdgeModel(EdgeModel):
             unavailable.append(None if available else False)
         return dst._replace(fields={**dst.fields, "title": titles, "available": unavailable})
 
-    def _hand_over(self, visitor: bytes, history: VisitorHistory) -> None:
-        self.replica.histories.hand_over(visitor, history)
+    def _hand_over(self, history: VisitorHistory) -> None:
+        self.replica.histories.hand_over(history)
 
     def _record_erasures(self, events: Sequence[EdgeEvent]) -> None:
         """Date each no sooner than its node's last event, whose clock may have been ahead."""

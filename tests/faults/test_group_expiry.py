@@ -89,8 +89,10 @@ def test_what_expires_in_a_group_leaves_the_state_and_the_output(deploy):
     )
 
 
-@pytest.mark.parametrize(("crash", "merged"), [(False, False), (True, False), (True, True)])
-def test_an_add_is_kept_when_its_dst_has_just_expired_on_another_worker(deploy, crash, merged):
+@pytest.mark.parametrize(
+    ("crash", "then"), [(False, None), (True, None), (True, "merge"), (True, "remove")]
+)
+def test_an_add_counts_when_its_dst_has_just_expired_on_another_worker(deploy, crash, then):
     deployment = deploy(partitions=2, node_ttl=DAY, kafka=NO_EVICTION)
     a, b = deployment.start_group("ab")
     [old] = islice((f"old{n}" for n in count() if at_home(f"old{n}", 0, 2)), 1)
@@ -105,7 +107,12 @@ def test_an_add_is_kept_when_its_dst_has_just_expired_on_another_worker(deploy, 
 
     raced, user = [add | {"ts": later[-1]["ts"]}] * 2, later[0]["src"]
     deployment.send(raced)
-    if merged:
+    if then == "remove":
+        remove = raced[0] | {"op": "remove"}
+        others = [remove | {"dst": f"other{n}"} for n in range(40_000)]
+        deployment.send([remove, *others])
+        raced = []
+    elif then == "merge":
         merge = {"op": "merge", "src": user, "visitor": add["src"], "ts": later[-1]["ts"]}
         deployment.send([merge], key=lambda event: event["visitor"])
         raced = [event | {"src": user} for event in raced]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from confluent_kafka import Message
@@ -50,7 +51,8 @@ class Mailboxes:
                 continue
             key, value = message.key(), message.value() or b""
             if key == mailbox.FORWARDED_EVENTS_KEY:
-                apply(mailbox.decode_forwarded(value))
+                with self.replica.applying_forwarded() if self.replica else nullcontext():
+                    apply(mailbox.decode_forwarded(value))
             elif key == mailbox.ERASURES_KEY:
                 apply(self.forward(mailbox.decode_forwarded(value)))
             elif self.replica:

@@ -1,101 +1,160 @@
-"""A group member's latest removes and merges, which decide the fate of an add that comes back.
+"""The recent events that decide the fate of an edge that is still in the mail.
 
-An entry is one of three, and holds no id:
+An entry names a node by its hash. `other` depends on its kind:
 
-    a remove    key: the hash of the pair
-    a merge     key: the visitor's hash     heir: the user's shard
-    a receipt   key: the merge's ticket     heir: the user's hash
+    REMOVAL   a src removed an edge             the dst's hash
+    MERGER    a src was merged into a user      the user's shard
+    RECEIPT   a src has absorbed a visitor      the merge's ticket
+    ERASURE   a dst was erased
+
+A receipt is open while the visitor's adds may follow. `replication.markers` finds when entries go.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from edgewake.core.native.jit import lean_kernel, routine
-from edgewake.core.native.rng import scramble_pair
-from edgewake.core.native.structs import Array, Struct
+from edgewake.core.edge.graph.clock import EventClock
+from edgewake.core.native.jit import inline_routine, routine
+from edgewake.core.native.structs import Array, Struct, resized
 
-SIZE = 1 << 14  # far more than a worker notes while a message goes to a home and back
+NOTHING, REMOVAL, MERGER, RECEIPT, ERASURE = range(5)
 
-_ENTRY = np.dtype([("key", "i8"), ("stamp", "i8"), ("heir", "i8"), ("shard", "i8")])
+_FACTS = [("node", "i8"), ("stamp", "i8"), ("other", "i8"), ("shard", "i4"), ("kind", "u1")]
+ENTRY = np.dtype([*_FACTS, ("stored", "?"), ("marked", "?")], align=True)
+
+_SCALARS = np.dtype(
+    [
+        ("count", "i8"),
+        ("receipts", "i8"),
+        ("racing", "?"),  # any src's edges may be in the mail, not only those behind a receipt
+        ("changed", "?"),  # since entries were last marked
+    ],
+    align=True,
+)
 
 
 @dataclass(eq=False)
 class Recent(Struct):
-    """`shard` is the home of an entry's src, where it is stored."""
+    """`shard` is where an entry is stored: its src's home, or a shard that heard of the erasure."""
 
     scalars: Array
-    ring: Array  # the latest of `noted` entries; empty on a worker that was always alone
+    clock: EventClock
+    entries: Array  # `count` of them, in the order of their stamps, and room for more
+    dropped: Array  # whose records are yet to be deleted
 
-    def note(self, shard: int, key: int, stamp: int, heir: int) -> None:
-        if len(self.ring):
-            self.ring[self.scalars["noted"][0] % SIZE] = key, stamp, heir, shard
-            self.scalars["noted"] += 1
+    def kept(self) -> Array:
+        return self.entries[: self.scalars["count"][0]]
 
-    def take_unstored(self) -> Array:
-        noted, stored = self.scalars.item()
-        self.scalars["stored"] = noted
-        return self.ring.take(np.arange(max(stored, noted - SIZE), noted) % SIZE)
+    def reserve(self) -> bool:
+        """Make room for one more entry. Say whether the array had to grow."""
+        if full := len(self.kept()) == len(self.entries):
+            self._keep(self.entries)
+        return full
 
-    def load(self, keys: Array, stamps: Array, heirs: Array) -> None:
-        """Keep the latest. Even a lone worker may find adds that came back to its predecessors."""
-        loaded = np.zeros(SIZE + len(keys), _ENTRY)
-        loaded[: len(self.ring)] = self.ring
-        loaded["key"][SIZE:], loaded["stamp"][SIZE:], loaded["heir"][SIZE:] = keys, stamps, heirs
-        self.ring = loaded[np.argsort(loaded["stamp"])[-SIZE:]]
+    def load(self, entries: Array) -> None:
+        entries = np.concatenate((self.kept(), entries))
+        self._keep(entries[np.argsort(entries["stamp"], kind="stable")])
 
-    def join_group(self) -> None:
-        self.ring = np.zeros(SIZE, _ENTRY)
+    def note(self, kind: int, shard: int, node: int, other: int = 0) -> None:
+        self.reserve()
+        now, clock = self.scalars[0], self.clock.scalars[0]
+        clock["stamp"] += 1
+        self.entries[now["count"]] = node, clock["stamp"], other, shard, kind, False, False
+        now["count"], now["changed"] = now["count"] + 1, True
+        now["receipts"] += kind == RECEIPT
+
+    def expects(self, src: int) -> bool:
+        """Say whether an add of this src may yet come back."""
+        now = self.scalars[0]
+        return bool(now["racing"] or (now["receipts"] and src in self._of(RECEIPT)["node"]))
+
+    def erased(self, dst: Array) -> Array:
+        return np.isin(dst, self._of(ERASURE)["node"])
 
     def receipts(self, tickets: Array) -> Array:
-        """Return each ticket's receipt, with a stamp of 0 if there is none."""
-        none = np.zeros(len(tickets), np.int64)
-        return self.trace(tickets.copy(), none, none)[1]
+        """Return each ticket's first receipt, or an entry of the kind NOTHING."""
+        found, receipts = np.zeros(len(tickets), ENTRY), self._of(RECEIPT)
+        for receipt in receipts[np.isin(receipts["other"], tickets)][::-1]:
+            found[tickets == receipt["other"]] = receipt
+        return found
 
-    def trace(self, src: Array, dst: Array, stamps: Array) -> tuple[Array, Array]:
-        """Say of each edge, by the hashes of its ends, whether it was removed after a stamp.
+    def fates(self, src: Array, dst: Array, stamps: Array) -> Array:
+        """Return each edge's first removal or merger after a stamp, or an entry of NOTHING."""
+        found, kept = np.zeros(len(src), ENTRY), self.kept()
+        near = kept[np.isin(kept["node"], src) & np.isin(kept["kind"], (REMOVAL, MERGER))]
+        for i in np.flatnonzero(np.isin(src, near["node"])).tolist():
+            later = (near["node"] == src[i]) & (near["stamp"] > stamps[i])
+            later &= (near["kind"] == MERGER) | (near["other"] == dst[i])
+            if later.any():
+                found[i] = near[later.argmax()]
+        return found
 
-        Also return the first merge of its src after that stamp, or zeros.
-        """
-        removed, merges = np.empty(len(src), bool), np.zeros(len(src), _ENTRY)
-        _trace(self, src, dst, stamps, removed, places := np.empty(len(src), np.int64))
-        merges[places >= 0] = self.ring[places[places >= 0]]
-        return removed, merges
+    def mark(self) -> bool:
+        """Mark the entries that follow no open receipt of their src. Say whether there are any."""
+        kept, heirs = self.kept(), set()
+        kept["marked"], self.scalars["changed"] = True, False
+        near = np.flatnonzero(np.isin(kept["node"], self._of(RECEIPT)["node"]))
+        for i, (node, kind) in zip(near, kept[["node", "kind"]][near].tolist(), strict=True):
+            if kind == RECEIPT:
+                heirs.add(node)
+            kept["marked"][i] = node not in heirs
+        return bool(kept["marked"].any())
+
+    def drop_marked(self) -> Array:
+        """Return the mergers among them."""
+        dropped = self._drop(self.kept()["marked"])
+        mergers: Array = dropped[dropped["kind"] == MERGER]
+        return mergers
+
+    def close_receipts(self, tickets: Array) -> None:
+        kept = self.kept()
+        self._drop((kept["kind"] == RECEIPT) & np.isin(kept["other"], tickets))
+
+    def take_unstored(self) -> tuple[Array, Array]:
+        """Return the entries whose records are to be written, and to be deleted."""
+        kept, dropped = self.kept(), self.dropped
+        new, kept["stored"] = kept[~kept["stored"]], True
+        if len(dropped):
+            self.dropped = dropped[:0].copy()
+        return new, dropped
+
+    def _of(self, kind: int) -> Array:
+        entries: Array = self.kept()[self.kept()["kind"] == kind]
+        return entries
+
+    def _drop(self, which: Array) -> Array:
+        kept = self.kept()
+        dropped: Array = kept[which]
+        self.dropped = np.concatenate((self.dropped, dropped))
+        self._keep(kept[~which])
+        return dropped
+
+    def _keep(self, entries: Array) -> None:
+        self.entries = resized(entries, 2 * len(entries) + 256)
+        self.scalars["count"], self.scalars["changed"] = len(entries), True
+        self.scalars["receipts"] = len(self._of(RECEIPT))
 
 
-def ticket_of(visitor: Any, stamp: Any) -> Any:
-    """Name a merge by its visitor's hash and its stamp; or several, given arrays."""
-    return visitor ^ stamp
+def tickets_of(mergers: Array) -> Array:
+    """Name merges by their visitors' hashes and their stamps."""
+    tickets: Array = mergers["node"] ^ mergers["stamp"]
+    return tickets
 
 
-def new_recent() -> Recent:
-    return Recent(np.zeros(1, [("noted", "i8"), ("stored", "i8")]), np.zeros(0, _ENTRY))
+def new_recent(clock: EventClock) -> Recent:
+    return Recent(np.zeros(1, _SCALARS), clock, np.zeros(1, ENTRY), np.zeros(0, ENTRY))
+
+
+@inline_routine
+def has_room(recent: Recent) -> bool:
+    return bool(recent.scalars[0].count < len(recent.entries))
 
 
 @routine
-def note_removal(recent: Recent, shard: int, src_key: int, dst_key: int, stamp: int) -> None:
+def note_removal(recent: Recent, shard: int, src: int, dst: int) -> None:
     now = recent.scalars[0]
-    entry, now.noted = recent.ring[now.noted % SIZE], now.noted + 1
-    entry.key, entry.stamp = scramble_pair(src_key, dst_key), stamp
-    entry.heir, entry.shard = 0, shard
-
-
-@routine
-def _first_after(ring: Array, key: int, stamp: int) -> int:
-    found = -1
-    for i in range(len(ring)):
-        if ring[i].key == key and ring[i].stamp > stamp:
-            found = i if found < 0 or ring[i].stamp < ring[found].stamp else found
-    return found
-
-
-@lean_kernel
-def _trace(
-    recent: Recent, src: Array, dst: Array, stamps: Array, removed: Array, merges: Array
-) -> None:
-    ring = recent.ring
-    for i in range(len(src)):
-        merge = merges[i] = _first_after(ring, src[i], stamps[i])
-        removal = _first_after(ring, scramble_pair(src[i], dst[i]), stamps[i])
-        removed[i] = removal >= 0 and (merge < 0 or ring[removal].stamp < ring[merge].stamp)
+    if now.racing or now.receipts:
+        entry, now.count, now.changed = recent.entries[now.count], now.count + 1, True
+        entry.kind, entry.shard = REMOVAL, shard
+        entry.node, entry.stamp, entry.other = src, recent.clock.scalars[0].stamp, dst

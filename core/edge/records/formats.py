@@ -46,6 +46,8 @@ _VOTER = [("one", "<u2"), ("other", "<u2")]
 CLOCK_RECORD = np.dtype(
     [("events", "<i8"), ("time", "<f8"), ("clock", "<f8"), *_VOTER, ("ts", "<f8")]
 )
+RECENT_NAME = np.dtype([("shard", "<i4"), ("node", "<i8"), ("stamp", "<i8")])
+RECENT_RECORD = np.dtype([("other", "<i8"), ("kind", "u1")])
 SCORER_RECORD = np.dtype([("epoch", "<i8"), ("stamp", "<i8")])
 TURN_RECORD = np.dtype(
     [("ts", "<f8"), ("stamp", "<i8"), *_VOTER, ("latest", "<f8"), ("repeats", "u1"), ("own", "?")]

@@ -9,6 +9,7 @@ from edgewake.core.edge.graph.clock import restore_budget
 from edgewake.core.edge.graph.dirty import mark_chunk, mark_edges, mark_nodes, reserve_stale
 from edgewake.core.edge.graph.edges import EDGE
 from edgewake.core.edge.graph.nodes import DST, FOREIGN, HOME, SRC, forget
+from edgewake.core.edge.graph.recent import ENTRY
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.records import formats as records
 from edgewake.core.edge.records import upgrades
@@ -134,8 +135,10 @@ class Loader:
         g.nodes.info["stored"][slots], g.nodes.info["stamp"][slots] = True, copies["stamp"]
         g.inner.trees["tag"][slots] = copies["tag"]
 
-    def _read_recent(self, keys: ByteStrings, heirs: ByteStrings) -> None:
-        self._g.recent.load(*(one.to_array("<i8") for one in (*keys.cut(8), heirs)))
+    def _read_recent(self, keys: ByteStrings, values: ByteStrings) -> None:
+        names, facts = keys.to_array(records.RECENT_NAME), values.to_array(records.RECENT_RECORD)
+        columns = {"other": facts["other"], "kind": facts["kind"]}
+        self._g.recent.load(records.filled(ENTRY, names, stored=True, marked=False, **columns))
 
     def _read_single(self, shard: int, key: bytes, value: bytes) -> None:
         kind = key[:1]
@@ -166,7 +169,7 @@ class Loader:
         memory.reserve_nodes(g, 1, 0)
         g.nodes.info["holds"] = 0
         g.nodes.info["published"] = g.nodes.info["stored"]
-        stamped = g.nodes.info, g.recent.ring, *self._edges
+        stamped = g.nodes.info, g.recent.kept(), *self._edges
         self._resume_worker(int(max(one["stamp"].max(initial=0) for one in stamped)))
         _drop_void(g, self._edges, self.pending_erasures)
         unconfirmed = np.concatenate([part[part["generation"] == 0] for part in self._edges])

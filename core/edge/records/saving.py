@@ -111,6 +111,7 @@ class Saver:
             release(g, self._deferred.pop()["slot"])
         self._obsolete.clear()
         self.unsaved.clear()
+        g.recent.kept()["stored"] = False
         slots = np.flatnonzero(g.nodes.info["alive"])
         self._to_rewrite = slots[by_shard(g, slots)]
         self._clocks["events"], self._progress = -1, []
@@ -183,8 +184,7 @@ class Saver:
             own += [(shard, records.shard_key(records.SWEEP_KEY, shard), keys) for shard in owned]
         for _ in range(min(OBSOLETE_SLICE, len(self._obsolete))):
             own.append((*self._obsolete.pop(), None))
-        if len(recent := g.recent.take_unstored()):
-            private.append(writing.recent_records(recent))
+        private += writing.recent_records(g)
         private += RecordColumns.of_rows(own)
         shared += RecordColumns.of_rows(common)
         self.resume()

@@ -174,12 +174,19 @@ def copy_records(g: Graph, slots: Array, shard: int) -> RecordColumns:
     return RecordColumns(np.full(len(slots), shard), keys, ByteStrings.of_rows(values))
 
 
-def recent_records(recent: Array) -> RecordColumns:
-    keys, stamps, heirs = (
-        ByteStrings.of_rows(recent[one].astype("<i8")) for one in ("key", "stamp", "heir")
-    )
-    keys = join(_repeated(records.RECENT_KEY, len(recent)), keys, stamps)
-    return RecordColumns(recent["shard"].astype(np.int32), keys, heirs)
+def recent_records(g: Graph) -> Iterator[RecordColumns]:
+    """Write the entries of `recent` that are new, and delete those that were dropped."""
+    new, dropped = g.recent.take_unstored()
+    if len(new):
+        values = ByteStrings.of_rows(filled(records.RECENT_RECORD, new))
+        yield RecordColumns(new["shard"], _recent_keys(new), values)
+    if len(dropped):
+        yield RecordColumns.deleting(dropped["shard"], _recent_keys(dropped))
+
+
+def _recent_keys(entries: Array) -> ByteStrings:
+    names = ByteStrings.of_rows(filled(records.RECENT_NAME, entries))
+    return join(_repeated(records.RECENT_KEY, len(entries)), names)
 
 
 def worker_value(g: Graph) -> bytes:

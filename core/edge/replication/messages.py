@@ -18,6 +18,7 @@ from edgewake.core.native.structs import Array
 # Only formats 1 and 2 sent WHOLE_ROWS, and only format 2 the OLD_REFUSALS.
 REMOVALS, ACKS, WHOLE_ROWS, HISTORY, OLD_REFUSALS, SWEEPS, CAUSES, STEPS, REFUSALS = range(1, 10)
 FORWARDS = 10  # refused causes of merged visitors: the id is the dst's, and `other` a ticket
+MARKERS, ECHOES, CLOSINGS = MARKER_KINDS = range(11, 14)
 
 MAX_BODY = 480 * 1024
 HISTORY_EDGES = 900  # fit in that even with the longest ids
@@ -36,6 +37,7 @@ _FIELDS: dict[int, list[Any]] = {
     REFUSALS: [*_CAUSE, ("src_size", "<u2")],
     FORWARDS: [*_CAUSE, ("src_size", "<u2")],
     OLD_REFUSALS: [_GENERATION],
+    **{kind: [("key", "<i8")] for kind in MARKER_KINDS},
 }
 
 

@@ -24,6 +24,10 @@ class Outbox:
         entries = messages.entries_of(self._rows, kind, len(ids.sizes), **columns)
         return Message(kind, self.owned, entries, ids)
 
+    def of_keys(self, kind: int, keys: Array, /, **columns: object) -> Message:
+        """Make a message whose entries have no ids."""
+        return self.message(kind, ByteStrings.of_bytes([b""] * len(keys)), key=keys, **columns)
+
     def to_homes(self, message: Message, homes: Array) -> Outgoing:
         """Address each entry to its own shard."""
         for home in np.flatnonzero(np.bincount(homes)).tolist():

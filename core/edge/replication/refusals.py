@@ -5,7 +5,7 @@ import numpy as np
 from edgewake.core.edge import memory
 from edgewake.core.edge.graph.causes import ADDED
 from edgewake.core.edge.graph.nodes import DST, SRC, forget, homes_of
-from edgewake.core.edge.graph.recent import ticket_of
+from edgewake.core.edge.graph.recent import MERGER, NOTHING, RECEIPT, tickets_of
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.replication import messages
 from edgewake.core.edge.replication.messages import Message
@@ -58,12 +58,12 @@ class Refusals:
         Return the causes for the homes that are here.
         """
         g, receipts = self._g, self._g.recent.receipts(message.entries["other"])
-        absorbed = receipts["stamp"] > 0
+        absorbed = receipts["kind"] == RECEIPT
         message, receipts = message.take(absorbed), receipts[absorbed]
         dst = memory.admit_role(g, DST, message.ids)
         homes, keys = g.nodes.info["shard"][dst], g.ids.entries["hash"][dst]
         forget(g.ids, g.nodes, dst)
-        users = self._find_src(message, receipts["heir"].copy(), keys, receipts["stamp"].copy())
+        users = self._find_src(message, receipts["node"].copy(), keys, receipts["stamp"])
         found = users >= 0
         message, src = message.take(found), g.ids.of(users[found])
         message.entries["other"], message.entries["src_size"] = receipts["stamp"][found], src.sizes
@@ -73,8 +73,9 @@ class Refusals:
 
     def take_arrived(self) -> Message | None:
         """Return a forwarded cause that needs no mail, as its history was absorbed here."""
-        for i, (_, message) in enumerate(self.forwarded):
-            if self._g.recent.receipts(message.entries["other"])["stamp"].all():
+        receipts, owned = self._g.recent.receipts, self._outbox.owned
+        for i, (shard, message) in enumerate(self.forwarded):
+            if shard in owned and receipts(message.entries["other"])["kind"][0] == RECEIPT:
                 return self.forwarded.pop(i)[1]
         return None
 
@@ -94,15 +95,13 @@ class Refusals:
 
         `src` and `dst` are hashes. The edge of a src that was merged is forwarded.
         """
-        g = self._g
-        removed, merges = g.recent.trace(src, dst, stamps)
-        merged = merges["stamp"] > 0
-        for i in np.flatnonzero(merged & ~removed).tolist():
+        g, fates = self._g, self._g.recent.fates(src, dst, stamps)
+        for i in np.flatnonzero(fates["kind"] == MERGER).tolist():
             edge = edges.take(np.array([i]))._replace(kind=messages.FORWARDS)
-            edge.entries["other"] = ticket_of(merges[i]["key"], merges[i]["stamp"])
-            self.forwarded.append((int(merges[i]["heir"]), edge))
+            edge.entries["other"] = tickets_of(fates[[i]])
+            self.forwarded.append((int(fates["other"][i]), edge))
         slots = g.ids.find_hashed(src, SRC)
-        slots[removed | merged] = -1
+        slots[fates["kind"] != NOTHING] = -1
         return np.where((slots >= 0) & g.nodes.info["alive"][slots], slots, -1)
 
     def _were_erased(self, message: Message) -> Array:

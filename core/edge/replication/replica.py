@@ -1,6 +1,8 @@
 """The edge model's part in a group: the messages between copies of dst and their homes."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from edgewake.core.edge.records import formats
 from edgewake.core.edge.replication import merging, messages
 from edgewake.core.edge.replication.copies import Copies
 from edgewake.core.edge.replication.histories import Histories
+from edgewake.core.edge.replication.markers import Markers
 from edgewake.core.edge.replication.messages import Message
 from edgewake.core.edge.replication.outbox import Outbox, Outgoing
 from edgewake.core.edge.replication.refusals import Refusals
@@ -22,7 +25,7 @@ from edgewake.core.edge.training.applying import apply_to_dst
 from edgewake.core.edge.training.kernels import DROP, VISIT
 from edgewake.core.edge.training.visitors import VisitorHistory
 from edgewake.core.erasures import ErasureRecords
-from edgewake.core.native.byte_strings import ByteStrings, encode, join
+from edgewake.core.native.byte_strings import encode, join
 from edgewake.core.native.structs import Array
 from edgewake.core.records import RecordColumns
 from edgewake.schemas.events import EdgeEvent, Event, both_ways, first_home, tags_apart
@@ -47,9 +50,7 @@ class EdgeReplica(Copies):
         super().__init__(g, preset)
         self._owned: list[int] = np.flatnonzero(g.clock.shards["owned"]).tolist()
         self._foreign: list[int] = np.flatnonzero(~g.clock.shards["owned"]).tolist()
-        if self._foreign:
-            g.causes.scalars["in_group"] = True
-            g.recent.join_group()
+        g.causes.scalars["in_group"] = g.recent.scalars["racing"] = bool(self._foreign)
         # By the hash of the id: its home, and the shards that have yet to acknowledge.
         self.pending_erasures: dict[int, tuple[int, list[int]]] = {}
         self._changed_erasures: dict[int, int] = {}
@@ -60,6 +61,7 @@ class EdgeReplica(Copies):
         self.outbox = Outbox(self._rows, self._owned)
         self.histories = Histories(g, self.outbox, erasures)
         self._refusals = Refusals(g, self.outbox, erasures)
+        self._markers = Markers(g, self.outbox)
 
     def homes(self, ids: list[str]) -> list[int]:
         shards: list[int] = homes_of(encode(ids), len(self._g.clock.shards)).tolist()
@@ -81,12 +83,20 @@ class EdgeReplica(Copies):
                 elsewhere[home].append(event)
         return here, elsewhere
 
+    @contextmanager
+    def applying_forwarded(self) -> Iterator[None]:
+        self._g.recent.scalars["racing"] = True
+        yield
+        self._g.recent.scalars["racing"] = bool(self._foreign)
+
     def unsettled(self) -> bool:
         unsent = self._acks or self._sweeps or self.outbox.queued_bytes or self._refusals.forwarded
-        return bool(unsent or self._changed_erasures)
+        return bool(unsent or self._changed_erasures or self._markers.unsettled())
 
     def note_erased(self, src: Array, slots: Array) -> None:
         """Note that src and dst at home were erased."""
+        if self._g.recent.scalars["racing"][0]:
+            self.histories.note_erased(self._g.ids.entries["hash"][slots], self._owned)
         if not self._foreign:
             return
         for key in self._g.ids.entries["hash"][src].tolist():
@@ -125,7 +135,7 @@ class EdgeReplica(Copies):
         """
         self._refusals.queue_forwarded()
         if not self._foreign:
-            return self.outbox.take()
+            return [*self.outbox.take(), *self._markers.outgoing(full)]
         dirty = dirty_slots(self._g.dirty)
         orders = self._g.nodes.info["order"][dirty]
         home, copies = dirty[orders == HOME], dirty[orders == FOREIGN]
@@ -136,19 +146,17 @@ class EdgeReplica(Copies):
             *self._send_removals(home),
             *(self._send_steps(copies) if full else ()),
             *(self._send_sweeps() if self._sweeps else ()),
+            *self._markers.outgoing(full),
         ]
 
     def _send_acks(self) -> Outgoing:
         (homes, keys, shards), self._acks = np.array(self._acks).T, []
-        no_ids = ByteStrings.of_bytes([b""] * len(keys))
-        message = self.outbox.message(messages.ACKS, no_ids, key=keys, shard=shards)
-        return self.outbox.to_homes(message, homes)
+        return self.outbox.to_homes(self.outbox.of_keys(messages.ACKS, keys, shard=shards), homes)
 
     def _send_sweeps(self) -> Outgoing:
         """Owned shards get them too, behind the causes that wait in their mailboxes."""
         (keys, roles), self._sweeps = np.array(self._sweeps).T, []
-        no_ids = ByteStrings.of_bytes([b""] * len(keys))
-        message = self.outbox.message(messages.SWEEPS, no_ids, key=keys, role=roles)
+        message = self.outbox.of_keys(messages.SWEEPS, keys, role=roles)
         return self.outbox.to_each(message, self._owned + self._foreign)
 
     def _send_removals(self, slots: Array) -> Outgoing:
@@ -208,6 +216,8 @@ class EdgeReplica(Copies):
                 self._refusals.take(message)
             elif message.kind == messages.FORWARDS:
                 self._take_causes(self._refusals.take_forwarded(message))
+            elif message.kind in messages.MARKER_KINDS:
+                self._markers.receive(message)
             elif message.kind == messages.SWEEPS:
                 roles, keys = (message.entries[name].copy() for name in ("role", "key"))
                 interface.note_erasures(self._g.scorer, roles, keys)
@@ -236,6 +246,7 @@ class EdgeReplica(Copies):
         apply_to_dst(g, DROP, slots[ended & nodes["alive"] & (nodes["order"] == FOREIGN)])
         forget(g.ids, g.nodes, slots)
         erased = entries["erased"]
+        self.histories.note_erased(keys[erased], [shard])
         g.causes.drop(slots[erased])  # they would follow the acknowledgement
         self.heard_of_erasure |= bool(erased.any())
         for home, key in zip(nodes["shard"][erased].tolist(), keys[erased].tolist(), strict=True):

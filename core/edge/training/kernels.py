@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgewake.core.edge.graph import causes
+from edgewake.core.edge.graph import causes, recent
 from edgewake.core.edge.graph.clock import refill, stamp_event
 from edgewake.core.edge.graph.dirty import mark
 from edgewake.core.edge.graph.edges import find_edge
 from edgewake.core.edge.graph.nodes import FOREIGN, MOST_TAGS, any_tags
-from edgewake.core.edge.graph.recent import note_removal
 from edgewake.core.edge.memory import MOST_USED, Graph
 from edgewake.core.edge.sampling import sampler
 from edgewake.core.edge.sampling.sampler import ONE, WALKS, draw_edge, random_edge
@@ -131,6 +130,8 @@ def _add(
 @routine
 def _remove(g: Graph, src: int, dst: int, ts: float) -> None:
     """Train an edge towards 0 and drop it. Its weight of one would have it drawn next anyway."""
+    ids = g.ids.entries
+    recent.note_removal(g.recent, g.nodes.info[src].shard, ids[src].hash, ids[dst].hash)
     edge = find_edge(g.edges, src, dst)
     if edge < 0:
         return
@@ -190,13 +191,9 @@ def _inherit(g: Graph, src: int, dst: int, ts: float, weight: float, count: int)
 @routine
 def _note_edge_to_copy(g: Graph, src: int, dst: int, op: int, weight: float, ts: float) -> None:
     """The dst may have left its home already, which then sends the event back."""
-    stamp = g.clock.scalars[0].stamp
-    if op == REMOVE:
-        keys = g.ids.entries[src].hash, g.ids.entries[dst].hash
-        note_removal(g.recent, g.nodes.info[src].shard, *keys, stamp)
-    elif (op == ADD) | (op == DISLIKE) and g.nodes.info[dst].generation:
+    if (op == ADD) | (op == DISLIKE) and g.nodes.info[dst].generation:
         kind = causes.ADDED if op == ADD else causes.DISLIKED
-        causes.note_edge(g.causes, dst, kind, weight, stamp, src, ts)
+        causes.note_edge(g.causes, dst, kind, weight, g.clock.scalars[0].stamp, src, ts)
 
 
 @routine
@@ -209,6 +206,7 @@ def _has_capacity(g: Graph, src: int, dst: int) -> bool:
         edges.logged < len(g.edges.log)
         and (not dirty.tracking or stale <= len(g.dirty.stale))
         and causes.has_room(g.causes)
+        and recent.has_room(g.recent)
         and has_capacity(g.inner, src, dst)
         and all_have_capacity(g.outer, MOST_USED)
     )

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edgewake.core.edge import memory
-from edgewake.core.edge.graph.nodes import FOREIGN, SRC, forget
+from edgewake.core.edge.graph.nodes import FOREIGN, SRC, forget, homes_of
+from edgewake.core.edge.graph.recent import MERGER, RECEIPT, tickets_of
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.sampling.segment_trees import items_of
 from edgewake.core.edge.scorers import interface
@@ -31,15 +32,14 @@ class VisitorHistory(NamedTuple):
     edges: list[tuple[bytes, int, float, int]]  # dst, its generation, weight, count; oldest first
     place: Place | None = None  # of the merge
     ticket: int = 0  # in a group, names the merge to the visitor's adds that come after it
-    unconfirmed: bool = False  # its edges name no generations, which their dst's home is to add
 
 
 def between_merges(
-    g: Graph, batch: EventColumns, hand_over: Callable[[bytes, VisitorHistory], None]
+    g: Graph, batch: EventColumns, hand_over: Callable[[VisitorHistory], None]
 ) -> Iterator[EventColumns]:
     """Yield the runs of other events, which the caller applies, and carry out each merge between.
 
-    `hand_over` gets each merged visitor, with its history.
+    `hand_over` gets each merged visitor's history.
     """
     start, merges = 0, np.flatnonzero(batch.op == MERGE)
     src, dst = join(batch.src).to_bytes(), join(batch.dst).to_bytes()
@@ -50,7 +50,7 @@ def between_merges(
             yield _without_merges(batch.part(start, at))
             start = at + 1
             if history := _give_up(g, dst[at], src[at], float(batch.ts[at])):
-                hand_over(dst[at], history._replace(place=batch.places.get(at)))
+                hand_over(history._replace(place=batch.places.get(at)))
     yield _without_merges(batch.part(start, len(batch.op)))
 
 
@@ -71,9 +71,20 @@ def _give_up(g: Graph, visitor: bytes, user: bytes, ts: float) -> VisitorHistory
     listed = list(zip(ids, *(column.tolist() for column in columns), strict=True))
     last_ts = float(g.nodes.info["ts"][slot])
     row = g.nodes.rows[slot, : g.nodes.widths[SRC]].tobytes()
+    ticket = _note_merger(g, slot, user)
     _run(g, slot, np.array([-1]), ts, np.array([DROP]), np.zeros(1), np.zeros(1))
     forget(g.ids, g.nodes, slots)
-    return VisitorHistory(user, ts, last_ts, row, listed)
+    return VisitorHistory(user, ts, last_ts, row, listed, ticket=ticket)
+
+
+def _note_merger(g: Graph, visitor: int, user: bytes) -> int:
+    """Return the merge's ticket, or 0 if none of the visitor's adds can come back."""
+    shard, key = g.nodes.info["shard"][visitor], g.ids.entries["hash"][visitor]
+    if not g.recent.expects(key):
+        return 0
+    [home] = homes_of(ByteStrings.of_bytes([user]), len(g.clock.shards))
+    g.recent.note(MERGER, shard, key, home)
+    return int(tickets_of(g.recent.kept()[-1:])[0])
 
 
 def absorb(g: Graph, history: VisitorHistory) -> None:
@@ -88,7 +99,7 @@ def absorb(g: Graph, history: VisitorHistory) -> None:
     _run(g, user, np.append(-1, dst[kept]), history.ts, op, weights, counts)
     if history.ticket:
         shard, key = g.nodes.info["shard"][user], g.ids.entries["hash"][user]
-        g.recent.note(shard, history.ticket, g.clock.scalars["stamp"][0], key)
+        g.recent.note(RECEIPT, shard, key, history.ticket)
     if history.row and g.nodes.info["alive"][user]:
         row = np.frombuffer(history.row, np.float32).copy()
         interface.combine_rows(g.scorer, int(user), row, bool(is_later))

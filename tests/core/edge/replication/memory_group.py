@@ -7,14 +7,14 @@ from itertools import compress, count
 import numpy as np
 from confluent_kafka import murmur2
 
-from edgewake.core.edge.replication.messages import FORWARDS, SWEEPS
+from edgewake.core.edge.replication.messages import FORWARDS, MARKER_KINDS, SWEEPS
 from edgewake.core.edge.worker_model import WorkerEdgeModel
-from edgewake.core.protocol import Ownership
+from edgewake.core.protocol import ALL, Ownership
 from edgewake.core.records import RecordColumns
 from edgewake.schemas.erasures import Erasure, node_hash
 from edgewake.schemas.events import nodes_of
 from tests.core.edge.edge_streams import MERGE, edges_of, vectors_of
-from tests.core.invariants import DRIFT, MAX_VALUE, Topics, assert_published
+from tests.core.invariants import DRIFT, MAX_VALUE, Commit, Topics, assert_published
 
 A, B, C, D = FOUR = (0,), (1,), (2,), (3,)
 ASSIGNMENTS = [FOUR, ((0, 1, 2, 3),), ((0, 1), (2, 3)), ((0, 3), (1,), (2,))]
@@ -75,7 +75,7 @@ class Group:
         for each in changes.vectors:
             assert {self.home(name) for name in each.ids + each.gone} <= set(owned)
         for shard, mail in changes.mail:
-            assert shard not in owned or mail[1] in (SWEEPS, FORWARDS)
+            assert shard not in owned or mail[1] in (SWEEPS, FORWARDS, *MARKER_KINDS)
             assert len(mail) < MAX_VALUE
             self.mailboxes[shard].append(mail)
         for other, logs in self.unfollowed.items():
@@ -83,6 +83,14 @@ class Group:
                 if other != owned:
                     logs[shard].append((shard, key, value))
         return changes
+
+    def rewrite(self, owned):
+        """Replace a worker's private records by a full checkpoint."""
+        self.commit(owned)
+        topics, model = self.topics, self.models[owned]
+        topics.private = {key: one for key, one in topics.private.items() if key[0] not in owned}
+        for saved in (model.rewrite()(ALL), model.save_records(ALL)):
+            topics.store(Commit.of(saved))
 
     def receive(self, owned):
         for shard in owned:
@@ -101,7 +109,7 @@ class Group:
                 act(owned)
 
     def settle(self):
-        for _ in range(20):
+        for _ in range(40):
             self.exchange()
             if not any(model.unsettled() for model in self.models.values()):
                 return

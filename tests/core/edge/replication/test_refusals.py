@@ -13,18 +13,7 @@ from tests.core.edge.edge_streams import (
     stream_of,
 )
 from tests.core.edge.replication.memory_group import A, B, C, Group, assert_consistent
-
-
-def expire_at_home(group):
-    """Return a src of B's, and a dst that has left A though B has yet to hear of that."""
-    src, dst = group.id_in(1, "reader"), group.id_in(0, "old")
-    group.apply(stream_of([src], [dst]))
-    group.settle()
-    others = [group.id_in(0, f"v{n}-") for n in range(40)]
-    group.apply(stream_of(others, [group.id_in(0, "new")] * 40, ts=1000.0))
-    group.commit(A)
-    assert ("dst", dst) not in group.topics.output
-    return src, dst
+from tests.core.edge.replication.races import edges_to, expire_at_home, send
 
 
 @pytest.mark.parametrize("limit", [{"node_ttl": 100}, {"max_nodes": 16}])
@@ -46,11 +35,11 @@ def test_events_on_a_dst_that_has_just_expired_at_home_start_a_new_one(
     group = Group(A, B, **limit)
     src, dst = expire_at_home(group)
 
-    def send(ops):
+    def send_all(ops):
         for op in ops:
             group.apply(stream_of([src], ["" if op == ERASE_SRC else dst], 1001.0, op))
 
-    send(ops)
+    send_all(ops)
     if then == "a commit":
         group.commit(B)
     elif then == "a crash":
@@ -59,7 +48,7 @@ def test_events_on_a_dst_that_has_just_expired_at_home_start_a_new_one(
         group.assign(B, A)
     group.follow(B)
     group.receive(B)
-    send(later)
+    send_all(later)
     group.settle()
     assert group.edges().get((src, dst)) == count
     assert_consistent(group)
@@ -117,15 +106,6 @@ def test_an_add_is_kept_when_an_earlier_one_of_its_message_evicts_its_dst():
     group.apply(stream_of([src, src], [new, old], np.array([10.0, 11.0])))
     group.settle()
     assert group.edges() == {(src, others[1]): 1, (src, new): 1, (src, old): 1}
-
-
-def send(group, *events):
-    for op, src, dst in events:
-        group.apply(stream_of([src], [dst], 1001.0, op))
-
-
-def edges_to(group, dst):
-    return {src: adds for (src, one), adds in group.edges().items() if one == dst}
 
 
 @pytest.mark.parametrize("limit", [{"node_ttl": 100}, {"max_nodes": 24}])
