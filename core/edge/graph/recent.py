@@ -2,10 +2,10 @@
 
 An entry names a node by its hash. `other` depends on its kind:
 
-    REMOVAL   a src removed an edge             the dst's hash
-    MERGER    a src was merged into a user      the user's shard
-    RECEIPT   a src has absorbed a visitor      the merge's ticket
-    ERASURE   a dst was erased
+    REMOVAL     a src removed an edge           the dst's hash
+    MERGER      a src was merged into a user    the user's shard
+    RECEIPT     a src has absorbed a visitor    the merge's ticket
+    DEPARTURE   a dst has left its home         its generation; and again with 0, if it was erased
 
 A receipt is open while the visitor's adds may follow. `replication.markers` finds when entries go.
 """
@@ -18,11 +18,20 @@ from edgewake.core.edge.graph.clock import EventClock
 from edgewake.core.native.jit import inline_routine, routine
 from edgewake.core.native.structs import Array, Struct, resized
 
-NOTHING, REMOVAL, MERGER, RECEIPT, ERASURE = range(5)
+NOTHING, REMOVAL, MERGER, RECEIPT, DEPARTURE = range(5)
 
-_FACTS = [("node", "i8"), ("stamp", "i8"), ("other", "i8"), ("shard", "i4"), ("kind", "u1")]
-ENTRY = np.dtype([*_FACTS, ("stored", "?"), ("marked", "?")], align=True)
-
+ENTRY = np.dtype(
+    [
+        ("node", "i8"),
+        ("stamp", "i8"),
+        ("other", "i8"),
+        ("shard", "i4"),  # where it is stored: a src's home, or any that heard of a departure
+        ("kind", "u1"),
+        ("stored", "?"),
+        ("marked", "?"),
+    ],
+    align=True,
+)
 _SCALARS = np.dtype(
     [
         ("count", "i8"),
@@ -36,7 +45,7 @@ _SCALARS = np.dtype(
 
 @dataclass(eq=False)
 class Recent(Struct):
-    """`shard` is where an entry is stored: its src's home, or a shard that heard of the erasure."""
+    """A worker that was always alone has no entries."""
 
     scalars: Array
     clock: EventClock
@@ -46,31 +55,38 @@ class Recent(Struct):
     def kept(self) -> Array:
         return self.entries[: self.scalars["count"][0]]
 
-    def reserve(self) -> bool:
-        """Make room for one more entry. Say whether the array had to grow."""
-        if full := len(self.kept()) == len(self.entries):
-            self._keep(self.entries)
+    def reserve(self, count: int = 1) -> bool:
+        """Make room for more entries. Say whether the array had to grow."""
+        if full := len(self.kept()) + count > len(self.entries):
+            self.entries = resized(self.entries, 2 * (len(self.entries) + count))
         return full
 
     def load(self, entries: Array) -> None:
         entries = np.concatenate((self.kept(), entries))
         self._keep(entries[np.argsort(entries["stamp"], kind="stable")])
 
-    def note(self, kind: int, shard: int, node: int, other: int = 0) -> None:
-        self.reserve()
-        now, clock = self.scalars[0], self.clock.scalars[0]
-        clock["stamp"] += 1
-        self.entries[now["count"]] = node, clock["stamp"], other, shard, kind, False, False
-        now["count"], now["changed"] = now["count"] + 1, True
-        now["receipts"] += kind == RECEIPT
+    def note(self, kind: int, shard: int, nodes: Array, others: Array | int) -> Array:
+        """Add and return an entry for each of some distinct nodes."""
+        now, clock, count = self.scalars[0], self.clock.scalars[0], len(nodes)
+        self.reserve(count)
+        new = self.entries[now["count"] :][:count]
+        if count:
+            clock["stamp"] += 1
+            new["kind"], new["shard"], new["stamp"] = kind, shard, clock["stamp"]
+            new["node"], new["other"] = nodes, others
+            now["count"], now["changed"] = now["count"] + count, True
+            now["receipts"] += count * (kind == RECEIPT)
+        return new
 
     def expects(self, src: int) -> bool:
         """Say whether an add of this src may yet come back."""
         now = self.scalars[0]
         return bool(now["racing"] or (now["receipts"] and src in self._of(RECEIPT)["node"]))
 
-    def erased(self, dst: Array) -> Array:
-        return np.isin(dst, self._of(ERASURE)["node"])
+    def departures(self, dst: Array) -> set[tuple[int, int]]:
+        """Return those of some dst, each as its hash and generation."""
+        near = self.kept()[np.isin(self.kept()["node"], dst)]
+        return set(near[near["kind"] == DEPARTURE][["node", "other"]].tolist())
 
     def receipts(self, tickets: Array) -> Array:
         """Return each ticket's first receipt, or an entry of the kind NOTHING."""

@@ -44,6 +44,7 @@ class Copies:
         self._g, self._preset, self._rows = g, preset, preset.rows
         self._backlog: list[int] = []
         self._scorer_stamps: dict[int, int] = {}
+        self._dropped: dict[int, int] = {}  # by hash, generations whose end is yet to be followed
 
     def follow(self, records: RecordColumns) -> None:
         shards, keys, values = records
@@ -65,6 +66,16 @@ class Copies:
         """Keep shared rows from expiring by a time that some shard's input has yet to reach."""
         clock = self._g.clock
         clock.scalars["hold"] = clock.shards["time"][self._backlog].min(initial=np.inf)
+
+    def drop_ahead(self, slots: Array) -> None:
+        """Drop copies because of mail. Their last rows may yet follow, and must confirm nothing."""
+        keys, generations = (
+            self._g.ids.entries["hash"][slots],
+            self._g.nodes.info["generation"][slots],
+        )
+        pairs = zip(keys.tolist(), generations.tolist(), strict=True)
+        self._dropped |= {key: generation for key, generation in pairs if generation}
+        apply_to_dst(self._g, DROP, slots)
 
     def _follow_clock(self, shard: int, value: bytes) -> int:
         clock = self._g.clock
@@ -95,15 +106,28 @@ class Copies:
         if len(stored) < len(slots):
             last = _last_places(slots)
             gone = slots[last[values.sizes[last] == 0]]
+            self._pass_dropped(gone, np.zeros(len(gone), np.int64))
             apply_to_dst(g, DROP, gone[g.nodes.info["generation"][gone] != 0])
             forget(g.ids, g.nodes, gone)
 
     def _follow_rows(self, slots: Array, values: ByteStrings) -> None:
         g, nodes = self._g, self._g.nodes.info
         headers, rows, *_ = upgrades.read_rows(self._rows, "dst", values)
+        if self._dropped:
+            current = self._pass_dropped(slots, headers["generation"])
+            slots, headers, rows = slots[current], headers[current], rows[current]
         if len(other := np.flatnonzero(nodes["generation"][slots] != headers["generation"])):
             self._follow_generations(slots[other], headers[other])
         merging.rebase(g, slots, self._rows.trained, headers, rows)
+
+    def _pass_dropped(self, slots: Array, generations: Array) -> Array:
+        """Say of each record whether it is past any generation of its dst that was dropped."""
+        keys, passed = self._g.ids.entries["hash"][slots], np.ones(len(slots), bool)
+        for i in np.flatnonzero(np.isin(keys, list(self._dropped))).tolist():
+            passed[i] = self._dropped[keys[i]] != generations[i]
+            if passed[i]:
+                del self._dropped[keys[i]]
+        return passed
 
     def _follow_generations(self, slots: Array, headers: Array) -> None:
         g = self._g

@@ -1,10 +1,8 @@
 """Brings a merged visitor's history to its user's home."""
 
-from itertools import compress, product
-
 from edgewake.core.edge import memory
 from edgewake.core.edge.graph.nodes import DST, forget, homes_of
-from edgewake.core.edge.graph.recent import ERASURE
+from edgewake.core.edge.graph.recent import DEPARTURE
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.replication.outbox import Outbox
 from edgewake.core.edge.training.visitors import VisitorHistory, absorb
@@ -15,7 +13,7 @@ from edgewake.schemas.erasures import node_hash
 
 
 class Histories:
-    """An erasure may overtake a history: that of its user, or of one of its dst."""
+    """While a history is in the mail, its user may be erased, and any of its dst may leave."""
 
     def __init__(self, g: Graph, outbox: Outbox, erasures: ErasureRecords) -> None:
         self._g, self._outbox, self._erasures = g, outbox, erasures
@@ -29,19 +27,23 @@ class Histories:
             absorb(self._g, history)
 
     def take(self, history: VisitorHistory) -> None:
-        """An edge that names no generation would bring back a dst that was just erased."""
-        if self._user_was_erased(history):
-            return
-        g, new = self._g, [dst for dst, generation, *_ in history.edges if not generation]
-        slots = memory.admit_role(g, DST, ByteStrings.of_bytes(new))
-        erased = set(compress(new, g.recent.erased(g.ids.entries["hash"][slots])))
-        forget(g.ids, g.nodes, slots)
-        absorb(g, history._replace(edges=[one for one in history.edges if one[0] not in erased]))
+        if not self._user_was_erased(history):
+            absorb(self._g, self._without_departed(history))
 
-    def note_erased(self, dst: Array, shards: list[int]) -> None:
+    def note_departed(self, shards: list[int], dst: Array, generations: Array | int) -> None:
         """Keep the dst with these hashes out of the histories that are in the mail for `shards`."""
-        for key, shard in product(dst.tolist(), shards):
-            self._g.recent.note(ERASURE, shard, key)
+        for shard in shards:
+            self._g.recent.note(DEPARTURE, shard, dst, generations)
+
+    def _without_departed(self, history: VisitorHistory) -> VisitorHistory:
+        """`absorb` would take such a dst for one that is too new for this worker."""
+        g, edges = self._g, history.edges
+        slots = memory.admit_role(g, DST, ByteStrings.of_bytes([edge[0] for edge in edges]))
+        keys, own = g.ids.entries["hash"][slots], g.nodes.info["generation"][slots]
+        forget(g.ids, g.nodes, slots)
+        departed = g.recent.departures(keys[(own == 0) | (own != [edge[1] for edge in edges])])
+        found = zip(edges, keys.tolist(), strict=True)
+        return history._replace(edges=[one for one, key in found if (key, one[1]) not in departed])
 
     def _user_was_erased(self, history: VisitorHistory) -> bool:
         erasures = self._erasures.of(node_hash("src", history.user.decode()))

@@ -1,5 +1,7 @@
 """Carries an edge's event on when its dst had already left its home."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from edgewake.core.edge import memory
@@ -10,8 +12,8 @@ from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.replication import messages
 from edgewake.core.edge.replication.messages import Message
 from edgewake.core.edge.replication.outbox import Outbox
-from edgewake.core.edge.training.applying import EventColumns, apply, apply_to_dst
-from edgewake.core.edge.training.kernels import ADD, DISLIKE, DROP
+from edgewake.core.edge.training.applying import EventColumns, apply
+from edgewake.core.edge.training.kernels import ADD, DISLIKE
 from edgewake.core.erasures import ErasureRecords
 from edgewake.core.native.byte_strings import ByteStrings, join
 from edgewake.core.native.structs import Array
@@ -25,8 +27,10 @@ class Refusals:
     It names the user by the merge's ticket, so that no worker keeps an id for it.
     """
 
-    def __init__(self, g: Graph, outbox: Outbox, erasures: ErasureRecords) -> None:
-        self._g, self._outbox, self._erasures = g, outbox, erasures
+    def __init__(
+        self, g: Graph, outbox: Outbox, erasures: ErasureRecords, drop: Callable[[Array], None]
+    ) -> None:
+        self._g, self._outbox, self._erasures, self._drop_copies = g, outbox, erasures, drop
         self.forwarded: list[tuple[int, Message]] = []  # not yet sent, with their users' shards
 
     def refuse(self, message: Message, src: ByteStrings) -> None:
@@ -44,7 +48,7 @@ class Refusals:
         again = np.flatnonzero((src.sizes > 0) & ~self._were_erased(message))
         src_keys, dst_keys = (g.ids.entries["hash"][one[again]] for one in (src_slots, dst_slots))
         ended = g.nodes.info["generation"][dst_slots] == entries["generation"]
-        apply_to_dst(g, DROP, dst_slots[ended])
+        self._drop_copies(dst_slots[ended])
         edges = message._replace(ids=dst).take(again)
         again = again[self._find_src(edges, src_keys, dst_keys, entries["other"][again]) >= 0]
         ops = np.where(entries["kind"][again] == ADDED, ADD, DISLIKE)

@@ -22,7 +22,7 @@ from edgewake.core.edge.replication.refusals import Refusals
 from edgewake.core.edge.scorers import interface
 from edgewake.core.edge.scorers.base import Preset
 from edgewake.core.edge.training.applying import apply_to_dst
-from edgewake.core.edge.training.kernels import DROP, VISIT
+from edgewake.core.edge.training.kernels import VISIT
 from edgewake.core.edge.training.visitors import VisitorHistory
 from edgewake.core.erasures import ErasureRecords
 from edgewake.core.native.byte_strings import encode, join
@@ -60,7 +60,7 @@ class EdgeReplica(Copies):
         self._sweeps: list[tuple[int, int]] = []  # key, role
         self.outbox = Outbox(self._rows, self._owned)
         self.histories = Histories(g, self.outbox, erasures)
-        self._refusals = Refusals(g, self.outbox, erasures)
+        self._refusals = Refusals(g, self.outbox, erasures, self.drop_ahead)
         self._markers = Markers(g, self.outbox)
 
     def homes(self, ids: list[str]) -> list[int]:
@@ -96,7 +96,9 @@ class EdgeReplica(Copies):
     def note_erased(self, src: Array, slots: Array) -> None:
         """Note that src and dst at home were erased."""
         if self._g.recent.scalars["racing"][0]:
-            self.histories.note_erased(self._g.ids.entries["hash"][slots], self._owned)
+            self.histories.note_departed(
+                self._owned, np.unique(self._g.ids.entries["hash"][slots]), 0
+            )
         if not self._foreign:
             return
         for key in self._g.ids.entries["hash"][src].tolist():
@@ -167,6 +169,9 @@ class EdgeReplica(Copies):
         left = np.flatnonzero(erased | replaced | ~nodes["alive"][slots])
         self._erased.clear()
         if len(left):
+            stored = left[generations[left] != 0]
+            keys = g.ids.entries["hash"][slots[stored]]
+            self.histories.note_departed(self._owned, keys, generations[stored])
             columns = {"generation": generations[left], "erased": erased[left]}
             message = self.outbox.message(messages.REMOVALS, g.ids.of(slots[left]), **columns)
             yield from self.outbox.to_each(message, self._foreign)
@@ -243,10 +248,12 @@ class EdgeReplica(Copies):
         nodes, keys = g.nodes.info.take(slots), g.ids.entries["hash"][slots]
         ended = nodes["generation"] == entries["generation"]
         ended |= (nodes["generation"] == 0) & entries["erased"]
-        apply_to_dst(g, DROP, slots[ended & nodes["alive"] & (nodes["order"] == FOREIGN)])
+        self.drop_ahead(slots[ended & nodes["alive"] & (nodes["order"] == FOREIGN)])
         forget(g.ids, g.nodes, slots)
         erased = entries["erased"]
-        self.histories.note_erased(keys[erased], [shard])
+        stored = entries["generation"] != 0
+        self.histories.note_departed([shard], keys[stored], entries["generation"][stored])
+        self.histories.note_departed([shard], keys[erased], 0)
         g.causes.drop(slots[erased])  # they would follow the acknowledgement
         self.heard_of_erasure |= bool(erased.any())
         for home, key in zip(nodes["shard"][erased].tolist(), keys[erased].tolist(), strict=True):

@@ -83,8 +83,7 @@ def _note_merger(g: Graph, visitor: int, user: bytes) -> int:
     if not g.recent.expects(key):
         return 0
     [home] = homes_of(ByteStrings.of_bytes([user]), len(g.clock.shards))
-    g.recent.note(MERGER, shard, key, home)
-    return int(tickets_of(g.recent.kept()[-1:])[0])
+    return int(tickets_of(g.recent.note(MERGER, shard, np.array([key]), home))[0])
 
 
 def absorb(g: Graph, history: VisitorHistory) -> None:
@@ -98,8 +97,8 @@ def absorb(g: Graph, history: VisitorHistory) -> None:
     weights, counts = np.append(0, weights[kept]), np.append(0, counts[kept])
     _run(g, user, np.append(-1, dst[kept]), history.ts, op, weights, counts)
     if history.ticket:
-        shard, key = g.nodes.info["shard"][user], g.ids.entries["hash"][user]
-        g.recent.note(RECEIPT, shard, key, history.ticket)
+        shard, keys = g.nodes.info["shard"][user], g.ids.entries["hash"][[user]]
+        g.recent.note(RECEIPT, shard, keys, history.ticket)
     if history.row and g.nodes.info["alive"][user]:
         row = np.frombuffer(history.row, np.float32).copy()
         interface.combine_rows(g.scorer, int(user), row, bool(is_later))

@@ -8,7 +8,7 @@ from edgewake.core.edge.records.formats import RECENT_KEY
 from edgewake.schemas.stored import mailbox
 from edgewake.worker.group.peers import Mailboxes
 from tests.core.edge.edge_streams import ADD, ERASE_DST, MERGE, REMOVE, stream_of
-from tests.core.edge.replication.memory_group import A, B, C, Group
+from tests.core.edge.replication.memory_group import A, B, C, D, Group
 from tests.core.edge.replication.races import edges_to, expire_at_home, send
 
 
@@ -140,6 +140,32 @@ def test_a_late_history_brings_back_no_erased_dst(home, then):
     assert not kept(group)
 
 
+@pytest.mark.parametrize("confirmed", [False, True])
+@pytest.mark.parametrize("crash", [False, True])
+def test_a_late_history_s_expired_dst_does_not_take_a_later_history_s_edge_with_it(
+    confirmed, crash
+):
+    group = Group(A, B, C, D, node_ttl=100)
+    slow, dst = expire_at_home(group)
+    visitor, one, other = map(group.id_in, (3, 2, 2), "vuw")
+    for act in (group.follow, group.receive):
+        act(C)
+        act(D)
+    if crash:
+        group.restart(C)
+    send(group, (ADD, visitor, dst))
+    if confirmed:
+        for act, owned in ((group.commit, D), (group.receive, A), (group.commit, A)):
+            act(owned)
+        group.follow(D)
+    send(group, (MERGE, one, slow), (MERGE, other, visitor))
+    group.commit(B)
+    group.commit(D)
+    group.receive(C)
+    group.settle()
+    assert edges_to(group, dst) == {other: 1}
+
+
 def test_a_merge_on_one_worker_keeps_an_add_that_followed_its_dst_s_erasure():
     group = Group(A, B, C)
     dst, visitor, user = map(group.id_in, (0, 1, 1), "dvu")
@@ -157,7 +183,7 @@ def owner_of(group, shard):
 
 def act_at_random(group, random):
     """The dst's home is slow."""
-    for _ in range(6):
+    for _ in range(random.integers(6)):
         acts = [group.commit, group.receive, group.follow, group.restart, group.rewrite]
         owned = owner_of(group, random.choice(3, p=[0.1, 0.45, 0.45]))
         acts[random.choice(5, p=[0.4, 0.4, 0.1, 0.05, 0.05])](owned)
@@ -171,11 +197,12 @@ def act_at_random(group, random):
 @pytest.mark.parametrize("seed", range(20))
 def test_chains_of_merges_end_as_on_a_lone_worker_in_any_order_of_mail(fate, seed):
     random, group, lone = np.random.default_rng(seed), Group(A, B, C, node_ttl=100), Group((0,))
-    src, dst = expire_at_home(group)
-    dst, erased_at = dst if fate == "expired" else group.id_in(0, "secret"), random.integers(1, 8)
-    for n in range(8):
-        op = random.choice([ADD, MERGE, REMOVE], p=[0.4, 0.5, 0.1]) if n else ADD
-        user = group.id_in(random.integers(1, 3), f"user{n}-")
+    reader, dst = expire_at_home(group)
+    people = [reader, group.id_in(1, "second"), group.id_in(2, "third")]
+    dst, erased_at = dst if fate == "expired" else group.id_in(0, "secret"), random.integers(1, 12)
+    for n in range(12):
+        op, who = random.choice([ADD, MERGE, REMOVE], p=[0.4, 0.5, 0.1]), random.integers(3)
+        src, user = people[who], group.id_in(random.integers(1, 3), f"user{n}-")
         events = [(op, user, src) if op == MERGE else (op, src, dst)]
         if fate == "erased" and n >= erased_at:
             events = [(ERASE_DST, "", dst)] * bool(n == erased_at) + events * bool(op != ADD)
@@ -184,7 +211,7 @@ def test_chains_of_merges_end_as_on_a_lone_worker_in_any_order_of_mail(fate, see
         if op == MERGE:  # the user's events come after the history
             group.commit(owner_of(group, group.home(src)))
             group.receive(owner_of(group, group.home(user)))
-            src = user
+            people[who] = user
         act_at_random(group, random)
     group.settle()
     assert edges_to(group, dst) == edges_to(lone, dst)

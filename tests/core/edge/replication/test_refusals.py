@@ -54,6 +54,22 @@ def test_events_on_a_dst_that_has_just_expired_at_home_start_a_new_one(
     assert_consistent(group)
 
 
+@pytest.mark.parametrize("refused", [False, True])
+def test_an_add_is_kept_when_the_mail_is_ahead_of_its_dst_s_last_row(refused):
+    group = Group(A, B, node_ttl=100)
+    src, dst = expire_at_home(group)
+    if refused:
+        send(group, (ADD, src, dst))
+        for act, owned in ((group.commit, B), (group.receive, A), (group.commit, A)):
+            act(owned)
+    group.receive(B)
+    send(group, (ADD, src, dst))
+    group.follow(B)
+    group.settle()
+    assert edges_to(group, dst) == {src: 1 + refused}
+    assert_consistent(group)
+
+
 @pytest.mark.parametrize("successors", [None, (A, B), ((0, 1),)])
 def test_a_remove_cancels_an_add_that_comes_back_to_a_restored_worker(successors):
     group = Group(A, B, node_ttl=100)
