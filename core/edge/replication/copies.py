@@ -9,6 +9,7 @@ from edgewake.core.edge import memory
 from edgewake.core.edge.graph.clock import hear_shard
 from edgewake.core.edge.graph.dirty import mark_edges
 from edgewake.core.edge.graph.nodes import DST, forget
+from edgewake.core.edge.graph.recent import DEPARTURE
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.records import formats, upgrades
 from edgewake.core.edge.records.loading import load_clock
@@ -69,13 +70,11 @@ class Copies:
 
     def drop_ahead(self, slots: Array) -> None:
         """Drop copies because of mail. Their last rows may yet follow, and must confirm nothing."""
-        keys, generations = (
-            self._g.ids.entries["hash"][slots],
-            self._g.nodes.info["generation"][slots],
-        )
+        g = self._g
+        keys, generations = g.ids.entries["hash"][slots], g.nodes.info["generation"][slots]
         pairs = zip(keys.tolist(), generations.tolist(), strict=True)
         self._dropped |= {key: generation for key, generation in pairs if generation}
-        apply_to_dst(self._g, DROP, slots)
+        apply_to_dst(g, DROP, slots)
 
     def _follow_clock(self, shard: int, value: bytes) -> int:
         clock = self._g.clock
@@ -99,16 +98,23 @@ class Copies:
 
     def _follow_dst(self, ids: ByteStrings, values: ByteStrings) -> None:
         """Take the last row of each dst even if its deletion follows: that confirms the copy."""
-        g, slots = self._g, memory.admit_role(self._g, DST, ids)
+        slots = memory.admit_role(self._g, DST, ids)
         stored = np.flatnonzero(values.sizes)
         rows = stored[_last_places(slots[stored])]
         self._follow_rows(slots[rows], values.take(rows))
         if len(stored) < len(slots):
             last = _last_places(slots)
-            gone = slots[last[values.sizes[last] == 0]]
-            self._pass_dropped(gone, np.zeros(len(gone), np.int64))
-            apply_to_dst(g, DROP, gone[g.nodes.info["generation"][gone] != 0])
-            forget(g.ids, g.nodes, gone)
+            self._follow_deletions(slots[last[values.sizes[last] == 0]])
+
+    def _follow_deletions(self, slots: Array) -> None:
+        """The mail tells of them too, but perhaps behind a visitor's history that names them."""
+        g = self._g
+        self._pass_dropped(slots, np.zeros(len(slots), np.int64))
+        ended = slots[g.nodes.info["generation"][slots] != 0]
+        keys, generations = g.ids.entries["hash"][ended], g.nodes.info["generation"][ended]
+        g.recent.note(DEPARTURE, int(g.clock.shards["owned"].argmax()), keys, generations)
+        apply_to_dst(g, DROP, ended)
+        forget(g.ids, g.nodes, slots)
 
     def _follow_rows(self, slots: Array, values: ByteStrings) -> None:
         g, nodes = self._g, self._g.nodes.info

@@ -166,6 +166,20 @@ def test_a_late_history_s_expired_dst_does_not_take_a_later_history_s_edge_with_
     assert edges_to(group, dst) == {other: 1}
 
 
+def test_a_history_s_expired_edge_does_not_join_a_new_copy_of_its_dst():
+    group = Group(A, B, C, node_ttl=100)
+    (visitor, dst), (user, other) = expire_at_home(group), map(group.id_in, (2, 2), "uw")
+    news = group.mailboxes[2].copy()
+    group.mailboxes[2].clear()
+    send(group, (ADD, visitor, dst), (MERGE, user, visitor))
+    group.commit(B)
+    group.mailboxes[2] += news  # as if B's commit had come just before A's
+    group.follow(C)
+    send(group, (ADD, other, dst))
+    group.settle()
+    assert edges_to(group, dst) == {user: 1, other: 1}
+
+
 def test_a_merge_on_one_worker_keeps_an_add_that_followed_its_dst_s_erasure():
     group = Group(A, B, C)
     dst, visitor, user = map(group.id_in, (0, 1, 1), "dvu")
