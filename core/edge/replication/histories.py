@@ -23,7 +23,7 @@ class Histories:
         [home] = homes_of(ByteStrings.of_bytes([history.user]), len(self._g.clock.shards)).tolist()
         if home not in self._outbox.owned:
             self._outbox.queue_history(home, history)
-        elif not (history.place and self._user_was_erased(history)):  # a merge is mailed too
+        elif not (history.place and self._user_was_erased(history)):  # the merge may be late
             absorb(self._g, history)
 
     def take(self, history: VisitorHistory) -> None:

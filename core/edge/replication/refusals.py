@@ -70,7 +70,8 @@ class Refusals:
         users = self._find_src(message, receipts["node"].copy(), keys, receipts["stamp"])
         found = users >= 0
         message, src = message.take(found), g.ids.of(users[found])
-        message.entries["other"], message.entries["src_size"] = receipts["stamp"][found], src.sizes
+        stamps = g.nodes.info["stamp"][users[found]]  # as a restored clock may be below a receipt's
+        message.entries["other"], message.entries["src_size"] = stamps, src.sizes
         ids = join(message.ids, src)
         causes = Message(messages.CAUSES, self._outbox.owned, message.entries, ids)
         return self._send_or_keep(causes, homes[found])

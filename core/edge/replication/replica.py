@@ -96,9 +96,8 @@ class EdgeReplica(Copies):
     def note_erased(self, src: Array, slots: Array) -> None:
         """Note that src and dst at home were erased."""
         if self._g.recent.scalars["racing"][0]:
-            self.histories.note_departed(
-                self._owned, np.unique(self._g.ids.entries["hash"][slots]), 0
-            )
+            keys = np.unique(self._g.ids.entries["hash"][slots])
+            self.histories.note_departed(self._owned, keys, 0)
         if not self._foreign:
             return
         for key in self._g.ids.entries["hash"][src].tolist():

@@ -55,6 +55,24 @@ def test_a_user_s_remove_cancels_a_visitor_s_add_that_is_behind_the_history(home
     assert edges_to(group, dst) == {}
 
 
+@pytest.mark.parametrize("rounds", range(1, 5))
+def test_a_user_s_remove_after_a_rebalance_cancels_a_forwarded_add(rounds):
+    group = Group(A, B, C, node_ttl=100)
+    (visitor, dst), user = expire_at_home(group), group.id_in(2, "user")
+    remove_others(group, 2, 100)  # so that stamps are ahead of the count of adds
+    send(group, (ADD, visitor, dst), (MERGE, user, visitor))
+    for _ in range(rounds):
+        group.exchange()
+    for owned in (B, C) * 2:
+        group.receive(owned)
+        group.commit(owned)
+    group.assign(A, B, C)
+    group.receive(C)
+    send(group, (REMOVE, user, dst))
+    group.settle()
+    assert edges_to(group, dst) == {}
+
+
 @pytest.mark.parametrize("op", [REMOVE, MERGE])
 @pytest.mark.parametrize("successors", [((0, 1, 2),), ((0, 1), C)])
 def test_a_forwarded_event_may_be_read_before_an_earlier_add_s_cause(op, successors):
