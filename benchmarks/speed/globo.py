@@ -69,7 +69,7 @@ def measure(
             figure("edgewake over Quix Streams", done.rate / quix)
         if "serve" in parts:
             service_speed.measure_service(deployment, stream, live)
-        if "live" in parts:
+        if "live" in parts or "recovery" in parts:  # whose worst moment is that of a whole cycle
             rows |= _live(deployment, live, cycle)
         if "group" in parts:
             rows |= _group(deployment, live)
