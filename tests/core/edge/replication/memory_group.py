@@ -108,8 +108,8 @@ class Group:
             for owned in self.models:
                 act(owned)
 
-    def settle(self):
-        for _ in range(40):
+    def settle(self, most=20):
+        for _ in range(most):
             self.exchange()
             if not any(model.unsettled() for model in self.models.values()):
                 return

@@ -245,7 +245,7 @@ def test_chains_of_merges_end_as_on_a_lone_worker_in_any_order_of_mail(fate, see
             group.receive(owner_of(group, group.home(user)))
             people[who] = user
         act_at_random(group, random)
-    group.settle()
+    group.settle(most=40)  # a chain's receipts close one after another
     assert edges_to(group, dst) == edges_to(lone, dst)
     assert fate != "erased" or not group.topics.mention(dst)
     assert not kept(group)
