@@ -8,7 +8,7 @@ import pytest
 from tests.support.click_stream import clicks
 from tests.support.faulty import NO_EVICTION, SMALL_CHECKPOINTS
 from tests.support.promises import check_no_garbage, check_promises
-from tests.support.traps import CHECKPOINT_STAGES, FULL, MID_CHECKPOINT
+from tests.support.traps import CHECKPOINT_STAGES, FINISHING_LOAD, FULL, MID_CHECKPOINT
 from tests.support.waiting import eventually
 
 WAITING = "waiting for the owner of shard 0"
@@ -70,10 +70,14 @@ def test_two_workers_take_the_place_of_a_lone_one_that_crashed(deploy):
     deployment.send(islice(events, 500))
 
     deployment.constants = {"store.checkpoints.SLICE": 1, "store.checkpoints.GAIN": 0}
-    deployment.set_trap("b", MID_CHECKPOINT)
-    b, c = deployment.start("b"), deployment.start("c")
-    deployment.wait_until_trapped("b", MID_CHECKPOINT)
+    for stage in (FINISHING_LOAD, MID_CHECKPOINT):  # only at the first can it join a rebalance
+        deployment.set_trap("b", stage)
+    b = deployment.start("b")
+    deployment.wait_until_trapped("b", FINISHING_LOAD)
+    c = deployment.start("c")
     c.wait_for_log(WAITING)
+    deployment.release("b", FINISHING_LOAD)
+    deployment.wait_until_trapped("b", MID_CHECKPOINT)
     b.kill()
     assert not c.logs("restored")
     deployment.constants = {}
