@@ -1,7 +1,6 @@
 """The one interface between a model and the worker. What only a group needs is in `Replica`."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -92,8 +91,11 @@ class Replica(Protocol):
         An undirected model adds each event's reverse.
         """
 
-    def applying_forwarded(self) -> AbstractContextManager[None]:
-        """Enclose the `apply` of forwarded events, which may overtake another mailbox's mail."""
+    def take_forwarded(self, events: list[Any], apply: Callable[[list[Any]], object]) -> None:
+        """Have the `unerased` applied, of events that another worker has forwarded."""
+
+    def unerased(self, events: list[Any]) -> list[Any]:
+        """Leave out the forwarded events that a later erasure of their dst has overtaken."""
 
     def receive(self, shard: int, data: bytes) -> None:
         """Apply one message that another worker's `publish` addressed to an owned shard."""

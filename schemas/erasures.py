@@ -7,6 +7,8 @@ import msgspec
 
 from edgewake.schemas.stored import same_topic
 
+Place = tuple[int, int]  # of a record in the input: its partition and its offset
+
 
 class Erasure(msgspec.Struct, frozen=True, omit_defaults=True):
     """`node` is from `node_hash`. The events that it erased are those before `offsets`, by
@@ -36,10 +38,17 @@ class Erasure(msgspec.Struct, frozen=True, omit_defaults=True):
             return self.time >= other.time
         return all(self.offsets.get(number, 0) >= at for number, at in other._place().items())
 
-    def follows(self, place: tuple[str, int, int] | None, ts: float) -> bool:
-        """Say whether it came after an event, by the order in which a lone worker reads them."""
-        if place and same_topic(self.topic_id, place[0]) and self.partition in (None, place[1]):
-            return place[2] < self.offsets.get(place[1], 0) + (self.partition is not None)
+    def follows(self, place: Place | None, ts: float) -> bool:
+        """Say whether it came after an event, which has a `place` if it is from the same topic.
+
+        Between partitions, the times decide what the offsets leave open.
+        """
+        if place:
+            number, offset = place
+            if offset < self.offsets.get(number, 0) + (number == self.partition):
+                return True
+            if self.partition in (None, number):
+                return False
         return ts <= self.time
 
     def is_passed(self, positions: Mapping[int, int]) -> bool:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
-from edgewake.schemas.erasures import Erasure
+from edgewake.schemas.erasures import Erasure, Place
 
 Op = Literal["add", "remove", "erase", "dislike", "tag", "merge"]
 OVERRIDING_ADD = "override"  # no input has this op: it is an add that also withdraws a dislike
@@ -16,17 +17,14 @@ MAX_TITLE = 200  # characters
 TAG_SEPARATOR = "|"
 
 
-Place = tuple[str, int, int]  # of a record: its topic's id, its partition and its offset
-
-
 class EdgeEvent(msgspec.Struct, array_like=True, gc=False):
     """A change to one edge, or to a node.
 
     An `erase` has only one of its ends, and a `tag` only its dst. In a `merge`, `dst` holds the
     visitor: the src that leaves. `tags` are the dst's, in a `tag` or an `add`. An `erase` that
     has an `erasure` leaves that record at the node's home. A `tag` may also have a `title` and
-    `available`, and leaves as they are any of the three that are None. A `merge` from a topic has
-    its `place`, by which a group tells whether it came before its user's erasure.
+    `available`, and leaves as they are any of the three that are None. An event from a topic has
+    its `place` in a group, and a `merge` anywhere, to tell whether it came before an erasure.
     """
 
     src: str
@@ -82,8 +80,7 @@ def tags_apart(event: EdgeEvent) -> list[EdgeEvent]:
     """Split an `add` with tags into a `tag` and a plain `add`."""
     if event.op != "add" or not event.tags:
         return [event]
-    src, dst, ts = event.src, event.dst, event.ts
-    return [EdgeEvent("", dst, ts, 1.0, "tag", event.tags), EdgeEvent(src, dst, ts, event.weight)]
+    return [replace(event, src="", weight=1.0, op="tag"), replace(event, tags=())]
 
 
 def both_ways(events: Iterable[EdgeEvent]) -> list[EdgeEvent]:
@@ -92,7 +89,7 @@ def both_ways(events: Iterable[EdgeEvent]) -> list[EdgeEvent]:
     for event in events:
         both.append(event)
         if event.src != event.dst and event.op != "tag":
-            both.append(EdgeEvent(event.dst, event.src, event.ts, event.weight, event.op))
+            both.append(replace(event, src=event.dst, dst=event.src, tags=()))
     return both
 
 
@@ -131,6 +128,11 @@ def nodes_of(event: Event) -> list[tuple[str, str]]:
         return [(event.erases, event.text if isinstance(event, TextEvent) else "".join(event.ids))]
     named = ("src", event.src), ("src" if event.op == "merge" else "dst", event.dst)
     return [node for node in named if node[1]]
+
+
+def erases_dst(event: Event) -> bool:
+    """Say whether it is the erasure of a dst, with a record to judge other events by."""
+    return event.erasure is not None and isinstance(event, EdgeEvent) and bool(event.dst)
 
 
 def is_erasure(event: Event) -> bool:

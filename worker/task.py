@@ -99,7 +99,8 @@ class Task:
             done = sum(counts, -start.replay.inherited) if counts else RecordCounts()
             return HistoryFeed(settings, start.history, done, others, clock, passing)
         where = start.inputs, others, self.replaying
-        return Feed(settings, *where, clock, start.leaderless, passing, topic_id)
+        in_group = bool(self._follower.partitions)
+        return Feed(settings, *where, clock, start.leaderless, passing, topic_id, in_group)
 
     @property
     def replaying(self) -> bool:

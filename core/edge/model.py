@@ -294,7 +294,7 @@ class EdgeModel:
         for run in between_merges(g, batch, self._hand_over) if MERGE in batch.op else [batch]:
             apply(g, run, before_kernel)
 
-    def _hand_over(self, history: VisitorHistory) -> None:
+    def _hand_over(self, history: VisitorHistory, shard: int, visitor: int) -> None:
         absorb(self._graph, history)
 
     def _relisted(self, ids: list[str]) -> None:
@@ -308,9 +308,9 @@ def _batch_of(events: Sequence[EdgeEvent]) -> EventColumns:
     op = np.array([OPS.get(one.op, ERASE_SRC) for one in events], np.uint8)
     op[(op == ERASE_SRC) & (src.sizes == 0)] = ERASE_DST
     tags = [one.tags or () for one in events]
-    merges = np.flatnonzero(op == MERGE).tolist()
-    places = {at: place for at in merges if (place := events[at].place)}
-    return EventColumns(src, dst, ts, weight, op, tags if any(tags) or TAG in op else (), places)
+    places = [one.place for one in events]
+    optional = tags if any(tags) or TAG in op else (), places if any(places) else ()
+    return EventColumns(src, dst, ts, weight, op, *optional)
 
 
 def _batch(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from edgewake.core.edge import lists
-from edgewake.core.edge.graph.dirty import dirty_slots, mark_nodes
+from edgewake.core.edge.graph.dirty import dirty_slots, mark_due, mark_nodes
 from edgewake.core.edge.graph.nodes import DST, FOREIGN, HOME, ROLES, SRC
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.sampling.sampler import ROW_HEAD, prefetch_node
@@ -68,8 +68,7 @@ class Publisher:
         slots = slots[
             self._g.nodes.info["alive"][slots] & (self._g.nodes.info["order"][slots] != FOREIGN)
         ]
-        mark_nodes(self._g.dirty, slots)
-        self._g.nodes.info["due"][slots] = True
+        mark_due(self._g.dirty, slots)
 
     def sweep(self, slices: int, rested: float, full: bool) -> None:
         """Look among the nodes that nothing touched for vectors to publish.

@@ -77,7 +77,8 @@ class WorkerEdgeModel(EdgeModel):
         changed_twins = self._loader.finish()
         self._publisher.resume()
         self._publisher.owe(changed_twins)
-        self.replica.pending_erasures = self._loader.pending_erasures
+        self.replica.erasing.pending = self._loader.pending_erasures
+        self.replica.expect_mail()
         self._saver.resume()
         if len(self._loader.erased_keys):
             self._saver.note_loaded_keys()
@@ -173,7 +174,7 @@ class WorkerEdgeModel(EdgeModel):
         listings = self._catalogue.save(count, self._ownership.shards)
         done &= not self._catalogue.unsaved
         private, shared, done = self._saver.save(count) if done else Saved([], [], False)
-        pending = self.replica.save_erasures() if done else []
+        pending = self.replica.erasing.save() if done else []
         return Saved(listings + private + pending, erasures + shared, done)
 
     def outdated_share(self) -> float:
@@ -183,7 +184,7 @@ class WorkerEdgeModel(EdgeModel):
 
     def rewrite(self) -> Callable[[int], Saved]:
         self._saver.start_rewrite()
-        self.replica.rewrite_erasures()
+        self.replica.erasing.rewrite()
         self.erasures.start_rewrite()
         listings = iter(list(self._catalogue.listings))
 
@@ -209,7 +210,8 @@ class WorkerEdgeModel(EdgeModel):
         src, dst = (np.flatnonzero(batch.op == op) for op in (ERASE_SRC, ERASE_DST))
         if len(src) or len(dst):
             self._erased, find = True, self._graph.ids.find
-            self.replica.note_erased(find(batch.src.take(src), SRC), find(batch.dst.take(dst), DST))
+            slots = find(batch.src.take(src), SRC), find(batch.dst.take(dst), DST)
+            self.replica.note_erased(*slots)
 
     def _relisted(self, ids: list[str]) -> None:
         self._catalogue.unsaved |= dict.fromkeys(ids)
@@ -227,13 +229,13 @@ class WorkerEdgeModel(EdgeModel):
         for id in dst.ids:
             title, available = listings.get(id, UNLISTED)
             if available is None:
-                available = not erased or erased.isdisjoint(node_hash(role, id) for role in roles)
+                available = not (erased and any(node_hash(role, id) in erased for role in roles))
             titles.append(title)
             unavailable.append(None if available else False)
         return dst._replace(fields={**dst.fields, "title": titles, "available": unavailable})
 
-    def _hand_over(self, history: VisitorHistory) -> None:
-        self.replica.histories.hand_over(history)
+    def _hand_over(self, history: VisitorHistory, shard: int, visitor: int) -> None:
+        self.replica.histories.hand_over(history, shard, visitor)
 
     def _record_erasures(self, events: Sequence[EdgeEvent]) -> None:
         """Date each no sooner than its node's last event, whose clock may have been ahead."""
@@ -262,11 +264,12 @@ class WorkerEdgeModel(EdgeModel):
 
 
 def _merges_apart(events: Sequence[EdgeEvent]) -> Iterator[Sequence[EdgeEvent]]:
-    """Cut a batch, so that no merge sees the record of an erasure that comes after it."""
-    start, merged = 0, False
+    """Cut a batch between merges and erasures, so that a merge sees just those before it."""
+    start, last = 0, None
     for at, event in enumerate(events):
-        if merged and event.erasure:
-            yield events[start:at]
-            start, merged = at, False
-        merged |= event.op == "merge"
+        if event.op == "merge" or event.erasure:
+            if last and last != event.op:
+                yield events[start:at]
+                start = at
+            last = event.op
     yield events[start:]

@@ -126,6 +126,53 @@ def test_an_add_counts_when_its_dst_has_just_expired_on_another_worker(deploy, c
     assert edges_of(check_output(deployment)) == edges_after(later + raced)
 
 
+def test_a_merge_keeps_an_add_that_follows_its_dst_s_erasure_while_a_worker_hangs(deploy):
+    deployment = deploy(partitions=3, kafka=NO_EVICTION)
+    _, b, c = deployment.start_group("abc")
+    dst, user, visitor = (
+        next(f"{prefix}{n}" for n in count() if at_home(f"{prefix}{n}", shard, 3))
+        for prefix, shard in zip("duv", (0, 0, 1), strict=True)
+    )
+    deployment.send([add := {"src": visitor, "dst": dst, "ts": FIRST_TIME}])
+    check_promises(deployment)
+    c.pause()
+    deployment.send([{"op": "erase", "dst": dst, "ts": FIRST_TIME + 1}], key=lambda _: dst)
+    deployment.wait_until(lambda: dst not in b.memory()["dst"], "the news")
+
+    add |= {"ts": FIRST_TIME + 2}
+    merge = {"op": "merge", "src": user, "visitor": visitor, "ts": FIRST_TIME + 3}
+    deployment.send([add, merge], key=lambda _: visitor)
+    deployment.wait_until(lambda: deployment.lag(deployment.topics.input) == 0, "b")
+    c.wake()
+
+    assert edges_of(check_output(deployment)) == edges_after([add | {"src": user}])
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_an_add_that_follows_its_dst_s_erasure_counts_though_the_home_hangs(deploy, crash):
+    """In one partition the offsets decide, against the times."""
+    deployment = deploy(partitions=2, kafka=NO_EVICTION)
+    home, _ = deployment.start_group("ab")
+    dst, earlier, later = (
+        next(f"{prefix}{n}" for n in count() if at_home(f"{prefix}{n}", shard, 2))
+        for prefix, shard in zip("duv", (0, 1, 1), strict=True)
+    )
+    deployment.send([{"src": earlier, "dst": dst, "ts": FIRST_TIME}])
+    check_promises(deployment)
+    home.pause()
+    add = {"src": later, "dst": dst, "ts": FIRST_TIME + 1}
+    erase = {"op": "erase", "dst": dst, "ts": FIRST_TIME + 2}
+    fast = {"src": earlier, "dst": dst, "ts": FIRST_TIME + 60}
+    deployment.send([fast, erase, add, add], key=lambda _: later)
+    deployment.wait_until(lambda: deployment.lag(deployment.topics.input) == 0, "the reader")
+    if crash:
+        home.kill()
+        deployment.start("a")
+    home.wake()
+
+    assert edges_of(check_output(deployment)) == edges_after([add, add])
+
+
 def test_one_device_that_is_ahead_expires_nobody_in_an_undirected_group(deploy):
     deployment = deploy(partitions=2, node_ttl=3600, undirected=True)
     deployment.start_group("ab")

@@ -86,9 +86,10 @@ class Feed:
         leaderless: Collection[int] = (),
         event_filter: EventFilter | None = None,
         topic_id: str = "",
+        in_group: bool = False,
     ) -> None:
         self.timestamp = 0.0  # of the oldest record that was last taken, in seconds
-        self._topic, self._topic_id = settings.topic, topic_id
+        self._topic, self._topic_id, self._in_group = settings.topic, topic_id, in_group
         self._decoder = MessageDecoder(settings)
         self._explodes = bool(settings.explode)
         positions = {number: span.start for number, span in inputs.items()}
@@ -243,7 +244,7 @@ class Feed:
     def _buffer_all(self, messages: list[Any]) -> None:
         """One flat loop, as a call for each record would cost a tenth of its time."""
         fetching, decode, bounded = self._fetching, self._decoder.decode, self._bounded
-        passing = self._filter
+        passing, in_group = self._filter, self._in_group
         for message in messages:
             number, offset = message.partition(), message.offset()
             buffer = fetching.get(number)
@@ -281,14 +282,16 @@ class Feed:
                         self._note_large(number, offset, _size(event))
                     if type(event) is not EdgeEvent or event.op != "add":
                         self._note_place(event, number, offset)
+                    elif in_group:
+                        event.place = number, offset
             buffer.read_to = offset + 1
 
     def _note_place(self, decoded: Decoded, number: int, offset: int) -> None:
         for event in events_of(decoded):
             if is_erasure(event):
                 self._erasures_waiting.add(id(decoded))
-            elif isinstance(event, EdgeEvent) and event.op == "merge":
-                event.place = self._topic_id, number, offset
+            elif isinstance(event, EdgeEvent) and (self._in_group or event.op == "merge"):
+                event.place = number, offset
 
     def _note_large(self, number: int, offset: int, size: int) -> None:
         """Stop at once when the buffer is full: its further records will be fetched again."""

@@ -2,14 +2,13 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from confluent_kafka import Message
 
 from edgewake.core.protocol import Replica
 from edgewake.core.records import Block, RecordColumns
-from edgewake.schemas.events import Event
+from edgewake.schemas.events import Event, erases_dst
 from edgewake.schemas.stored import mailbox
 from edgewake.schemas.stored.changelog import BLOCK, Records, numbered_key, unseal
 from edgewake.schemas.stored.manifest import MANIFEST_KEY
@@ -29,6 +28,7 @@ class Mailboxes:
         self.replica = replica
         self.positions = {shard: span.start for shard, span in mailboxes.items()}
         self._inherited = {shard: span.end for shard, span in mailboxes.items()}
+        self._ahead: dict[int, list[Event]] = defaultdict(list)
         self._forwarded: dict[int, list[Event]] = defaultdict(list)
         self._unread: dict[int, deque[tuple[int, int]]] = defaultdict(deque)
         self._unread_bytes: dict[int, int] = defaultdict(int)
@@ -50,11 +50,10 @@ class Mailboxes:
                 self.positions[shard] = offset
                 continue
             key, value = message.key(), message.value() or b""
-            if key == mailbox.FORWARDED_EVENTS_KEY:
-                with self.replica.applying_forwarded() if self.replica else nullcontext():
-                    apply(mailbox.decode_forwarded(value))
-            elif key == mailbox.ERASURES_KEY:
+            if key == mailbox.ERASURES_KEY:
                 apply(self.forward(mailbox.decode_forwarded(value)))
+            elif self.replica and key == mailbox.FORWARDED_EVENTS_KEY:
+                self.replica.take_forwarded(mailbox.decode_forwarded(value), apply)
             elif self.replica:
                 self.replica.receive(shard, mailbox.decode_message(key, value))
             self.positions[shard] = offset + 1
@@ -63,18 +62,20 @@ class Mailboxes:
         """Keep the events that are at home elsewhere for the next commit, and return the others."""
         here, elsewhere = self.replica.route(events) if self.replica else (events, {})
         for shard, batch in elsewhere.items():
-            self._forwarded[shard] += batch
+            for event in batch:
+                (self._ahead if erases_dst(event) else self._forwarded)[shard].append(event)
         return here
 
     def collect(self, mail: Sequence[tuple[int, bytes]]) -> Records:
-        """Return the records for this commit: the model's mail, and the forwarded events."""
+        """Return the records for this commit: the model's mail, and the forwarded events.
+
+        The erasures of dst go first, as a home would take any later edge that it got before them.
+        """
         records = Records([], [], [])
+        self._move(self._ahead, records)
         for shard, value in mail:
             records.add(shard, mailbox.MODEL_KEY, mailbox.encode_message(value))
-        for shard, events in self._forwarded.items():
-            for value in mailbox.encode_forwarded(events):
-                records.add(shard, mailbox.FORWARDED_EVENTS_KEY, value)
-        self._forwarded.clear()
+        self._move(self._forwarded, records)
         return records
 
     def note_sent(self, records: Records, ends: Mapping[int, int]) -> None:
@@ -89,6 +90,13 @@ class Mailboxes:
         unread = self._unread[shard]
         while unread and unread[0][0] <= position:
             self._unread_bytes[shard] -= unread.popleft()[1]
+
+    def _move(self, forwarded: dict[int, list[Event]], records: Records) -> None:
+        for shard, events in forwarded.items():
+            assert self.replica
+            for value in mailbox.encode_forwarded(self.replica.unerased(events)):
+                records.add(shard, mailbox.FORWARDED_EVENTS_KEY, value)
+        forwarded.clear()
 
 
 class Follower:

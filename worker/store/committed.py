@@ -83,8 +83,10 @@ def read_committed(
     else:
         return CommittedState(manifests, None)
 
-    stored = recorded_settings(manifests[min(manifests)], settings)
+    first = manifests[min(manifests)]
+    stored = recorded_settings(first, settings)
     model = make_model(stored, ownership(manifests, len(shards), tuple(shards)))
+    model.erasures.topic = stored.topic, first.topic_ids[stored.topic]
     try:
         for partition, blocks in named_blocks(topics, manifests).items():
             for records in latest_records(copy, partition, blocks):

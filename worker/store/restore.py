@@ -148,6 +148,7 @@ class Restore:
             lead = start.manifests.get(0) if 0 in self.owned else None
             records, journal = self._stored(start.manifests), lead.journal if lead else Journal()
         model = make_model(self.settings, start.ownership, start.lists)
+        model.erasures.topic = self.settings.topic, self.layout.topic_ids[self.settings.topic]
         try:
             if (yield from self._fill(model, records, journal)):
                 start = start._replace(unstored=True)
@@ -173,14 +174,13 @@ class Restore:
         No journal is open then, so the first commit stores them.
         """
         own = [start.manifests[shard] for shard in self.owned if shard in start.manifests]
-        topic, snapshot = self.settings.topic, self.backfill and self.backfill.snapshot
+        snapshot = self.backfill and self.backfill.snapshot
         if own and not snapshot and (self.backfill or all(one.erasures_checked for one in own)):
             return
         positions = {n: at for one in start.manifests.values() for n, at in one.positions.items()}
         if snapshot and start.replay:
             positions = start.replay.starts
-        where = topic, self.layout.topic_ids[topic], positions
-        lacking = model.erasures.lacking(self.erasures, *where)
+        lacking = model.erasures.lacking(self.erasures, positions)
         found = model.erase_hashed({one.node for one in lacking}) if lacking else set()
         if found:
             log.info("erased the nodes that are on the list of erasures", nodes=len(found))

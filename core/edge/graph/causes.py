@@ -13,12 +13,16 @@ USED, ADDED, DISLIKED = range(3)
 SCORER_KINDS = 8  # a scorer numbers its own from here
 
 MOST_PER_EVENT = 16
+NOWHERE = -1, -1  # the partition and offset of an event that has no place
+VOID = 2  # the generation of an edge that the news of an erasure has dropped. A dst's is odd
 
 # For an edge, `amount` is the event's weight and `other` its stamp. A scorer has its own uses.
 CAUSE = np.dtype(
     [
         ("other", "i8"),
         ("ts", "f8"),
+        ("offset", "i8"),
+        ("partition", "i4"),
         ("amount", "f4"),
         ("slot", "i4"),
         ("generation", "u4"),
@@ -31,7 +35,7 @@ CAUSE = np.dtype(
 
 @dataclass(eq=False)
 class Causes(Struct):
-    """A lone worker has no copies, and leaves the array empty."""
+    """A lone worker has no copies. While `at_home` is set, edges to its own dst have causes."""
 
     scalars: Array
     nodes: Nodes
@@ -50,15 +54,27 @@ class Causes(Struct):
         self.scalars["count"] = 0
         return taken
 
-    def drop(self, dst: Array) -> None:
-        """Forget what was done to some dst since the last commit."""
+    def take_of(self, dst: Array) -> Array:
         noted = self.take()
-        kept = noted[~np.isin(noted["slot"], dst)]
-        self.entries[: len(kept)], self.scalars["count"] = kept, len(kept)
+        named = np.isin(noted["slot"], dst)
+        self._put(noted[~named])
+        taken: Array = noted[named]
+        return taken
+
+    def void(self, dst: Array, shard: int) -> None:
+        """Forget what was done to some dst, and have their homes refuse a shard's edges to them."""
+        edges = self.take_of(dst)
+        edges = edges[edges["src"] >= 0]
+        edges["generation"][self.nodes.info["shard"][edges["src"]] == shard] = VOID
+        self._put(edges)
+
+    def _put(self, causes: Array) -> None:
+        self.entries[self.scalars["count"][0] :][: len(causes)] = causes
+        self.scalars["count"] += len(causes)
 
 
 def new_causes(nodes: Nodes) -> Causes:
-    scalars = np.zeros(1, [("count", "i8"), ("in_group", "i8")])
+    scalars = np.zeros(1, [("count", "i8"), ("in_group", "?"), ("at_home", "?")])
     return Causes(scalars, nodes, np.zeros(0, CAUSE))
 
 
@@ -68,18 +84,24 @@ def has_room(causes: Causes) -> bool:
     return bool(now.count + MOST_PER_EVENT <= len(causes.entries) or not now.in_group)
 
 
+@inline_routine
+def notes_edges_to(causes: Causes, dst: int) -> bool:
+    return bool(causes.nodes.info[dst].order == FOREIGN or causes.scalars[0].at_home)
+
+
 @routine
-def note_edge(
-    causes: Causes, dst: int, kind: int, amount: float, other: int, src: int, ts: float
-) -> None:
+def append(causes: Causes, dst: int, kind: int, amount: float, other: int) -> int:
+    """Return the number of a new entry, which has no src or place."""
     now, node = causes.scalars[0], causes.nodes.info[dst]
     cause, now.count = causes.entries[now.count], now.count + 1
-    cause.slot, cause.generation, cause.kind = dst, node.generation, kind
-    cause.amount, cause.other, cause.src, cause.ts = amount, other, src, ts
+    cause.slot, cause.generation, cause.kind = dst, node.generation * (node.order == FOREIGN), kind
+    cause.amount, cause.other, cause.src, cause.ts = amount, other, -1, 0.0
+    cause.partition, cause.offset = NOWHERE
+    return int(now.count - 1)
 
 
 @inline_routine
 def note(causes: Causes, dst: int, kind: int, amount: float, other: int) -> None:
     """Note a scorer's cause, if the dst is a copy."""
     if causes.nodes.info[dst].order == FOREIGN:
-        note_edge(causes, dst, kind, amount, other, -1, 0.0)
+        append(causes, dst, kind, amount, other)

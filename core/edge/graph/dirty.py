@@ -133,6 +133,12 @@ def mark_nodes(dirty: DirtyTracker, slots: Array) -> None:
     _mark_each(dirty, slots.astype(np.int32))
 
 
+def mark_due(dirty: DirtyTracker, slots: Array) -> None:
+    """Have the next commit publish some nodes, or tell the homes of copies that they were used."""
+    mark_nodes(dirty, slots)
+    dirty.nodes.info["due"][slots] = True
+
+
 def reserve_stale(dirty: DirtyTracker, count: int) -> bool:
     """Make sure that `count` more stale chunks fit. Say whether the array had to grow."""
     used = dirty.scalars[0]

@@ -5,27 +5,30 @@ An entry names a node by its hash. `other` depends on its kind:
     REMOVAL     a src removed an edge           the dst's hash
     MERGER      a src was merged into a user    the user's shard
     RECEIPT     a src has absorbed a visitor    the merge's ticket
-    DEPARTURE   a dst has left its home         its generation; and again with 0, if it was erased
+    DEPARTURE   a dst has left its home         its generation
+    ERASURE     a dst was erased                the erasure's ticket
 
-A receipt is open while the visitor's adds may follow. `replication.markers` finds when entries go.
+A receipt is open while the visitor's adds may follow, and an erasure until its home closes it.
+`replication.markers` finds when the other entries go.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from edgewake.core.edge.graph.clock import EventClock
 from edgewake.core.native.jit import inline_routine, routine
 from edgewake.core.native.structs import Array, Struct, resized
 
-NOTHING, REMOVAL, MERGER, RECEIPT, DEPARTURE = range(5)
+NOTHING, REMOVAL, MERGER, RECEIPT, DEPARTURE, ERASURE = range(6)
 
 ENTRY = np.dtype(
     [
         ("node", "i8"),
         ("stamp", "i8"),
         ("other", "i8"),
-        ("shard", "i4"),  # where it is stored: a src's home, or any that heard of a departure
+        ("shard", "i4"),  # where it is stored: a src's home, or any that heard of the dst's end
         ("kind", "u1"),
         ("stored", "?"),
         ("marked", "?"),
@@ -83,10 +86,27 @@ class Recent(Struct):
         now = self.scalars[0]
         return bool(now["racing"] or (now["receipts"] and src in self._of(RECEIPT)["node"]))
 
-    def departures(self, dst: Array) -> set[tuple[int, int]]:
-        """Return those of some dst, each as its hash and generation."""
+    def have_departed(self, dst: Array, generations: Array) -> Array:
+        """Say so of each dst, which is given as its hash and generation."""
         near = self.kept()[np.isin(self.kept()["node"], dst)]
-        return set(near[near["kind"] == DEPARTURE][["node", "other"]].tolist())
+        departed = set(near[near["kind"] == DEPARTURE][["node", "other"]].tolist())
+        pairs = zip(dst.tolist(), generations.tolist(), strict=True)
+        return np.array([pair in departed for pair in pairs], bool)
+
+    def has_erasures(self) -> bool:
+        return bool((self.kept()["kind"] == ERASURE).any())
+
+    def erasures(self, dst: ArrayLike) -> Array:
+        """Return the entries for the erasures of the dst with these hashes."""
+        erasures = self._of(ERASURE)
+        found: Array = erasures[np.isin(erasures["node"], dst)]
+        return found
+
+    def tickets(self, shard: int, dst: ArrayLike) -> Array:
+        """Return those that a shard has for the erasures of some dst, the oldest first."""
+        erasures = self.erasures(dst)
+        tickets: Array = erasures["other"][erasures["shard"] == shard]
+        return tickets
 
     def receipts(self, tickets: Array) -> Array:
         """Return each ticket's first receipt, or an entry of the kind NOTHING."""
@@ -109,12 +129,12 @@ class Recent(Struct):
     def mark(self) -> bool:
         """Mark the entries that follow no open receipt of their src. Say whether there are any."""
         kept, heirs = self.kept(), set()
-        kept["marked"], self.scalars["changed"] = True, False
+        kept["marked"], self.scalars["changed"] = kept["kind"] != ERASURE, False
         near = np.flatnonzero(np.isin(kept["node"], self._of(RECEIPT)["node"]))
         for i, (node, kind) in zip(near, kept[["node", "kind"]][near].tolist(), strict=True):
             if kind == RECEIPT:
                 heirs.add(node)
-            kept["marked"][i] = node not in heirs
+            kept["marked"][i] &= node not in heirs
         return bool(kept["marked"].any())
 
     def drop_marked(self) -> Array:
@@ -123,9 +143,10 @@ class Recent(Struct):
         mergers: Array = dropped[dropped["kind"] == MERGER]
         return mergers
 
-    def close_receipts(self, tickets: Array) -> None:
+    def close(self, shard: int, tickets: Array) -> None:
         kept = self.kept()
-        self._drop((kept["kind"] == RECEIPT) & np.isin(kept["other"], tickets))
+        closable = (kept["shard"] == shard) & np.isin(kept["kind"], (RECEIPT, ERASURE))
+        self._drop(closable & np.isin(kept["other"], tickets))
 
     def take_unstored(self) -> tuple[Array, Array]:
         """Return the entries whose records are to be written, and to be deleted."""

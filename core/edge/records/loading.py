@@ -1,12 +1,16 @@
 """Rebuilds a graph from its records, of any released format."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from edgewake.core.edge import memory
 from edgewake.core.edge.graph.clock import restore_budget
-from edgewake.core.edge.graph.dirty import mark_chunk, mark_edges, mark_nodes, reserve_stale
+from edgewake.core.edge.graph.dirty import (
+    mark_chunk,
+    mark_due,
+    mark_edges,
+    mark_nodes,
+    reserve_stale,
+)
 from edgewake.core.edge.graph.edges import EDGE
 from edgewake.core.edge.graph.nodes import DST, FOREIGN, HOME, SRC, forget
 from edgewake.core.edge.graph.recent import ENTRY
@@ -22,6 +26,9 @@ from edgewake.core.native.structs import Array
 from edgewake.core.records import RecordColumns
 
 _LOADED_EDGE = np.dtype([*EDGE.descr, ("src_leaf", "i8"), ("dst_leaf", "i8"), ("generation", "u4")])
+
+# By the hash of a dst: its home, and the shards that have yet to acknowledge its erasure.
+PendingErasures = dict[int, tuple[int, list[int]]]
 
 
 class Loader:
@@ -43,7 +50,7 @@ class Loader:
         self._pool = np.zeros(0, np.int64)
         self._scorers: list[tuple[bool, int, int, bytes]] = []
         self.erased_keys = np.zeros(0, np.int64)
-        self.pending_erasures: dict[int, tuple[int, list[int]]] = {}
+        self.pending_erasures: PendingErasures = {}
         self.obsolete: list[tuple[int, bytes]] = []  # keys of per-worker records to delete
 
     def load(self, given: RecordColumns) -> None:
@@ -229,15 +236,17 @@ def load_clock(g: Graph, shard: int, value: bytes) -> int:
     return int(new)
 
 
-def _drop_void(g: Graph, parts: list[Array], pending_erasures: Collection[int]) -> None:
+def _drop_void(g: Graph, parts: list[Array], pending_erasures: PendingErasures) -> None:
     """Drop the edges to a dst that has since left."""
-    known = g.nodes.info["generation"].copy()
+    known, hashes = g.nodes.info["generation"].copy(), g.ids.entries["hash"]
     for number, edges in enumerate(parts):
-        generations = known[edges["dst"]]
-        void = (edges["generation"] != generations) & (edges["generation"] != 0)
-        unknown = np.flatnonzero(generations == 0)
-        keys = g.ids.entries["hash"][edges["dst"][unknown]]
-        void[unknown] |= np.isin(keys, list(pending_erasures))
+        void = (edges["generation"] != known[edges["dst"]]) & (edges["generation"] != 0)
+        unconfirmed = np.flatnonzero(edges["generation"] == 0)
+        for i in unconfirmed[np.isin(hashes[edges["dst"][unconfirmed]], list(pending_erasures))]:
+            key, shard = int(hashes[edges["dst"][i]]), g.nodes.info["shard"][edges["src"][i]]
+            home, waiting = pending_erasures[key]
+            heard = np.isin(g.recent.tickets(home, key)[-1:], g.recent.tickets(shard, key))
+            void[i] = shard in waiting and not heard.any()
         if void.any():
             mark_edges(g.dirty, edges[void], urgent=False)
             parts[number] = edges[~void]
@@ -259,11 +268,10 @@ def _create_unconfirmed(g: Graph, edges: Array) -> None:
     home = slots[nodes["order"][slots] == HOME]
     nodes["seen"][missing["dst"]] = nodes["ts"][missing["dst"]] = missing["seen"]
     nodes["stamp"][home] = g.clock.scalars["stamp"]
+    mark_due(g.dirty, slots)  # first, as that takes a generation for a stored one
     nodes["generation"][home] = np.random.default_rng(g.settings["epoch"]).integers(
         1, 2**32, len(home)
     )
-    nodes["due"][slots] = True
-    mark_nodes(g.dirty, slots)
     mark_edges(g.dirty, edges[nodes["generation"][edges["dst"]] != 0])
 
 

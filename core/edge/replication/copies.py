@@ -45,7 +45,7 @@ class Copies:
         self._g, self._preset, self._rows = g, preset, preset.rows
         self._backlog: list[int] = []
         self._scorer_stamps: dict[int, int] = {}
-        self._dropped: dict[int, int] = {}  # by hash, generations whose end is yet to be followed
+        self._ended: dict[int, list[int]] = {}  # by hash, generations whose end is yet to follow
 
     def follow(self, records: RecordColumns) -> None:
         shards, keys, values = records
@@ -69,12 +69,16 @@ class Copies:
         clock.scalars["hold"] = clock.shards["time"][self._backlog].min(initial=np.inf)
 
     def drop_ahead(self, slots: Array) -> None:
-        """Drop copies because of mail. Their last rows may yet follow, and must confirm nothing."""
+        """Drop copies because of mail."""
         g = self._g
-        keys, generations = g.ids.entries["hash"][slots], g.nodes.info["generation"][slots]
-        pairs = zip(keys.tolist(), generations.tolist(), strict=True)
-        self._dropped |= {key: generation for key, generation in pairs if generation}
+        self.await_ends(g.ids.entries["hash"][slots], g.nodes.info["generation"][slots])
         apply_to_dst(g, DROP, slots)
+
+    def await_ends(self, keys: Array, generations: Array) -> None:
+        """The mail is ahead: their last rows may yet follow, and must confirm nothing."""
+        for key, generation in zip(keys.tolist(), generations.tolist(), strict=True):
+            if generation and generation not in self._ended.get(key, ()):
+                self._ended.setdefault(key, []).append(generation)
 
     def _follow_clock(self, shard: int, value: bytes) -> int:
         clock = self._g.clock
@@ -107,10 +111,13 @@ class Copies:
             self._follow_deletions(slots[last[values.sizes[last] == 0]])
 
     def _follow_deletions(self, slots: Array) -> None:
-        """The mail tells of them too, but perhaps behind a visitor's history that names them."""
-        g = self._g
-        self._pass_dropped(slots, np.zeros(len(slots), np.int64))
-        ended = slots[g.nodes.info["generation"][slots] != 0]
+        """The mail tells of them too, but perhaps behind a visitor's history that names them.
+
+        Where it was ahead, the copy is of a later generation.
+        """
+        g, keys = self._g, self._g.ids.entries["hash"][slots]
+        awaited = np.array([self._trim(key, 1) for key in keys.tolist()], bool)
+        ended = slots[~awaited & (g.nodes.info["generation"][slots] != 0)]
         keys, generations = g.ids.entries["hash"][ended], g.nodes.info["generation"][ended]
         g.recent.note(DEPARTURE, int(g.clock.shards["owned"].argmax()), keys, generations)
         apply_to_dst(g, DROP, ended)
@@ -119,21 +126,28 @@ class Copies:
     def _follow_rows(self, slots: Array, values: ByteStrings) -> None:
         g, nodes = self._g, self._g.nodes.info
         headers, rows, *_ = upgrades.read_rows(self._rows, "dst", values)
-        if self._dropped:
-            current = self._pass_dropped(slots, headers["generation"])
+        if self._ended:
+            current = self._pass_ended(slots, headers["generation"])
             slots, headers, rows = slots[current], headers[current], rows[current]
         if len(other := np.flatnonzero(nodes["generation"][slots] != headers["generation"])):
             self._follow_generations(slots[other], headers[other])
         merging.rebase(g, slots, self._rows.trained, headers, rows)
 
-    def _pass_dropped(self, slots: Array, generations: Array) -> Array:
-        """Say of each record whether it is past any generation of its dst that was dropped."""
-        keys, passed = self._g.ids.entries["hash"][slots], np.ones(len(slots), bool)
-        for i in np.flatnonzero(np.isin(keys, list(self._dropped))).tolist():
-            passed[i] = self._dropped[keys[i]] != generations[i]
-            if passed[i]:
-                del self._dropped[keys[i]]
+    def _pass_ended(self, slots: Array, generations: Array) -> Array:
+        """Say of each row whether it is past the generations whose end the mail has told of."""
+        keys, passed = self._g.ids.entries["hash"][slots].tolist(), np.ones(len(slots), bool)
+        for i in np.flatnonzero([key in self._ended for key in keys]).tolist():
+            ended = self._ended[keys[i]]
+            passed[i] = generations[i] not in ended
+            self._trim(keys[i], len(ended) if passed[i] else ended.index(generations[i]))
         return passed
+
+    def _trim(self, key: int, count: int) -> bool:
+        """Stop awaiting the first ends of a dst. Say whether any was awaited."""
+        ended = self._ended.pop(key, [])
+        if ended[count:]:
+            self._ended[key] = ended[count:]
+        return bool(ended)
 
     def _follow_generations(self, slots: Array, headers: Array) -> None:
         g = self._g

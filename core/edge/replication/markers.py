@@ -22,7 +22,7 @@ class Markers:
     """
 
     def __init__(self, g: Graph, outbox: Outbox) -> None:
-        self._recent, self._outbox, self._shards = g.recent, outbox, len(g.clock.shards)
+        self._recent, self._outbox = g.recent, outbox
         self._key = self._awaited = 0
         self._echoes: list[tuple[int, int]] = []  # the shard to tell, and the marker's key
         self._closings: list[tuple[int, int]] = []  # the user's shard, and the merge's ticket
@@ -30,12 +30,12 @@ class Markers:
     def unsettled(self) -> bool:
         return bool(self._echoes or self._closings or self._may_send())
 
-    def receive(self, message: Message) -> None:
+    def receive(self, shard: int, message: Message) -> None:
         keys = message.entries["key"]
         if message.kind == messages.MARKERS:
-            self._echoes += [(shard, int(keys[0])) for shard in message.senders]
+            self._echoes += [(sender, int(keys[0])) for sender in message.senders]
         elif message.kind == messages.CLOSINGS:
-            self._recent.close_receipts(keys)
+            self._recent.close(shard, keys)
         elif echoes := np.count_nonzero(keys == self._key):
             self._awaited -= int(echoes)
             if not self._awaited:
@@ -50,9 +50,10 @@ class Markers:
                 queued.clear()
                 yield from self._outbox.to_homes(self._outbox.of_keys(kind, keys), shards)
         if full and self._may_send() and self._recent.mark():
-            self._key, self._awaited = secrets.randbits(63), self._shards * len(self._outbox.owned)
+            shards = self._outbox.shards
+            self._key, self._awaited = secrets.randbits(63), len(shards) * len(self._outbox.owned)
             marker = self._outbox.of_keys(messages.MARKERS, np.array([self._key]))
-            yield from self._outbox.to_each(marker, [*range(self._shards)])
+            yield from self._outbox.to_each(marker, shards)
 
     def _may_send(self) -> bool:
         return not self._awaited and bool(self._recent.scalars["changed"][0])

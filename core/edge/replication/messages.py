@@ -15,10 +15,12 @@ from edgewake.core.edge.training.visitors import VisitorHistory
 from edgewake.core.native.byte_strings import ByteStrings, join
 from edgewake.core.native.structs import Array
 
-# Only formats 1 and 2 sent WHOLE_ROWS, and only format 2 the OLD_REFUSALS.
-REMOVALS, ACKS, WHOLE_ROWS, HISTORY, OLD_REFUSALS, SWEEPS, CAUSES, STEPS, REFUSALS = range(1, 10)
+# Only formats 1 and 2 sent OLD_REMOVALS and WHOLE_ROWS, and only format 2 the OLD_REFUSALS.
+OLD_REMOVALS, ACKS, WHOLE_ROWS, HISTORY, OLD_REFUSALS, SWEEPS = range(1, 7)
+CAUSES, STEPS, REFUSALS = range(7, 10)
 FORWARDS = 10  # refused causes of merged visitors: the id is the dst's, and `other` a ticket
 MARKERS, ECHOES, CLOSINGS = MARKER_KINDS = range(11, 14)
+REMOVALS = 14
 
 MAX_BODY = 480 * 1024
 HISTORY_EDGES = 900  # fit in that even with the longest ids
@@ -29,13 +31,16 @@ _HALF = float(np.finfo(np.float16).max)
 # The id of an edge's cause is that of its dst, followed by `src_size` bytes of its src's.
 _GENERATION = ("generation", "<u4")
 _CAUSE = [("other", "<i8"), ("ts", "<f8"), ("amount", "<f4"), _GENERATION, ("kind", "u1")]
+_CAUSE += [("partition", "<i4"), ("offset", "<i8")]
+CAUSE_COLUMNS = [name for name, _ in _CAUSE]
 _FIELDS: dict[int, list[Any]] = {
-    REMOVALS: [_GENERATION, ("erased", "?")],
+    REMOVALS: [_GENERATION, ("erased", "?"), ("ticket", "<i8"), ("seen", "<f8")],
     ACKS: [("key", "<i8"), ("shard", "<i4")],
     SWEEPS: [("key", "<i8"), ("role", "<i8")],
     CAUSES: [*_CAUSE, ("src_size", "<u2")],
     REFUSALS: [*_CAUSE, ("src_size", "<u2")],
     FORWARDS: [*_CAUSE, ("src_size", "<u2")],
+    OLD_REMOVALS: [_GENERATION, ("erased", "?")],
     OLD_REFUSALS: [_GENERATION],
     **{kind: [("key", "<i8")] for kind in MARKER_KINDS},
 }
@@ -81,6 +86,10 @@ class Message(NamedTuple):
     def take(self, which: Array | slice) -> "Message":
         return self._replace(entries=self.entries[which], ids=self.ids.take(which))
 
+    def ends(self) -> tuple[ByteStrings, ByteStrings]:
+        """Return the dst of each cause, and its src, which is empty unless it is of an edge."""
+        return self.ids.cut(self.ids.sizes - self.entries["src_size"])
+
 
 def encode(rows: Rows, message: Message) -> Iterator[bytes]:
     """Encode a message, in as many parts as its size needs."""
@@ -119,6 +128,10 @@ def decode(rows: Rows, data: bytes) -> Sequence[Message | VisitorHistory]:
     entries = np.frombuffer(data, dtype, count, start)
     text = np.frombuffer(data, np.uint8, offset=start + entries.nbytes).copy()
     message = Message(kind, senders.tolist(), entries, ByteStrings.checked(text, entries["size"]))
+    if kind == OLD_REMOVALS:
+        columns = {name: entries[name] for name in ("generation", "erased")}
+        removed = entries_of(rows, REMOVALS, count, seen=np.inf, **columns)
+        return [message._replace(kind=REMOVALS, entries=removed)]
     if kind == OLD_REFUSALS:
         refused = entries_of(rows, REFUSALS, count, generation=entries["generation"], kind=USED)
         return [message._replace(kind=REFUSALS, entries=refused)]

@@ -15,8 +15,11 @@ Outgoing = Iterator[tuple[int, bytes]]
 
 
 class Outbox:
-    def __init__(self, rows: Rows, owned: list[int]) -> None:
-        self._rows, self.owned = rows, owned
+    def __init__(self, rows: Rows, is_owned: Array) -> None:
+        self._rows = rows
+        self.owned: list[int] = np.flatnonzero(is_owned).tolist()
+        self.foreign: list[int] = np.flatnonzero(~is_owned).tolist()
+        self.shards = [*range(len(is_owned))]
         self._queued: list[tuple[int, bytes]] = []
         self.queued_bytes = 0
 

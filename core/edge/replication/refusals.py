@@ -5,19 +5,19 @@ from collections.abc import Callable
 import numpy as np
 
 from edgewake.core.edge import memory
-from edgewake.core.edge.graph.causes import ADDED
+from edgewake.core.edge.graph.causes import ADDED, NOWHERE, VOID
 from edgewake.core.edge.graph.nodes import DST, SRC, forget, homes_of
 from edgewake.core.edge.graph.recent import MERGER, NOTHING, RECEIPT, tickets_of
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.replication import messages
+from edgewake.core.edge.replication.erasing import Erasing
 from edgewake.core.edge.replication.messages import Message
 from edgewake.core.edge.replication.outbox import Outbox
 from edgewake.core.edge.training.applying import EventColumns, apply
 from edgewake.core.edge.training.kernels import ADD, DISLIKE
-from edgewake.core.erasures import ErasureRecords
-from edgewake.core.native.byte_strings import ByteStrings, join
+from edgewake.core.native.byte_strings import join
 from edgewake.core.native.structs import Array
-from edgewake.schemas.erasures import node_hash
+from edgewake.schemas.erasures import Place
 
 
 class Refusals:
@@ -28,22 +28,26 @@ class Refusals:
     """
 
     def __init__(
-        self, g: Graph, outbox: Outbox, erasures: ErasureRecords, drop: Callable[[Array], None]
+        self, g: Graph, outbox: Outbox, erasing: Erasing, drop: Callable[[Array], None]
     ) -> None:
-        self._g, self._outbox, self._erasures, self._drop_copies = g, outbox, erasures, drop
+        self._g, self._outbox, self._erasing, self._drop_copies = g, outbox, erasing, drop
         self.forwarded: list[tuple[int, Message]] = []  # not yet sent, with their users' shards
 
-    def refuse(self, message: Message, src: ByteStrings) -> None:
+    def refuse(self, message: Message) -> None:
         """Send each edge back to its src's home, and all else to the sender."""
+        dst, src = message.ends()
         homes = homes_of(src, len(self._g.clock.shards))
         homes[src.sizes == 0] = message.senders[0]
         refusals = message._replace(kind=messages.REFUSALS, senders=self._outbox.owned)
-        wanted = (src.sizes == 0) | ~self._were_erased(message)
+        wanted = ~self._were_erased(message)
+        void = np.flatnonzero(message.entries["generation"] == VOID)
+        ids = join(dst.take(void)).to_text()
+        wanted[void] &= np.array([*map(self._erasing.is_recorded, ids)], bool)  # format 2 had none
         self.take(self._send_or_keep(refusals.take(wanted), homes[wanted]))
 
     def take(self, message: Message) -> None:
         g, entries = self._g, message.entries
-        dst, src = message.ids.cut(message.ids.sizes - entries["src_size"])
+        dst, src = message.ends()
         src_slots, dst_slots = memory.admit(g, src, dst)
         again = np.flatnonzero((src.sizes > 0) & ~self._were_erased(message))
         src_keys, dst_keys = (g.ids.entries["hash"][one[again]] for one in (src_slots, dst_slots))
@@ -52,7 +56,7 @@ class Refusals:
         edges = message._replace(ids=dst).take(again)
         again = again[self._find_src(edges, src_keys, dst_keys, entries["other"][again]) >= 0]
         ops = np.where(entries["kind"][again] == ADDED, ADD, DISLIKE)
-        columns = entries["ts"][again], entries["amount"][again], ops
+        columns = entries["ts"][again], entries["amount"][again], ops, (), _places(entries[again])
         forget(g.ids, g.nodes, np.append(src_slots[src_slots >= 0], dst_slots))
         apply(g, EventColumns(src.take(again), dst.take(again), *columns))
 
@@ -110,11 +114,17 @@ class Refusals:
         return np.where((slots >= 0) & g.nodes.info["alive"][slots], slots, -1)
 
     def _were_erased(self, message: Message) -> Array:
-        """Say of each cause whether either of its ends was since, as far as this worker knows."""
-        ends = message.ids.cut(message.ids.sizes - message.entries["src_size"])
-        found = np.zeros(len(message.entries), bool)
-        for role, ids in zip(("dst", "src"), ends, strict=True) if self._erasures.nodes else ():
-            for i, name in enumerate(join(ids).to_text()):
-                erasures = self._erasures.of(node_hash(role, name))
-                found[i] |= any(one.follows(None, message.entries["ts"][i]) for one in erasures)
+        """Say of each cause whether it is of an edge, and either of its ends was erased since."""
+        found, edges = np.zeros(len(message.entries), bool), message.entries["src_size"] > 0
+        message, followed = message.take(edges), self._erasing.followed
+        dsts, srcs = (join(ids).to_text() for ids in message.ends())
+        whens = zip(_places(message.entries), message.entries["ts"].tolist(), strict=True)
+        found[edges] = [
+            followed("dst", dst, *when) or followed("src", src, *when)
+            for dst, src, when in zip(dsts, srcs, whens, strict=True)
+        ]
         return found
+
+
+def _places(causes: Array) -> list[Place | None]:
+    return [None if one == NOWHERE else one for one in causes[["partition", "offset"]].tolist()]

@@ -1,11 +1,13 @@
 """Checks events, gives slots to their ids, and runs them through the kernel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from edgewake.core.edge import memory
+from edgewake.core.edge.graph.causes import NOWHERE
 from edgewake.core.edge.graph.nodes import MAX_ID_BYTES, MOST_TAGS, TAG_MARK
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.scorers import interface
@@ -22,7 +24,7 @@ from edgewake.core.edge.training.kernels import (
 from edgewake.core.native.byte_strings import ByteStrings, Ids, as_texts
 from edgewake.core.native.structs import Array
 from edgewake.core.protocol import BeforeKernel
-from edgewake.schemas.events import Place
+from edgewake.schemas.erasures import Place
 
 _BATCH = 8192  # events whose ids get their slots at once
 
@@ -30,10 +32,7 @@ Tags = tuple[str, ...]
 
 
 class EventColumns(NamedTuple):
-    """Events as columns. `tags` is empty, or has those of each event's dst.
-
-    `places` has those that are known of the merges, by their numbers in the whole batch.
-    """
+    """Events as columns. `tags`, which are those of each event's dst, and `places` may be empty."""
 
     src: ByteStrings
     dst: ByteStrings
@@ -41,12 +40,13 @@ class EventColumns(NamedTuple):
     weight: Array
     op: Array
     tags: Sequence[Tags] = ()
-    places: Mapping[int, Place] = {}
+    places: Sequence[Place | None] = ()
 
     def part(self, start: int, stop: int) -> "EventColumns":
-        src, dst, ts, weight, op, tags, _ = self
+        src, dst, ts, weight, op, tags, places = self
         one = slice(start, stop)
-        return EventColumns(src.take(one), dst.take(one), ts[one], weight[one], op[one], tags[one])
+        columns = ts[one], weight[one], op[one], tags[one], places[one]
+        return EventColumns(src.take(one), dst.take(one), *columns)
 
 
 def read_tags(given: Sequence[Ids]) -> list[Tags]:
@@ -79,7 +79,7 @@ def check(g: Graph, batch: EventColumns) -> None:
 def apply(g: Graph, batch: EventColumns, before_kernel: BeforeKernel = None) -> None:
     """Apply checked events in order. None may be a merge."""
     for start in range(0, len(batch.op), _BATCH):
-        src, dst, ts, weight, op, tags, _ = batch.part(start, start + _BATCH)
+        src, dst, ts, weight, op, tags, places = batch.part(start, start + _BATCH)
         weight = np.minimum(weight, np.finfo(np.float32).max).astype(np.float32)
         columns = ts.astype(np.float64), weight, op.astype(np.uint8)
         if tags:
@@ -88,6 +88,9 @@ def apply(g: Graph, batch: EventColumns, before_kernel: BeforeKernel = None) -> 
         else:
             events = SlotEvents(*memory.admit(g, src, dst), *columns)
         events = events._replace(following=_following(events.src))
+        if places and g.causes.scalars["in_group"][0]:
+            numbers = chain.from_iterable(place or NOWHERE for place in places)
+            events = events._replace(places=np.fromiter(numbers, np.int64).reshape(-1, 2))
         if before_kernel:
             before_kernel()
         run(g, events)
@@ -118,12 +121,15 @@ def _admit_with_tags(
 
 def apply_to_dst(g: Graph, op: int, dst: Array, ts: Array | float = 0.0) -> None:
     """Apply one operation to each of some dst slots."""
-    count = len(dst)
-    if count == 0:
-        return
-    src, weight = np.full(count, -1, np.int32), np.ones(count, np.float32)
-    ops = np.full(count, op, np.uint8)
-    run(g, SlotEvents(src, dst.astype(np.int32), np.zeros(count) + ts, weight, ops))
+    if len(dst):
+        apply_to_edges(g, op, np.full(len(dst), -1), dst, ts)
+
+
+def apply_to_edges(g: Graph, op: int, src: Array, dst: Array, ts: Array | float = 0.0) -> None:
+    """Apply one operation to each of some pairs of slots."""
+    count, ends = len(dst), (src.astype(np.int32), dst.astype(np.int32))
+    weight, ops = np.ones(count, np.float32), np.full(count, op, np.uint8)
+    run(g, SlotEvents(*ends, np.zeros(count) + ts, weight, ops))
 
 
 def run(g: Graph, events: SlotEvents) -> None:

@@ -22,9 +22,9 @@ from edgewake.core.native.structs import Array
 ADD, REMOVE, ERASE_SRC, ERASE_DST, DISLIKE, TAG, MERGE = range(7)
 OVERRIDE = 7  # an ADD that replaces a dislike, as those in a journal of format 2 do
 # Of the model's own making: a dst had an event on another worker; only time has passed; a src
-# takes over an edge; a node leaves, and is not erased. To the kernel, a MERGE is only the event of
-# the src that takes the edges.
-VISIT, EVICT, INHERIT, DROP = range(8, 12)
+# takes over an edge; a node leaves, and is not erased; an edge leaves, and is not trained. To the
+# kernel, a MERGE is only the event of the src that takes the edges.
+VISIT, EVICT, INHERIT, DROP, UNLINK = range(8, 13)
 
 CACHED_EDGES = 20_000  # a graph this small stays in the CPU's cache
 
@@ -40,6 +40,7 @@ class SlotEvents(NamedTuple):
     tags: Array = np.zeros((0, MOST_TAGS), np.int32)  # empty, or a row as `has_tags` takes for each
     adds: Array = np.zeros(0, np.int64)  # the count of each inherited edge
     following: Array = np.zeros(0, np.int64)  # empty, or the next event of each one's src, or 0
+    places: Array = np.zeros((0, 2), np.int64)  # empty, or each one's partition and offset
 
 
 @routine
@@ -163,6 +164,13 @@ def _link(g: Graph, src: int, dst: int, weight: float, count: int, ts: float) ->
 
 
 @routine
+def _unlink(g: Graph, src: int, dst: int) -> None:
+    edge = find_edge(g.edges, src, dst)
+    if edge >= 0:
+        sampler.drop_edge(g.sampler, edge, True)
+
+
+@routine
 def _dislike(g: Graph, src: int, dst: int, ts: float, weight: float) -> None:
     """Replace any edge of the pair by one with a count of 0, which is trained down when drawn."""
     lifetime.use(g, src, ts)
@@ -189,11 +197,16 @@ def _inherit(g: Graph, src: int, dst: int, ts: float, weight: float, count: int)
 
 
 @routine
-def _note_edge_to_copy(g: Graph, src: int, dst: int, op: int, weight: float, ts: float) -> None:
+def _note_edge(g: Graph, events: SlotEvents, i: int) -> None:
     """The dst may have left its home already, which then sends the event back."""
-    if (op == ADD) | (op == DISLIKE) and g.nodes.info[dst].generation:
+    op, stamp = events.op[i], g.clock.scalars[0].stamp
+    if (op == ADD) | (op == DISLIKE):
         kind = causes.ADDED if op == ADD else causes.DISLIKED
-        causes.note_edge(g.causes, dst, kind, weight, g.clock.scalars[0].stamp, src, ts)
+        number = causes.append(g.causes, events.dst[i], kind, events.weight[i], stamp)
+        cause = g.causes.entries[number]
+        cause.src, cause.ts = events.src[i], events.ts[i]
+        if len(events.places):
+            cause.partition, cause.offset = events.places[i, 0], events.places[i, 1]
 
 
 @routine
@@ -257,12 +270,14 @@ def apply_events(g: Graph, events: SlotEvents, start: int) -> int:
             if g.nodes.info[dst].order != FOREIGN:
                 stamp_event(g.clock, ts)
             lifetime.use(g, dst, ts)
+        elif op == UNLINK:
+            _unlink(g, src, dst)
         elif op != EVICT:
             slot = dst if op == ERASE_DST or src < 0 else src
             lifetime.drop_node(g, slot)
             if op != DROP:
                 interface.note_erasure(g.scorer, g.nodes.info[slot].role, g.ids.entries[slot].hash)
-        if src >= 0 and dst >= 0 and g.nodes.info[dst].order == FOREIGN:
-            _note_edge_to_copy(g, src, dst, events.op[i], events.weight[i], ts)
+        if src >= 0 and dst >= 0 and causes.notes_edges_to(g.causes, dst):
+            _note_edge(g, events, i)
         lifetime.evict(g)
     return len(events.op)

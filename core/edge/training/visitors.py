@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edgewake.core.edge import memory
-from edgewake.core.edge.graph.nodes import FOREIGN, SRC, forget, homes_of
-from edgewake.core.edge.graph.recent import MERGER, RECEIPT, tickets_of
+from edgewake.core.edge.graph.nodes import FOREIGN, SRC, forget
+from edgewake.core.edge.graph.recent import RECEIPT
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.sampling.segment_trees import items_of
 from edgewake.core.edge.scorers import interface
@@ -19,7 +19,7 @@ from edgewake.core.edge.training.applying import EventColumns, apply_to_dst, run
 from edgewake.core.edge.training.kernels import DROP, INHERIT, MERGE, VISIT, SlotEvents
 from edgewake.core.native.byte_strings import ByteStrings, join
 from edgewake.core.native.structs import Array
-from edgewake.schemas.events import Place
+from edgewake.schemas.erasures import Place
 
 
 class VisitorHistory(NamedTuple):
@@ -32,14 +32,15 @@ class VisitorHistory(NamedTuple):
     edges: list[tuple[bytes, int, float, int]]  # dst, its generation, weight, count; oldest first
     place: Place | None = None  # of the merge
     ticket: int = 0  # in a group, names the merge to the visitor's adds that come after it
+    erasures: tuple[int, ...] = ()  # in a group, the tickets of those that its edges follow
 
 
 def between_merges(
-    g: Graph, batch: EventColumns, hand_over: Callable[[VisitorHistory], None]
+    g: Graph, batch: EventColumns, hand_over: Callable[[VisitorHistory, int, int], None]
 ) -> Iterator[EventColumns]:
     """Yield the runs of other events, which the caller applies, and carry out each merge between.
 
-    `hand_over` gets each merged visitor's history.
+    `hand_over` gets each merged visitor's history, shard and hash.
     """
     start, merges = 0, np.flatnonzero(batch.op == MERGE)
     src, dst = join(batch.src).to_bytes(), join(batch.dst).to_bytes()
@@ -49,41 +50,34 @@ def between_merges(
         if src[at] != dst[at] and (is_known or dst[at] in possible):
             yield _without_merges(batch.part(start, at))
             start = at + 1
-            if history := _give_up(g, dst[at], src[at], float(batch.ts[at])):
-                hand_over(history._replace(place=batch.places.get(at)))
+            [slot] = g.ids.find(ByteStrings.of_bytes([dst[at]]), SRC).tolist()
+            if slot >= 0 and g.nodes.info["alive"][slot]:
+                shard, key = int(g.nodes.info["shard"][slot]), int(g.ids.entries["hash"][slot])
+                history = _give_up(g, slot, src[at], float(batch.ts[at]))
+                place = batch.places[at] if batch.places else None
+                hand_over(history._replace(place=place), shard, key)
     yield _without_merges(batch.part(start, len(batch.op)))
 
 
 def _without_merges(batch: EventColumns) -> EventColumns:
-    src, dst, ts, weight, op, tags, _ = batch
+    src, dst, ts, weight, op, tags, places = batch
     kept = np.flatnonzero(op != MERGE)
     tags = tags and [tags[at] for at in kept.tolist()]
-    return EventColumns(src.take(kept), dst.take(kept), ts[kept], weight[kept], op[kept], tags)
+    places = places and [places[at] for at in kept.tolist()]
+    columns = ts[kept], weight[kept], op[kept], tags, places
+    return EventColumns(src.take(kept), dst.take(kept), *columns)
 
 
-def _give_up(g: Graph, visitor: bytes, user: bytes, ts: float) -> VisitorHistory | None:
-    [slot] = slots = g.ids.find(ByteStrings.of_bytes([visitor]), SRC)
-    if slot < 0 or not g.nodes.info["alive"][slot]:
-        return None
+def _give_up(g: Graph, slot: int, user: bytes, ts: float) -> VisitorHistory:
     edges = g.edges.log.take(items_of(g.inner, slot) >> 1)
     columns = g.nodes.info["generation"][edges["dst"]], edges["weight"], edges["count"]
     ids = join(g.ids.of(edges["dst"])).to_bytes()
     listed = list(zip(ids, *(column.tolist() for column in columns), strict=True))
     last_ts = float(g.nodes.info["ts"][slot])
     row = g.nodes.rows[slot, : g.nodes.widths[SRC]].tobytes()
-    ticket = _note_merger(g, slot, user)
     _run(g, slot, np.array([-1]), ts, np.array([DROP]), np.zeros(1), np.zeros(1))
-    forget(g.ids, g.nodes, slots)
-    return VisitorHistory(user, ts, last_ts, row, listed, ticket=ticket)
-
-
-def _note_merger(g: Graph, visitor: int, user: bytes) -> int:
-    """Return the merge's ticket, or 0 if none of the visitor's adds can come back."""
-    shard, key = g.nodes.info["shard"][visitor], g.ids.entries["hash"][visitor]
-    if not g.recent.expects(key):
-        return 0
-    [home] = homes_of(ByteStrings.of_bytes([user]), len(g.clock.shards))
-    return int(tickets_of(g.recent.note(MERGER, shard, np.array([key]), home))[0])
+    forget(g.ids, g.nodes, np.array([slot]))
+    return VisitorHistory(user, ts, last_ts, row, listed)
 
 
 def absorb(g: Graph, history: VisitorHistory) -> None:

@@ -7,7 +7,7 @@ from itertools import compress, count
 import numpy as np
 from confluent_kafka import murmur2
 
-from edgewake.core.edge.replication.messages import FORWARDS, MARKER_KINDS, SWEEPS
+from edgewake.core.edge.replication.messages import CAUSES, REFUSALS, REMOVALS, STEPS
 from edgewake.core.edge.worker_model import WorkerEdgeModel
 from edgewake.core.protocol import ALL, Ownership
 from edgewake.core.records import RecordColumns
@@ -44,6 +44,7 @@ class Group:
 
     def _load(self, owned, epoch):
         model = WorkerEdgeModel(Ownership(self.shards, owned, epoch), drift=DRIFT, **self.settings)
+        model.erasures.topic = "input", "id"
         self.models[owned] = self.topics.restore(model, owned)
         self.unfollowed[owned] = [[] for _ in range(self.shards)]
 
@@ -66,7 +67,7 @@ class Group:
         if event.op == "erase":
             node = node_hash(*nodes_of(event)[0])
             event.erasure = Erasure(node, "input", "id", {0: offset}, event.ts, 0)
-        event.place = "id", 0, offset
+        event.place = 0, offset
         return event
 
     def commit(self, owned, full=True):
@@ -74,15 +75,18 @@ class Group:
         assert {*changes.private.shards, *changes.shared.shards} <= set(owned)
         for each in changes.vectors:
             assert {self.home(name) for name in each.ids + each.gone} <= set(owned)
-        for shard, mail in changes.mail:
-            assert shard not in owned or mail[1] in (SWEEPS, FORWARDS, *MARKER_KINDS)
-            assert len(mail) < MAX_VALUE
-            self.mailboxes[shard].append(mail)
+        self._post(owned, changes.mail)
         for other, logs in self.unfollowed.items():
             for shard, key, value in zip(*changes.shared, strict=True):
                 if other != owned:
                     logs[shard].append((shard, key, value))
         return changes
+
+    def _post(self, owned, mail):
+        for shard, one in mail:
+            assert shard not in owned or one[1] not in (CAUSES, STEPS, REMOVALS, REFUSALS)
+            assert len(one) < MAX_VALUE
+            self.mailboxes[shard].append(one)
 
     def rewrite(self, owned):
         """Replace a worker's private records by a full checkpoint."""
@@ -94,14 +98,23 @@ class Group:
 
     def receive(self, owned):
         for shard in owned:
-            while self.mailboxes[shard]:
-                self.models[owned].replica.receive(shard, self.mailboxes[shard].popleft())
+            self.read(shard)
 
-    def follow(self, owned):
+    def read(self, shard):
+        """Read one mailbox, and none of its owner's others."""
+        while self.mailboxes[shard]:
+            self.models[self.owner_of(shard)].replica.receive(
+                shard, self.mailboxes[shard].popleft()
+            )
+
+    def owner_of(self, shard):
+        return next(owned for owned in self.models if shard in owned)
+
+    def follow(self, owned, most=None):
         for log in self.unfollowed[owned]:
             if log:
-                self.models[owned].replica.follow(*RecordColumns.of_rows(log))
-                log.clear()
+                self.models[owned].replica.follow(*RecordColumns.of_rows(log[:most]))
+                del log[:most]
 
     def exchange(self):
         for act in (self.commit, self.receive, self.follow):

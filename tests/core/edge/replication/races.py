@@ -1,7 +1,12 @@
 """Sets up events on a dst that has just left its home."""
 
+from functools import partial
+
+from edgewake.core.edge.records.formats import RECENT_KEY
 from tests.core.edge.edge_streams import stream_of
-from tests.core.edge.replication.memory_group import A
+from tests.core.edge.replication.memory_group import A, B, C
+
+ASSIGNMENTS = [(A, B, C), (A, (1, 2)), ((0, 1), C), ((0, 2), B), ((0, 1, 2),)]
 
 
 def expire_at_home(group):
@@ -28,3 +33,26 @@ def send(group, *events):
 
 def edges_to(group, dst):
     return {src: adds for (src, one), adds in group.edges().items() if one == dst}
+
+
+def kept(group):
+    return sum(key.startswith(RECENT_KEY) for _, key in group.topics.private)
+
+
+def act_at_random(group, random, shares):
+    """Let the owners of the first three shards take some steps, each with its share of them."""
+    for _ in range(random.integers(6)):
+        follow = partial(group.follow, most=random.integers(1, 8))
+        act = random.choice(5, p=[0.35, 0.35, 0.2, 0.05, 0.05])
+        shard = random.choice(3, p=shares)
+        if act:
+            [group.commit, follow, group.restart, group.rewrite][act - 1](group.owner_of(shard))
+        else:
+            group.read(shard)
+
+
+def rebalance_at_random(group, random, *others):
+    if random.random() < 0.15:
+        group.assign(*ASSIGNMENTS[random.integers(len(ASSIGNMENTS))], *others)
+        for shard in random.permutation(3):  # which a new owner does before it takes input
+            group.read(shard)

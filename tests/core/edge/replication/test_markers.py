@@ -4,16 +4,18 @@ import numpy as np
 import pytest
 from confluent_kafka import Message
 
-from edgewake.core.edge.records.formats import RECENT_KEY
 from edgewake.schemas.stored import mailbox
 from edgewake.worker.group.peers import Mailboxes
 from tests.core.edge.edge_streams import ADD, ERASE_DST, MERGE, REMOVE, stream_of
 from tests.core.edge.replication.memory_group import A, B, C, D, Group
-from tests.core.edge.replication.races import edges_to, expire_at_home, send
-
-
-def kept(group):
-    return sum(key.startswith(RECENT_KEY) for _, key in group.topics.private)
+from tests.core.edge.replication.races import (
+    act_at_random,
+    edges_to,
+    expire_at_home,
+    kept,
+    rebalance_at_random,
+    send,
+)
 
 
 def remove_others(group, shard, count):
@@ -209,22 +211,6 @@ def test_a_merge_on_one_worker_keeps_an_add_that_followed_its_dst_s_erasure():
     assert edges_to(group, dst) == {user: 1}
 
 
-def owner_of(group, shard):
-    return next(owned for owned in group.models if shard in owned)
-
-
-def act_at_random(group, random):
-    """The dst's home is slow."""
-    for _ in range(random.integers(6)):
-        acts = [group.commit, group.receive, group.follow, group.restart, group.rewrite]
-        owned = owner_of(group, random.choice(3, p=[0.1, 0.45, 0.45]))
-        acts[random.choice(5, p=[0.4, 0.4, 0.1, 0.05, 0.05])](owned)
-    if random.random() < 0.1:
-        group.assign(*[(A, B, C), (A, (1, 2)), ((0, 1), C), ((0, 1, 2),)][random.integers(4)])
-        for owned in group.models:  # which a new owner does before it takes input
-            group.receive(owned)
-
-
 @pytest.mark.parametrize("fate", ["expired", "new", "erased"])
 @pytest.mark.parametrize("seed", range(20))
 def test_chains_of_merges_end_as_on_a_lone_worker_in_any_order_of_mail(fate, seed):
@@ -241,10 +227,11 @@ def test_chains_of_merges_end_as_on_a_lone_worker_in_any_order_of_mail(fate, see
         for each in (group, lone):
             send(each, *events)
         if op == MERGE:  # the user's events come after the history
-            group.commit(owner_of(group, group.home(src)))
-            group.receive(owner_of(group, group.home(user)))
+            group.commit(group.owner_of(group.home(src)))
+            group.receive(group.owner_of(group.home(user)))
             people[who] = user
-        act_at_random(group, random)
+        act_at_random(group, random, [0.1, 0.45, 0.45])  # the dst's home is slow
+        rebalance_at_random(group, random)
     group.settle(most=40)  # a chain's receipts close one after another
     assert edges_to(group, dst) == edges_to(lone, dst)
     assert fate != "erased" or not group.topics.mention(dst)

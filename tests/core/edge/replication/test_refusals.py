@@ -113,6 +113,31 @@ def test_an_add_from_a_fast_clock_does_not_bring_back_an_erased_dst(hears_first)
     assert ("dst", dst) not in group.topics.output
 
 
+def test_a_copy_leaves_with_a_dst_that_was_evicted_before_it_was_ever_stored():
+    group = Group(A, B, max_nodes=6)  # which is three dst at each home
+    src, first, *others = group.id_in(1, "u"), *(group.id_in(0, name) for name in "abcd")
+    group.apply(stream_of([src] * 4, [first, *others], np.arange(4.0)))
+    group.settle()
+    assert group.edges() == {(src, dst): 1 for dst in others}
+    assert_consistent(group)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_an_add_is_kept_when_its_worker_never_saw_the_dst_that_has_expired(stored):
+    group = Group(A, B, node_ttl=100)
+    src, dst = group.id_in(1, "reader"), group.id_in(0, "old")
+    group.apply(stream_of([group.id_in(0, "last")], [dst]))
+    if stored:
+        group.commit(A)
+    others = [group.id_in(0, f"v{n}-") for n in range(40)]
+    group.apply(stream_of(others, [group.id_in(0, "new")] * 40, ts=1000.0))
+    group.commit(A)
+    send(group, (ADD, src, dst))
+    group.settle()
+    assert edges_to(group, dst) == {src: 1}
+    assert_consistent(group)
+
+
 def test_an_add_is_kept_when_an_earlier_one_of_its_message_evicts_its_dst():
     group = Group(A, B, max_nodes=6)  # which is three dst at each home
     src, (old, *others, new) = group.id_in(1, "u"), (group.id_in(0, name) for name in "abcd")
