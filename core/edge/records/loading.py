@@ -20,9 +20,10 @@ from edgewake.core.edge.records import upgrades
 from edgewake.core.edge.sampling.segment_trees import bulk_append
 from edgewake.core.edge.scorers import interface
 from edgewake.core.edge.scorers.base import Preset
-from edgewake.core.native.byte_strings import ByteStrings, join
+from edgewake.core.native.byte_strings import ByteStrings, blocks, join
+from edgewake.core.native.intrinsics import prefetch
 from edgewake.core.native.jit import lean_kernel
-from edgewake.core.native.structs import Array
+from edgewake.core.native.structs import Array, extended
 from edgewake.core.records import RecordColumns
 
 _LOADED_EDGE = np.dtype([*EDGE.descr, ("src_leaf", "i8"), ("dst_leaf", "i8"), ("generation", "u4")])
@@ -41,7 +42,8 @@ class Loader:
     def __init__(self, g: Graph, preset: Preset, lowest: int) -> None:
         self._rows = preset.rows
         self._g, self._lowest, self._epoch = g, lowest, int(g.settings["epoch"][0])
-        self._edges = [np.zeros(0, _LOADED_EDGE)]
+        # One mapping, which goes back to the system. Many small arrays would stay on the heap.
+        self._edges, self._edge_count = np.zeros(0, _LOADED_EDGE), 0
         self._paired = [np.zeros(0, np.int32)]
         self._old_src = [np.zeros(0, np.int32)]
         self._upgraded = [np.zeros(0, np.int32)]
@@ -106,15 +108,11 @@ class Loader:
         counts, current = headers["edges"].astype(np.int64), headers["epoch"] == self._epoch
         edge_bytes, id_bytes = rest.cut(counts * records.EDGE_RECORD.itemsize)
         edges = edge_bytes.to_array(records.EDGE_RECORD)
-        loaded = records.filled(
-            _LOADED_EDGE,
-            edges,
-            src=np.repeat(src, counts),
-            dst=self._slots(DST, ByteStrings.checked(join(id_bytes).data, edges["size"])),
-            chunk=np.repeat(numbers, counts),
-            dst_leaf=edges["dst_leaf"] * np.repeat(current, counts),
-        )
-        self._edges.append(loaded)
+        dst = self._slots(DST, ByteStrings.checked(join(id_bytes).data, edges["size"]))
+        start, self._edge_count = self._edge_count, self._edge_count + len(edges)
+        if self._edge_count > len(self._edges):
+            self._edges = extended(self._edges, 2 * self._edge_count, start)
+        _decode_edges(edges, dst, src, numbers.copy(), counts, current, self._edges[start:])
         return np.asarray(current)
 
     def _read_dst(self, ids: ByteStrings, values: ByteStrings) -> None:
@@ -176,12 +174,7 @@ class Loader:
         memory.reserve_nodes(g, 1, 0)
         g.nodes.info["holds"] = 0
         g.nodes.info["published"] = g.nodes.info["stored"]
-        stamped = g.nodes.info, g.recent.kept(), *self._edges
-        self._resume_worker(int(max(one["stamp"].max(initial=0) for one in stamped)))
-        _drop_void(g, self._edges, self.pending_erasures)
-        unconfirmed = np.concatenate([part[part["generation"] == 0] for part in self._edges])
-        _create_unconfirmed(g, unconfirmed[np.argsort(unconfirmed["stamp"])])
-        _build_trees(g, _fill_log(g, self._edges))
+        _build_trees(g, self._finish_edges())
         unused = (g.nodes.info["order"] == FOREIGN) & (g.inner.trees["live"] == 0)
         mark_nodes(g.dirty, np.flatnonzero(unused & g.nodes.info["stored"]))
         if self._worker is None:
@@ -194,6 +187,17 @@ class Loader:
         self.has_upgraded = len(upgraded) > 0
         interface.finish_load(g.scorer, upgraded, self.erased_keys)
         return changed_twins
+
+    def _finish_edges(self) -> Array:
+        """Give up the edges that were set aside, before the trees need the memory."""
+        g, edges, self._edges = self._g, self._edges[: self._edge_count], self._edges[:0].copy()
+        stamped = g.nodes.info, g.recent.kept(), edges
+        self._resume_worker(int(max(one["stamp"].max(initial=0) for one in stamped)))
+        void = _find_void(g, edges, self.pending_erasures)
+        mark_edges(g.dirty, edges[void], urgent=False)
+        unconfirmed = edges[(edges["generation"] == 0) & ~void]
+        _create_unconfirmed(g, unconfirmed[np.argsort(unconfirmed["stamp"])])
+        return _fill_log(g, edges, void)
 
     def _resume_worker(self, stamp: int) -> None:
         g, now = self._g, self._g.clock.scalars
@@ -236,20 +240,34 @@ def load_clock(g: Graph, shard: int, value: bytes) -> int:
     return int(new)
 
 
-def _drop_void(g: Graph, parts: list[Array], pending_erasures: PendingErasures) -> None:
-    """Drop the edges to a dst that has since left."""
+@lean_kernel
+def _decode_edges(
+    edges: Array, dst: Array, src: Array, numbers: Array, counts: Array, current: Array, out: Array
+) -> None:
+    """`edges` and `dst` have an item for each edge, and the next four one for each chunk."""
+    start = 0
+    for chunk in range(len(counts)):
+        for i in range(start, start + counts[chunk]):
+            given, edge = edges[i], out[i]
+            edge.src, edge.dst, edge.chunk = src[chunk], dst[i], numbers[chunk]
+            edge.weight, edge.count, edge.generation = given.weight, given.count, given.generation
+            edge.stamp, edge.seen = given.stamp, given.seen
+            edge.src_leaf, edge.dst_leaf = given.src_leaf, given.dst_leaf * current[chunk]
+        start += counts[chunk]
+
+
+def _find_void(g: Graph, edges: Array, pending_erasures: PendingErasures) -> Array:
+    """Say of each edge whether its dst has since left."""
     known, hashes = g.nodes.info["generation"].copy(), g.ids.entries["hash"]
-    for number, edges in enumerate(parts):
-        void = (edges["generation"] != known[edges["dst"]]) & (edges["generation"] != 0)
-        unconfirmed = np.flatnonzero(edges["generation"] == 0)
-        for i in unconfirmed[np.isin(hashes[edges["dst"][unconfirmed]], list(pending_erasures))]:
-            key, shard = int(hashes[edges["dst"][i]]), g.nodes.info["shard"][edges["src"][i]]
-            home, waiting = pending_erasures[key]
-            heard = np.isin(g.recent.tickets(home, key)[-1:], g.recent.tickets(shard, key))
-            void[i] = shard in waiting and not heard.any()
-        if void.any():
-            mark_edges(g.dirty, edges[void], urgent=False)
-            parts[number] = edges[~void]
+    void: Array = edges["generation"] != known[edges["dst"]]
+    unconfirmed = np.flatnonzero(edges["generation"] == 0)
+    void[unconfirmed] = False
+    for i in unconfirmed[np.isin(hashes[edges["dst"][unconfirmed]], list(pending_erasures))]:
+        key, shard = int(hashes[edges["dst"][i]]), g.nodes.info["shard"][edges["src"][i]]
+        home, waiting = pending_erasures[key]
+        heard = np.isin(g.recent.tickets(home, key)[-1:], g.recent.tickets(shard, key))
+        void[i] = shard in waiting and not heard.any()
+    return void
 
 
 @lean_kernel
@@ -276,40 +294,38 @@ def _create_unconfirmed(g: Graph, edges: Array) -> None:
 
 
 @lean_kernel
-def _place_edges(g: Graph, edges: Array, places: Array, leaves: Array) -> None:
-    for i in range(len(edges)):
-        given, edge, node = edges[i], g.edges.log[places[i]], g.nodes.info[edges[i].src]
-        edge.src, edge.dst, edge.weight, edge.count = (
-            given.src,
-            given.dst,
-            given.weight,
-            given.count,
-        )
-        edge.chunk, edge.stamp, edge.seen = given.chunk, given.stamp, given.seen
+def _log_edges(g: Graph, edges: Array, order: Array, leaves: Array) -> None:
+    used = g.edges.scalars[0]
+    for i in range(len(order)):
+        prefetch(edges, order[min(i + 16, len(order) - 1)])
+        ahead = edges[order[min(i + 8, len(order) - 1)]]
+        prefetch(g.nodes.info, ahead.src)
+        prefetch(g.inner.trees, ahead.src)
+        given, edge = edges[order[i]], g.edges.log[used.logged]
+        edge.src, edge.dst, edge.chunk = given.src, given.dst, given.chunk
+        edge.weight, edge.count = given.weight, given.count
+        edge.stamp, edge.seen, node = given.stamp, given.seen, g.nodes.info[given.src]
         node.open += edge.chunk == node.chunk
         node.dislikes |= edge.count == 0
         # A group stores steps late, so a leaf may be set against a later tag than its node's.
         src_leaf = max(given.src_leaf, -g.inner.trees[edge.src].tag)
         dst_leaf = max(given.dst_leaf, -g.inner.trees[edge.dst].tag)
-        leaves[2 * places[i]], leaves[2 * places[i] + 1] = src_leaf, dst_leaf
+        leaves[2 * used.logged], leaves[2 * used.logged + 1] = src_leaf, dst_leaf
         if src_leaf != given.src_leaf or dst_leaf != given.dst_leaf:
             mark_chunk(g.dirty, edge.src, edge.chunk, True)
+        used.live = used.logged = used.logged + 1
 
 
-def _fill_log(g: Graph, parts: list[Array]) -> Array:
-    """Move the edges to the log, a part at a time and by their stamps. Return their leaves."""
+def _fill_log(g: Graph, edges: Array, void: Array) -> Array:
+    """Log the edges that are not void, by their stamps. Return their leaves."""
     homes, shards = g.nodes.info["shard"].copy(), len(g.clock.shards)
-    order = np.argsort(np.concatenate([one["stamp"] * shards + homes[one["src"]] for one in parts]))
-    count, places = len(order), np.empty(len(order), np.int32)
-    places[order] = np.arange(count, dtype=np.int32)
+    order = np.argsort(edges["stamp"] * shards + homes[edges["src"]])
+    count = len(edges) - np.count_nonzero(void)
     size, leaves = count + count // 3 + 1024, np.empty(2 * count, np.int64)
     g.edges.log, g.inner.places = np.zeros(size, EDGE), np.zeros(2 * size, np.int32)
-    g.edges.scalars["live"] = g.edges.scalars["logged"] = count
-    while parts:
-        edges = parts.pop()
-        count -= len(edges)
-        reserve_stale(g.dirty, len(edges))
-        _place_edges(g, edges, places[count : count + len(edges)], leaves)
+    for some in blocks(order):
+        reserve_stale(g.dirty, len(some))
+        _log_edges(g, edges, some[~void[some]], leaves)
     return leaves
 
 
