@@ -189,7 +189,7 @@ class Loader:
         return changed_twins
 
     def _finish_edges(self) -> Array:
-        """Give up the edges that were set aside, before the trees need the memory."""
+        """Fill the log, and return its leaves. The mapping goes before the trees are built."""
         g, edges, self._edges = self._g, self._edges[: self._edge_count], self._edges[:0].copy()
         stamped = g.nodes.info, g.recent.kept(), edges
         self._resume_worker(int(max(one["stamp"].max(initial=0) for one in stamped)))
