@@ -14,7 +14,8 @@ SCORER_KINDS = 8  # a scorer numbers its own from here
 
 MOST_PER_EVENT = 16
 NOWHERE = -1, -1  # the partition and offset of an event that has no place
-VOID = 2  # the generation of an edge that the news of an erasure has dropped. A dst's is odd
+VOID = 2  # the generation of a cause from before the news of an erasure. A dst's is odd
+ALL_SENDERS = -1  # the shard of a cause that sums up a worker's events
 
 # For an edge, `amount` is the event's weight and `other` its stamp. A scorer has its own uses.
 CAUSE = np.dtype(
@@ -27,6 +28,7 @@ CAUSE = np.dtype(
         ("slot", "i4"),
         ("generation", "u4"),
         ("src", "i4"),
+        ("shard", "i4"),  # the home of its event
         ("kind", "u1"),
     ],
     align=True,
@@ -57,24 +59,18 @@ class Causes(Struct):
     def take_of(self, dst: Array) -> Array:
         noted = self.take()
         named = np.isin(noted["slot"], dst)
-        self._put(noted[~named])
-        taken: Array = noted[named]
+        kept, taken = noted[~named], np.asarray(noted[named])
+        self.entries[: len(kept)], self.scalars["count"] = kept, len(kept)
         return taken
 
     def void(self, dst: Array, shard: int) -> None:
-        """Forget what was done to some dst, and have their homes refuse a shard's edges to them."""
-        edges = self.take_of(dst)
-        edges = edges[edges["src"] >= 0]
-        edges["generation"][self.nodes.info["shard"][edges["src"]] == shard] = VOID
-        self._put(edges)
-
-    def _put(self, causes: Array) -> None:
-        self.entries[self.scalars["count"][0] :][: len(causes)] = causes
-        self.scalars["count"] += len(causes)
+        """Have the homes of some dst refuse what a shard's events have done to them."""
+        noted = self.entries[: self.scalars["count"][0]]
+        noted["generation"][np.isin(noted["slot"], dst) & (noted["shard"] == shard)] = VOID
 
 
 def new_causes(nodes: Nodes) -> Causes:
-    scalars = np.zeros(1, [("count", "i8"), ("in_group", "?"), ("at_home", "?")])
+    scalars = np.zeros(1, [("count", "i8"), ("shard", "i4"), ("in_group", "?"), ("at_home", "?")])
     return Causes(scalars, nodes, np.zeros(0, CAUSE))
 
 
@@ -96,7 +92,7 @@ def append(causes: Causes, dst: int, kind: int, amount: float, other: int) -> in
     cause, now.count = causes.entries[now.count], now.count + 1
     cause.slot, cause.generation, cause.kind = dst, node.generation * (node.order == FOREIGN), kind
     cause.amount, cause.other, cause.src, cause.ts = amount, other, -1, 0.0
-    cause.partition, cause.offset = NOWHERE
+    cause.shard, (cause.partition, cause.offset) = now.shard, NOWHERE
     return int(now.count - 1)
 
 

@@ -7,7 +7,6 @@ from itertools import repeat
 
 import numpy as np
 
-from edgewake.core.edge.graph.dirty import mark_due
 from edgewake.core.edge.graph.nodes import DST, SRC
 from edgewake.core.edge.graph.recent import ERASURE
 from edgewake.core.edge.memory import Graph
@@ -184,9 +183,7 @@ class Erasing:
         older = np.array([pair not in heard for pair in pairs], bool)
         apply_to_edges(g, UNLINK, src[older], dst[ends[older]])
         unconfirmed = dst[nodes["alive"][dst] & (nodes["generation"][dst] == 0)]
-        used = np.isin(unconfirmed, dst[ends[~older]])
-        mark_due(g.dirty, unconfirmed[used])  # as the home has dropped this worker's causes so far
-        apply_to_dst(g, DROP, unconfirmed[~used])
+        apply_to_dst(g, DROP, unconfirmed[~np.isin(unconfirmed, dst[ends[~older]])])
 
     def _order_sweep(self, key: int, role: int) -> None:
         if not self._outbox.foreign:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from edgewake.core.edge.graph.causes import USED
+from edgewake.core.edge.graph.causes import ALL_SENDERS, USED
 from edgewake.core.edge.records import upgrades
 from edgewake.core.edge.records.formats import MESSAGE_MARK
 from edgewake.core.edge.scorers.base import Rows
@@ -31,7 +31,7 @@ _HALF = float(np.finfo(np.float16).max)
 # The id of an edge's cause is that of its dst, followed by `src_size` bytes of its src's.
 _GENERATION = ("generation", "<u4")
 _CAUSE = [("other", "<i8"), ("ts", "<f8"), ("amount", "<f4"), _GENERATION, ("kind", "u1")]
-_CAUSE += [("partition", "<i4"), ("offset", "<i8")]
+_CAUSE += [("partition", "<i4"), ("offset", "<i8"), ("shard", "<i4")]
 CAUSE_COLUMNS = [name for name, _ in _CAUSE]
 _FIELDS: dict[int, list[Any]] = {
     REMOVALS: [_GENERATION, ("erased", "?"), ("ticket", "<i8"), ("seen", "<f8")],
@@ -150,9 +150,8 @@ def _split_whole_rows(rows: Rows, version: int, message: Message) -> list[Messag
         for column in zip(*(np.broadcast_arrays(*each) for each in found), strict=True)
     )
     columns = {name: entries[name][places] for name in ("generation", "ts")}
-    causes = entries_of(
-        rows, CAUSES, len(places), kind=kinds, amount=amounts, other=others, **columns
-    )
+    columns |= {"kind": kinds, "amount": amounts, "other": others}
+    causes = entries_of(rows, CAUSES, len(places), shard=ALL_SENDERS, **columns)
     moves = np.stack((after - before, after), axis=1)[:, :, rows.trained["column"]]
     columns = {"seen": start["trained"], "own": end["trained"] - start["trained"], "steps": moves}
     steps = entries_of(rows, STEPS, len(entries), generation=entries["generation"], **columns)

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgewake.core.edge import memory
 from edgewake.core.edge.graph.causes import ADDED, NOWHERE, VOID
-from edgewake.core.edge.graph.nodes import DST, SRC, forget, homes_of
+from edgewake.core.edge.graph.nodes import DST, SRC, forget
 from edgewake.core.edge.graph.recent import MERGER, NOTHING, RECEIPT, tickets_of
 from edgewake.core.edge.memory import Graph
 from edgewake.core.edge.replication import messages
@@ -36,8 +36,7 @@ class Refusals:
     def refuse(self, message: Message) -> None:
         """Send each edge back to its src's home, and all else to the sender."""
         dst, src = message.ends()
-        homes = homes_of(src, len(self._g.clock.shards))
-        homes[src.sizes == 0] = message.senders[0]
+        homes = np.where(src.sizes, message.entries["shard"], message.senders[0])
         refusals = message._replace(kind=messages.REFUSALS, senders=self._outbox.owned)
         wanted = ~self._were_erased(message)
         void = np.flatnonzero(message.entries["generation"] == VOID)
@@ -74,10 +73,10 @@ class Refusals:
         users = self._find_src(message, receipts["node"].copy(), keys, receipts["stamp"])
         found = users >= 0
         message, src = message.take(found), g.ids.of(users[found])
-        stamps = g.nodes.info["stamp"][users[found]]  # as a restored clock may be below a receipt's
-        message.entries["other"], message.entries["src_size"] = stamps, src.sizes
-        ids = join(message.ids, src)
-        causes = Message(messages.CAUSES, self._outbox.owned, message.entries, ids)
+        entries, nodes = message.entries, g.nodes.info.take(users[found])
+        entries["other"] = nodes["stamp"]  # as a restored clock may be below a receipt's
+        entries["shard"], entries["src_size"] = nodes["shard"], src.sizes
+        causes = Message(messages.CAUSES, self._outbox.owned, entries, join(message.ids, src))
         return self._send_or_keep(causes, homes[found])
 
     def take_arrived(self) -> Message | None:

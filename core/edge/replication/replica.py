@@ -7,7 +7,7 @@ from itertools import repeat
 import numpy as np
 
 from edgewake.core.edge import memory
-from edgewake.core.edge.graph.causes import SCORER_KINDS, USED, VOID
+from edgewake.core.edge.graph.causes import ALL_SENDERS, SCORER_KINDS, USED, VOID
 from edgewake.core.edge.graph.dirty import dirty_slots
 from edgewake.core.edge.graph.nodes import DST, FOREIGN, HOME, forget, homes_of
 from edgewake.core.edge.memory import Graph
@@ -133,7 +133,7 @@ class EdgeReplica(Copies):
         used = copies[nodes["due"][copies]]
         nodes["due"][used] = False
         uses = np.zeros(len(used), noted.dtype)
-        uses["slot"], uses["src"], uses["kind"] = used, -1, USED
+        uses["slot"], uses["src"], uses["shard"], uses["kind"] = used, -1, ALL_SENDERS, USED
         uses["generation"], uses["ts"] = nodes["generation"][used], nodes["ts"][used]
         causes = np.concatenate((uses, noted[is_live | (noted["src"] >= 0)]))
         return self.outbox.to_homes(self._message_of(causes), nodes["shard"][causes["slot"]])
@@ -185,42 +185,47 @@ class EdgeReplica(Copies):
         while arrived := self._refusals.take_arrived():
             self._take_causes(self._refusals.take_forwarded(arrived))
 
-    def _accepts(self, message: Message, slots: Array) -> Array:
+    def _accepts(self, generations: Array, slots: Array, unheard: Array) -> Array:
         """Say of each entry whether it is for the dst in its slot, or for a new one."""
-        generations = message.entries["generation"]
         known = generations == self._g.nodes.info["generation"][slots]
-        unheard = self.erasing.awaits(slots, repeat(message.senders))
         accepted: Array = np.where(generations, known, ~unheard)
         return accepted
 
     def _take_causes(self, message: Message) -> None:
-        g, entries, kinds = self._g, message.entries, message.entries["kind"]
-        dst, src = message.ends()
-        slots = memory.admit_role(g, DST, dst)
-        void = np.zeros(len(slots), bool)
-        if self.erasing.pending:
-            homes = homes_of(src, len(g.clock.shards))[:, None].tolist()
-            void, entries = self.erasing.awaits(slots, homes) & (src.sizes > 0), entries.copy()
-            entries["generation"][void] = VOID
-            message = message._replace(entries=entries)
-        used = np.flatnonzero(self._accepts(message, slots) & (kinds == USED))
+        g, entries, kinds = self._g, message.entries.copy(), message.entries["kind"]
+        slots, generations = memory.admit_role(g, DST, message.ends()[0]), entries["generation"]
+        unheard = self._unheard(message, slots)
+        generations[unheard & (kinds != USED)] = VOID
+        used = np.flatnonzero(self._accepts(generations, slots, unheard) & (kinds == USED))
         used = used[np.argsort(entries["ts"][used], kind="stable")]
         apply_to_dst(g, VISIT, slots[used], entries["ts"][used])
-        accepted = self._accepts(message, slots)  # again, as one use may have evicted another's dst
-        alive = g.nodes.info["alive"][slots]
+        # Again, as one use may have evicted another's dst.
+        accepted, alive = self._accepts(generations, slots, unheard), g.nodes.info["alive"][slots]
         counted = accepted & alive & (kinds >= SCORER_KINDS)
-        if void.any():  # those events are erased, or will be counted as they are applied again
-            counted &= ~np.isin(slots, slots[void])
         interface.observe_causes(g.scorer, slots[counted], entries[counted])
-        refused = ~accepted & (kinds < SCORER_KINDS) & (entries["generation"] != 0)
+        refused = ~accepted & (kinds < SCORER_KINDS) & (generations != 0)
         forget(g.ids, g.nodes, slots[~alive])
         if refused.any():
-            self._refusals.refuse(message.take(refused))
+            self._refusals.refuse(message._replace(entries=entries).take(refused))
+
+    def _unheard(self, causes: Message, slots: Array) -> Array:
+        """Say of each whether it was made before the news of its dst's erasure.
+
+        A use was not, if any edge to its dst was not.
+        """
+        entries, senders = causes.entries, causes.senders
+        shards = (senders if one == ALL_SENDERS else [one] for one in entries["shard"])
+        unheard = self.erasing.awaits(slots, shards)
+        if unheard.any():
+            later = ~unheard & (entries["src_size"] > 0) & (entries["generation"] != VOID)
+            unheard[(entries["kind"] == USED) & np.isin(slots, slots[later])] = False
+        return unheard
 
     def _take_steps(self, message: Message) -> None:
         g, slots = self._g, self._g.ids.find(message.ids, DST)
         known = np.flatnonzero(slots >= 0)
-        accepted = self._accepts(message.take(known), slots[known])
+        unheard = self.erasing.awaits(slots[known], repeat(message.senders))
+        accepted = self._accepts(message.entries["generation"][known], slots[known], unheard)
         known = known[accepted & g.nodes.info["alive"][slots[known]]]
         steps, seen, own = (message.entries[name][known] for name in ("steps", "seen", "own"))
         trained = self._rows.trained

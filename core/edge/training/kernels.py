@@ -237,6 +237,7 @@ def apply_events(g: Graph, events: SlotEvents, start: int) -> int:
         sampler.prefetch_event(g.sampler, events.src[ahead], events.dst[ahead])
         if op == TAG and interface.has_tags(g.scorer, dst, events.tags[i]):
             continue
+        g.causes.scalars[0].shard = g.nodes.info[src if src >= 0 else dst].shard
         interface.prepare_ends(g.scorer, src, dst)
         weight = float(events.weight[i])
         if op == OVERRIDE:

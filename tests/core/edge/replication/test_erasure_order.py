@@ -54,6 +54,12 @@ class ReadingGroup(Group):
             self.mailboxes[shard].append(Message(partition=shard, offset=0, key=key, value=value))
 
 
+def assert_counted(group, dst, adds):
+    for model in group.models.values():
+        [row] = fields(model, DST, [dst])
+        assert row["counts"][HALF_LIVES - 1] == pytest.approx(adds, rel=1e-3)
+
+
 @pytest.mark.parametrize(
     ("known", "successors"), [(False, None), (True, None), (True, [(0, 1), C]), (True, [(0, 1, 2)])]
 )
@@ -89,9 +95,27 @@ def test_an_add_to_the_next_generation_outlasts_the_news_and_counts_once(commit)
         group.commit(B)
     group.settle()
     assert edges_to(group, dst) == {first: 1, src: 1}
-    for model in group.models.values():
-        [row] = fields(model, DST, [dst])
-        assert row["counts"][HALF_LIVES - 1] == pytest.approx(2, rel=1e-3)
+    assert_counted(group, dst, 2)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_each_add_since_the_last_erasure_counts_once_whichever_shards_have_the_news(seed):
+    random, group = np.random.default_rng(seed), ReadingGroup(A, (1, 2))
+    dst, partition = group.id_in(0, "d"), int(random.integers(3))
+    group.settle()
+    for n in range(20):
+        if n == 0 or random.random() < 0.12:
+            group.take(partition, erasing("dst", dst, float(n)))
+            adds = 0
+        group.take(partition, EdgeEvent(group.id_in(random.integers(3), f"u{n}-"), dst, float(n)))
+        adds += 1
+        if random.random() < 0.5:
+            act_at_random(group, random, [0.2, 0.4, 0.4])
+        if seed % 2 and random.random() < 0.08:
+            group.assign(*ASSIGNMENTS[random.integers(len(ASSIGNMENTS))])
+    group.settle()
+    assert len(edges_to(group, dst)) == adds
+    assert_counted(group, dst, adds)
 
 
 @pytest.mark.parametrize("reader", range(3))
