@@ -7,6 +7,7 @@ import pytest
 from tests.support.click_stream import FIRST_TIME, at_home, clicks, edges_after
 from tests.support.faulty import NO_EVICTION
 from tests.support.promises import check_output_equals_state, check_promises, edges_of
+from tests.support.traps import TOMBSTONE
 from tests.support.waiting import eventually
 
 DAY = 86_400.0
@@ -94,16 +95,12 @@ def test_what_expires_in_a_group_leaves_the_state_and_the_output(deploy):
 )
 def test_an_add_counts_when_its_dst_has_just_expired_on_another_worker(deploy, crash, then):
     deployment = deploy(partitions=2, node_ttl=DAY, kafka=NO_EVICTION)
-    a, b = deployment.start_group("ab")
+    _, b = deployment.start_group("ab")
     [old] = islice((f"old{n}" for n in count() if at_home(f"old{n}", 0, 2)), 1)
     [add] = [event | {"dst": old} for event in regulars(1, 0, 0, 1)]
     deployment.send([add])
     check_promises(deployment)
-    a.pause()  # so that one commit has all of these
-    deployment.send(later := regulars(0, 5, 5.1, 100))
-    deployment.set_trap("a", "begun")
-    a.wake()
-    deployment.wait_until_trapped("a", "begun")
+    deployment.hold_in_commit("a", TOMBSTONE, later := regulars(0, 5, 5.1, 100))
 
     raced, user = [add | {"ts": later[-1]["ts"]}] * 2, later[0]["src"]
     deployment.send(raced)
@@ -116,10 +113,10 @@ def test_an_add_counts_when_its_dst_has_just_expired_on_another_worker(deploy, c
         merge = {"op": "merge", "src": user, "visitor": add["src"], "ts": later[-1]["ts"]}
         deployment.send([merge], key=lambda event: event["visitor"])
         raced = [event | {"src": user} for event in raced]
-    deployment.wait_until(lambda: deployment.lag(deployment.topics.input) == len(later), "b")
+    deployment.wait_until(lambda: deployment.lag(deployment.topics.input, 1) == 0, "b")
     if crash:
         b.kill()
-    deployment.release("a", "begun")
+    deployment.release("a", TOMBSTONE)
     if crash:
         deployment.start("b")
 

@@ -143,9 +143,9 @@ class Deployment:
             "the workers to catch up",
         )
 
-    def lag(self, topic: str) -> int | None:
+    def lag(self, topic: str, partition: int | None = None) -> int | None:
         """Count the offsets past the group's, or return None if there is no such topic yet."""
-        unread = self._unread(topic).values()
+        unread = [span for one, span in self._unread(topic).items() if partition in (None, one[1])]
         return sum(span.end - span.start for span in unread) if unread else None
 
     def spans(self, topic: str) -> dict[Partition, Span]:

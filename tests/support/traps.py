@@ -33,6 +33,7 @@ COPIED = "copied"  # in a restore, before it asks for the group's offsets
 FINISHING_LOAD = "finishing-load"  # in a restore, inside the model's one long call
 CLAIMING = "claiming"  # a new deployment has found its topics empty
 IDLE_COMMIT = "idle"  # a commit that publishes nothing, before it begins
+TOMBSTONE = "tombstone"  # a commit that publishes one, before it begins
 SLOW_COPY = "slow"  # not a stage: slows a restore down for as long as it is set
 
 
@@ -93,6 +94,8 @@ class _Traps:
         changing = self._has_events or any(keys for _, keys, *_ in batch.vectors)
         if not changing:
             self._reach(IDLE_COMMIT)
+        if any(None in values for _, _, values, _ in batch.vectors):
+            self._reach(TOMBSTONE)
         self._changing = changing
         try:
             ends = method(producer, batch, generation)
